@@ -1,0 +1,144 @@
+//! What a run is asked to do.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use regex::bytes::RegexSet;
+
+/// Everything that [`rewrite`](crate::rewrite) needs to know.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The linked ELF program or library.
+    pub input: PathBuf,
+    /// Where the result goes. It may be the input.
+    pub output: PathBuf,
+    /// An fdata profile of the input.
+    pub profile: Option<PathBuf>,
+    /// Build a counting binary in place of an optimized one.
+    pub instrument: Option<Instrumentation>,
+    /// The order of blocks inside each function.
+    pub block_order: BlockOrder,
+    /// The order of functions.
+    pub function_order: FunctionOrder,
+    /// Cluster functions by the size of their executed blocks, not their whole size.
+    pub order_by_hot_size: bool,
+    /// Move cold blocks out of hot functions.
+    pub split: Option<Splitting>,
+    /// The boundary that functions start on: a power of two.
+    pub align_functions: u32,
+    /// The most padding spent on that boundary.
+    pub align_functions_max_bytes: u32,
+    /// Move only profiled functions. `None` takes the target's default.
+    pub lite: Option<bool>,
+    /// Require (`true`) or ignore (`false`) static relocations. `None` uses them if they are there.
+    pub relocs: Option<bool>,
+    /// Functions that stay where they are.
+    pub skip_functions: Option<Patterns>,
+    /// The only functions that may move.
+    pub only_functions: Option<Patterns>,
+    /// Describe each moved function's control flow in the report.
+    pub print_cfg: bool,
+    /// Limits `print_cfg` to these functions.
+    pub print_only: Option<Patterns>,
+    /// Put profile-weighted counts, before and after, in the report.
+    pub dyno_stats: bool,
+    /// Worker threads. `None` uses every core.
+    pub threads: Option<NonZeroUsize>,
+    /// The flags recorded in `.note.bolt_info`. They must not depend on paths or on the thread count.
+    pub recorded_flags: String,
+}
+
+impl Options {
+    /// Options that move every function and change no order.
+    pub fn new(input: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
+        Self {
+            input: input.into(),
+            output: output.into(),
+            profile: None,
+            instrument: None,
+            block_order: BlockOrder::None,
+            function_order: FunctionOrder::None,
+            order_by_hot_size: true,
+            split: None,
+            align_functions: 64,
+            align_functions_max_bytes: 32,
+            lite: None,
+            relocs: None,
+            skip_functions: None,
+            only_functions: None,
+            print_cfg: false,
+            print_only: None,
+            dyno_stats: false,
+            threads: None,
+            recorded_flags: String::new(),
+        }
+    }
+}
+
+/// How a counting binary counts, and where it writes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Instrumentation {
+    /// The profile's path. A relative one starts from the program's working directory at exit.
+    pub file: PathBuf,
+    /// Write `FILE.PID.fdata`, one for each process.
+    pub append_pid: bool,
+    /// Count every edge, and infer none.
+    pub conservative: bool,
+}
+
+impl Default for Instrumentation {
+    fn default() -> Self {
+        Self { file: "/tmp/prof.fdata".into(), append_pid: false, conservative: false }
+    }
+}
+
+/// How blocks are ordered inside a function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BlockOrder {
+    /// As in the input.
+    None,
+    /// The entry, then the rest backwards. It needs no profile, and is meant for testing.
+    Reverse,
+    /// Favour fall-throughs and short jumps, by the extended travelling-salesman score.
+    ExtTsp,
+}
+
+/// How functions are ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FunctionOrder {
+    /// As in the input.
+    None,
+    /// Cache-directed sort.
+    CdSort,
+    /// Call-chain clustering, which llvm-bolt calls `hfsort`.
+    C3,
+}
+
+/// Which blocks leave a hot function.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Splitting {
+    /// Every block that never ran, and not only those that end the function.
+    pub all_cold: bool,
+    /// Landing pads too, and blocks whose calls have one.
+    pub landing_pads: bool,
+}
+
+/// Regular expressions, each of which must match the whole of one of a function's names.
+#[derive(Debug, Clone)]
+pub struct Patterns(RegexSet);
+
+impl Patterns {
+    /// Anchors each pattern as llvm-bolt does: between `^` and `$`, without grouping.
+    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<Self, regex::Error> {
+        RegexSet::new(patterns.into_iter().map(|pattern| format!("^{}$", pattern.as_ref()))).map(Self)
+    }
+
+    pub(crate) fn matches(&self, name: &[u8]) -> bool {
+        self.0.is_match(name)
+    }
+}
