@@ -1,0 +1,95 @@
+//! The command line, which is llvm-bolt's.
+//!
+//! Its words pass through three steps: [`response_file`] expands `@file`, [`syntax`] sorts the words into flags and
+//! positionals, and each flag then goes to [`flags`] if rbolt acts on it or to [`pending`] if it does not yet.
+
+mod flags;
+mod functions;
+pub mod messages;
+mod pending;
+mod response_file;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::ffi::{OsStr, OsString};
+
+use anyhow::{Result, bail};
+
+use self::syntax::{CommandLine, Given};
+
+/// Build scripts cut the release out of the line with `LLVM version`, or look for `BOLT revision`.
+const VERSION: &str = concat!(
+    "rbolt ",
+    env!("CARGO_PKG_VERSION"),
+    "\nA stand-in for llvm-bolt of LLVM version 22.1.8\nBOLT revision rbolt-",
+    env!("CARGO_PKG_VERSION"),
+    "\n"
+);
+
+/// What a command line asks for.
+#[derive(Debug)]
+pub enum Request {
+    /// Optimize or instrument a binary.
+    Rewrite(Box<Invocation>),
+    /// Write this text, which ends in a newline, to standard output, and succeed.
+    Print(String),
+}
+
+/// A rewrite, and how to talk about it.
+#[derive(Debug)]
+pub struct Invocation {
+    /// What to do.
+    pub options: rbolt::Options,
+    /// 0 for the usual messages, and more for more.
+    pub verbosity: u32,
+    /// Report how long each phase took.
+    pub time_phases: bool,
+    /// What was accepted but will not be done as asked, one line each.
+    pub warnings: Vec<String>,
+}
+
+/// Reads a command line. `args` starts with the program's name, as [`std::env::args_os`] does.
+pub fn parse(args: Vec<OsString>) -> Result<Request> {
+    let words = response_file::expand(args.into_iter().skip(1))?;
+    let command = flags::command();
+    let specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
+    let CommandLine { flags, positionals } = syntax::scan(words, &specs)?;
+
+    match flags.iter().map(|flag| flag.spec.id).find(|id| ["help", "version"].contains(id)) {
+        Some("help") => return Ok(Request::Print(flags::help())),
+        Some(_) => return Ok(Request::Print(VERSION.into())),
+        None => {}
+    }
+    let (ignored, acted_on): (Vec<&Given>, Vec<&Given>) = flags.iter().partition(|flag| pending::has(flag.spec.id));
+    let mut warnings = pending::check(&ignored)?;
+    let parsed = flags::Flags::from_given(&acted_on)?;
+    let input = choose_input(&positionals, &mut warnings)?;
+
+    let mut invocation = parsed.into_invocation(input, warnings)?;
+    invocation.options.recorded_flags = recorded(&flags);
+    Ok(Request::Rewrite(Box::new(invocation)))
+}
+
+fn choose_input<'a>(positionals: &'a [OsString], warnings: &mut Vec<String>) -> Result<&'a OsStr> {
+    match positionals {
+        [] => bail!("no input file; the usage is `rbolt INPUT -o OUTPUT [FLAGS]`, and --help says more"),
+        [input] => Ok(input),
+        // llvm-bolt has a second positional for comparing binaries, and clang's build passes it an empty string.
+        [input, second] => {
+            if !second.is_empty() {
+                warnings
+                    .push(format!("{second:?} is ignored: the input is {input:?}, and a switch needs `=` for a value"));
+            }
+            Ok(input)
+        }
+        [first, second, third, ..] => bail!("expected one input file, but got {first:?}, {second:?} and {third:?}"),
+    }
+}
+
+/// The flags for the output's note, without any that would make equal builds differ.
+fn recorded(flags: &[Given]) -> String {
+    let spellings: Vec<String> = flags.iter().filter(|flag| flag.spec.recorded).map(Given::to_string).collect();
+    spellings.join(" ")
+}

@@ -1,0 +1,231 @@
+//! llvm-bolt's flags that rbolt does not act on yet.
+//!
+//! Build scripts pass these, and the output is correct without them, so they are checked and warned of, not refused.
+
+use anyhow::{Result, bail};
+
+use self::Kind::{Choice, Choices, File, Fixed, Folding, Number, Pass, Refused, Switch, Text};
+use super::syntax::{Given, Spec};
+use super::values::{boolean, integer};
+
+/// The value that a flag takes, and which values ask for something.
+#[derive(Clone, Copy)]
+enum Kind {
+    /// Off by default.
+    Switch,
+    /// On by default, and rbolt cannot turn it off.
+    Fixed,
+    /// On by default, for a step that rbolt does not have. Neither value asks for anything.
+    Pass,
+    /// With its default, if a script might spell that out.
+    Number(Option<u64>),
+    Text,
+    File,
+    /// One of these words. The first is the default.
+    Choice(&'static [&'static str]),
+    /// Any of these words, separated by commas. The first is the default.
+    Choices(&'static [&'static str]),
+    /// `-icf`, which may stand bare and has old spellings.
+    Folding,
+    /// Ignoring it would write the wrong kind of file to `-o`, or optimize without the profile.
+    Refused(&'static Kind),
+}
+
+const ZERO: Kind = Number(Some(0));
+const TUNING: Kind = Number(None);
+
+/// Each flag's names, separated by spaces, and its kind.
+const FLAGS: &[(&str, Kind)] = &[
+    // Profiles.
+    ("aggregate-only", Refused(&Switch)),
+    ("perfdata p", Refused(&File)),
+    ("pa", Refused(&Switch)),
+    ("basic-events ba nl", Switch),
+    ("enable-bat", Switch),
+    ("ignore-build-id", Switch),
+    ("impute-trace-fall-through", Switch),
+    ("infer-stale-profile", Switch),
+    ("itrace", Text),
+    ("match-profile-with-function-hash", Switch),
+    ("match-with-call-graph", Switch),
+    ("max-samples", Number(Some(u64::MAX))),
+    ("pid", ZERO),
+    ("profile-format", Choice(&["fdata", "yaml"])),
+    ("profile-ignore-hash", Switch),
+    ("profile-use-dfs", Switch),
+    ("report-stale", Switch),
+    ("spe", Switch),
+    ("stale-matching-cost-block-dec", Number(Some(150))),
+    ("stale-matching-cost-block-inc", Number(Some(150))),
+    ("stale-matching-cost-block-unknown-inc", Number(Some(1))),
+    ("stale-matching-cost-jump-dec", Number(Some(150))),
+    ("stale-matching-cost-jump-inc", Number(Some(150))),
+    ("stale-matching-cost-jump-unknown-ft-inc", Number(Some(3))),
+    ("stale-matching-cost-jump-unknown-inc", Number(Some(140))),
+    ("stale-matching-even-flow-distribution", Pass),
+    ("stale-matching-join-islands", Pass),
+    ("stale-matching-max-func-size", Number(Some(10_000))),
+    ("stale-matching-min-matched-block", ZERO),
+    ("stale-matching-rebalance-unknown", Switch),
+    ("stale-matching-with-pseudo-probes", Switch),
+    ("stale-threshold", Number(Some(100))),
+    ("w", File),
+    // Instrumentation.
+    ("instrument-calls", Fixed),
+    ("instrument-hot-only", Switch),
+    ("instrumentation-max-size", TUNING),
+    ("instrumentation-no-counters-clear", Switch),
+    ("instrumentation-sleep-time", ZERO),
+    ("instrumentation-wait-forks", Switch),
+    ("no-lse-atomics", Switch),
+    ("runtime-lib-init-hook", Choice(&["entry_point", "init", "init_array"])),
+    // Choosing functions.
+    ("allow-stripped", Switch),
+    ("force-patch", Switch),
+    ("lite-threshold-count", ZERO),
+    ("lite-threshold-pct", ZERO),
+    ("no-scan", Switch),
+    ("strict", Switch),
+    // Layout.
+    ("align-blocks", Switch),
+    ("align-text", ZERO),
+    ("block-alignment", Number(Some(16))),
+    ("compact-code-model", Switch),
+    ("function-order", File),
+    ("generate-function-order", File),
+    ("generate-link-sections", File),
+    ("hot-functions-at-end", Switch),
+    ("hot-text", Switch),
+    ("hot-text-move-sections", Text),
+    ("hugify", Switch),
+    ("jump-tables", Choice(&["basic", "none", "move", "split", "aggressive"])),
+    ("reorder-data", Text),
+    ("reorder-data-algo", Choice(&["count", "funcs"])),
+    ("reorder-data-inplace", Switch),
+    ("reorder-data-max-bytes", TUNING),
+    ("reorder-data-max-symbols", TUNING),
+    ("runtime-hugify-lib", File),
+    ("split-strategy", Choice(&["profile2", "cdsplit", "random2", "randomN", "all"])),
+    ("split-threshold", ZERO),
+    ("use-gnu-stack", Switch),
+    ("use-old-text", Switch),
+    // Changes to the code.
+    ("assume-abi", Switch),
+    ("eliminate-unreachable", Pass),
+    ("frame-opt", Choice(&["none", "hot", "all"])),
+    ("icf", Folding),
+    ("icp-calls-remaining-percent-threshold", TUNING),
+    ("icp-calls-total-percent-threshold", TUNING),
+    ("icp-eliminate-loads", Pass),
+    ("icp-funcs", Text),
+    ("icp-inline", Switch),
+    ("icp-jt-remaining-percent-threshold", TUNING),
+    ("icp-jt-total-percent-threshold", TUNING),
+    ("icp-jump-tables-targets icp-jt-targets", Switch),
+    ("icp-old-code-sequence", Switch),
+    ("icp-top-callsites", TUNING),
+    ("indirect-call-promotion icp", Choice(&["none", "calls", "jump-tables", "all"])),
+    ("indirect-call-promotion-calls-topn icp-calls-topn", ZERO),
+    ("indirect-call-promotion-jump-tables-topn icp-jt-topn", ZERO),
+    ("indirect-call-promotion-mispredict-threshold icp-mp-threshold", ZERO),
+    ("indirect-call-promotion-topn icp-topn", TUNING),
+    ("indirect-call-promotion-use-mispredicts icp-use-mp", Switch),
+    ("inline-all", Switch),
+    ("inline-ap", Switch),
+    ("inline-memcpy", Switch),
+    ("inline-small-functions", Switch),
+    ("keep-nops", Switch),
+    ("no-inline", Switch),
+    ("peepholes", Choices(&["none", "double-jumps", "tailcall-traps", "useless-branches", "all"])),
+    ("plt", Choice(&["none", "hot", "all"])),
+    ("reg-reassign", Switch),
+    ("sctc-mode", Choice(&["always", "preserve", "heuristic"])),
+    ("shorten-instructions", Pass),
+    ("simplify-conditional-tail-calls", Pass),
+    ("simplify-rodata-loads", Switch),
+    ("strip-rep-ret", Pass),
+    ("tail-duplication", Choice(&["none", "aggressive", "moderate", "cache"])),
+    ("x86-align-branch", Text),
+    ("x86-align-branch-boundary", ZERO),
+    ("x86-align-branch-boundary-hot-only", Pass),
+    ("x86-branches-within-32B-boundaries", Switch),
+    ("x86-strip-redundant-address-size", Pass),
+    // Output.
+    ("bolt-id", Text),
+    ("bolt-info", Fixed),
+    ("comp-dir-override", File),
+    ("dwarf-output-path", File),
+    ("dwp", File),
+    ("log-file", File),
+    ("print-cache-metrics", Switch),
+    ("print-profile-stats", Switch),
+    ("remove-symtab", Switch),
+    ("update-debug-sections", Switch),
+];
+
+/// Every name of every flag in the table.
+pub fn specs<'a>() -> impl Iterator<Item = Spec<'a>> {
+    FLAGS.iter().flat_map(|&(names, kind)| {
+        let recorded = !matches!(kind, File | Refused(File));
+        names.split(' ').map(move |name| Spec { name, id: names, needs_value: kind.needs_value(), recorded })
+    })
+}
+
+pub fn has(id: &str) -> bool {
+    kind_of(id).is_some()
+}
+
+fn kind_of(id: &str) -> Option<Kind> {
+    FLAGS.iter().find(|&&(names, _)| names == id).map(|&(_, kind)| kind)
+}
+
+/// Checks every value, and returns one warning for each flag that ends up asking for something.
+pub fn check(given: &[&Given]) -> Result<Vec<String>> {
+    let mut asking: Vec<(&Given, Kind)> = Vec::new();
+    for (&flag, kind) in given.iter().filter_map(|flag| Some((flag, kind_of(flag.spec.id)?))) {
+        let asks = flag.read(|value| kind.asks(value))?;
+        // The last use wins, except that a list adds up.
+        if asks || !matches!(kind, Choices(_)) {
+            asking.retain(|(earlier, _)| earlier.spec.id != flag.spec.id);
+        }
+        if asks {
+            asking.push((flag, kind));
+        }
+    }
+    if let Some((flag, _)) = asking.iter().find(|(_, kind)| matches!(kind, Refused(_))) {
+        bail!("-{} is not supported yet: this version reads only fdata, which perf2bolt can write", flag.spec.name);
+    }
+    Ok(asking.iter().map(|(flag, _)| format!("{flag} is accepted but does nothing yet")).collect())
+}
+
+impl Kind {
+    fn needs_value(self) -> bool {
+        match self {
+            Switch | Fixed | Pass | Folding => false,
+            Number(_) | Text | File | Choice(_) | Choices(_) => true,
+            Refused(kind) => kind.needs_value(),
+        }
+    }
+
+    /// Whether `value` asks for something that rbolt does not do.
+    fn asks(self, value: &str) -> Result<bool, String> {
+        match self {
+            Switch => boolean(value),
+            Fixed => boolean(value).map(|on| !on),
+            Pass => boolean(value).map(|_| false),
+            Number(default) => integer(value).map(|number| Some(number) != default),
+            Text | File => Ok(!value.is_empty()),
+            Choice(words) => match words.iter().position(|&word| word == value) {
+                Some(position) => Ok(position > 0),
+                None => Err(format!("expected one of {}", words.join(", "))),
+            },
+            Choices(words) => value.split(',').try_fold(false, |asks, word| Ok(asks | Choice(words).asks(word)?)),
+            Folding => match value {
+                "" | "1" => Ok(true),
+                "0" => Ok(false),
+                _ => Choice(&["none", "all", "safe"]).asks(value),
+            },
+            Refused(kind) => kind.asks(value),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Whole command lines.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rbolt::{BlockOrder, FunctionOrder};
+
+use super::*;
+
+fn request(line: &str) -> Result<Request> {
+    parse(std::iter::once("rbolt").chain(line.split(' ')).map(OsString::from).collect())
+}
+
+#[track_caller]
+fn rewrite(line: &str) -> Invocation {
+    match request(line).unwrap() {
+        Request::Rewrite(invocation) => *invocation,
+        Request::Print(text) => panic!("`{line}` printed {text}"),
+    }
+}
+
+#[track_caller]
+fn with(flags: &str) -> Invocation {
+    rewrite(&format!("in -o out {flags}"))
+}
+
+#[test]
+fn the_usual_flags_reach_the_options() {
+    let Invocation { options, warnings, .. } =
+        with("-data=p -reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-eh -dyno-stats");
+    assert_eq!((&*options.input, &*options.output), (Path::new("in"), Path::new("out")));
+    assert_eq!(options.profile.as_deref(), Some(Path::new("p")));
+    assert_eq!((options.block_order, options.function_order), (BlockOrder::ExtTsp, FunctionOrder::CdSort));
+    assert!(options.split.is_some_and(|split| split.landing_pads && !split.all_cold));
+    assert!(options.dyno_stats && options.order_by_hot_size && options.instrument.is_none() && warnings.is_empty());
+
+    let counting = with("--instrument --instrumentation-file -p -instrumentation-file-append-pid").options.instrument;
+    assert!(counting.is_some_and(|it| it.file == Path::new("-p") && it.append_pid && !it.conservative));
+}
+
+#[test]
+fn old_spellings_mean_the_new_ones() {
+    let options = with("-b p -reorder-blocks=cache+ -reorder-functions=hfsort+ -split-functions=3").options;
+    assert_eq!((options.block_order, options.function_order), (BlockOrder::ExtTsp, FunctionOrder::CdSort));
+    assert!(options.split.is_some() && options.profile.is_some());
+    assert!(with("-time-opts").time_phases);
+}
+
+#[test]
+fn words_follow_llvm_s_rules() {
+    let options = rewrite("--o=a -o ==b -data p -data= -align-functions 0x20 -- -in").options;
+    assert_eq!((&*options.input, &*options.output), (Path::new("-in"), Path::new("==b")));
+    assert_eq!((options.profile, options.align_functions), (None, 32));
+
+    for (flags, on) in [("", true), ("=", true), ("=TRUE", true), (" 0", true), ("=0", false), ("=False", false)] {
+        assert_eq!(with(&format!("-lite=0 -lite -lite{flags}")).options.lite, Some(on), "{flags}");
+        assert_eq!(with(&format!("-dyno-stats -dyno-stats{flags}")).options.dyno_stats, on, "{flags}");
+    }
+    assert_eq!(with("").warnings, [""; 0]);
+    assert_eq!(with("-lite 0").warnings.len(), 1);
+    assert_eq!(with("--v 2").verbosity, 2);
+    assert_eq!(with("-no-threads -thread-count=3").options.threads.map(usize::from), Some(1));
+}
+
+#[test]
+fn paths_need_not_be_utf8() {
+    let args = [&b"rbolt"[..], b"\xff", b"-o=\xfe", b"-data", b"\xfd"].map(|arg| OsString::from_vec(arg.into()));
+    let Ok(Request::Rewrite(invocation)) = parse(args.into()) else { panic!("refused") };
+    let options = invocation.options;
+    let paths = [options.input, options.output, options.profile.unwrap()];
+    assert_eq!(paths.each_ref().map(|path| path.as_os_str().as_bytes()), [b"\xff", b"\xfe", b"\xfd"]);
+}
+
+#[test]
+fn what_is_not_done_is_warned_of_once() {
+    assert_eq!(with("-icf=1 -icf=safe").warnings, ["-icf=safe is accepted but does nothing yet"]);
+    assert_eq!(with("-peepholes=all -peepholes none -icp all -indirect-call-promotion=calls").warnings.len(), 2);
+    let quiet = "-icf -icf=0 -hugify=false -jump-tables basic -eliminate-unreachable=0 -stale-threshold=0x64 -pa=0 \
+                 -no-huge-pages -riscv-uleb128-reloc=false -runtime-instrumentation-lib x -instrumentation-binpath=y";
+    assert_eq!(with(quiet).warnings, [""; 0]);
+
+    let Invocation { options, warnings, .. } = with("-reorder-functions=pettis-hansen");
+    assert_eq!(warnings, ["-reorder-functions=pettis-hansen is not implemented yet; using hfsort"]);
+    assert_eq!(options.function_order, FunctionOrder::C3);
+
+    let Invocation { options, warnings, .. } = with("-skip-funcs=f.*,operator( -skip-funcs g");
+    assert_eq!(warnings, [r#"-skip-funcs: "operator(" is not a regular expression, so it is matched literally"#]);
+    assert!(options.skip_functions.is_some() && with("-skip-funcs=").options.skip_functions.is_none());
+}
+
+#[test]
+fn mistakes_get_one_line_that_names_them() {
+    for (line, expected) in [
+        ("-o out", "no input file"),
+        ("in", "no output file"),
+        ("in -o=", "no output file"),
+        ("in -o", "-o needs a value"),
+        ("a b c -o out", "one input file"),
+        ("in -oout", r#"unknown flag "-oout""#),
+        ("in ---lite", "did you mean -lite?"),
+        ("in -reorder-block=ext-tsp", "did you mean -reorder-blocks?"),
+        ("in -reorder-blocks=Ext-tsp", "possible values: none, ext-tsp"),
+        ("in -instrument=yes", r#"invalid value "yes" for -instrument: expected true"#),
+        ("in -lite=2", "expected true"),
+        ("in -icf=true", "expected one of none, all, safe"),
+        ("in -thread-count -1", "not negative"),
+        ("in -v=99999999999", "too large"),
+        ("in -align-functions=24", "power of two"),
+        ("in -o out -funcs=a -skip-funcs=b", "cannot be used together"),
+        ("in -o out -funcs-file=/nonexistent/list", "/nonexistent/list"),
+        ("in -o out -p perf.data", "-p is not supported yet"),
+        ("in -o out --aggregate-only", "-aggregate-only is not supported yet"),
+    ] {
+        let message = request(line).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains('\n'), "`{line}` gave {message:?}");
+    }
+}
+
+#[test]
+fn recorded_flags_hold_no_path_and_no_thread_count() {
+    let flags = "--lite -b p -thread-count=3 -icf=1 -v 1 -no-threads -time-rewrite -log-file l -w y \
+                 -instrumentation-file f -runtime-instrumentation-lib=r --reorder-blocks ext-tsp";
+    assert_eq!(with(flags).options.recorded_flags, "-lite -icf=1 -reorder-blocks=ext-tsp");
+}
+
+#[test]
+fn help_and_version_need_no_files() {
+    for (line, expected) in [("-h", "-instrument"), ("in --help", "Optimizing:"), ("-version", "LLVM version 22.1.8\n")]
+    {
+        assert!(matches!(request(line), Ok(Request::Print(text)) if text.contains(expected) && text.ends_with('\n')));
+    }
+}
+
+#[test]
+fn every_name_is_unique_and_any_use_of_it_gives_a_result_or_one_line() {
+    let command = flags::command();
+    assert!(command.get_arguments().all(|arg| !pending::has(arg.get_id().as_str())));
+    let names: Vec<&str> = flags::specs(&command).chain(pending::specs()).map(|spec| spec.name).collect();
+    assert_eq!(names.iter().collect::<std::collections::BTreeSet<_>>().len(), names.len());
+
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values = ["", "=", "=0", "=1", " 0x", "=none", " -", "=0é", "=a,,(", "=18446744073709551616", "=\n"];
+    for name in names.iter().cycle().take(3 * names.len()) {
+        let line = format!("in -o out -{name}{}", values[rng.usize(..values.len())]);
+        if let Err(error) = request(&line) {
+            assert!(!error.to_string().contains('\n'), "{line:?} gave {error}");
+        }
+    }
+}

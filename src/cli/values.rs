@@ -1,0 +1,29 @@
+//! LLVM's spellings of simple values. An error is the reason alone; the caller names the flag.
+
+use std::num::IntErrorKind;
+
+/// The empty string is a switch given bare.
+pub fn boolean(text: &str) -> Result<bool, String> {
+    match text {
+        "" | "1" | "true" | "True" | "TRUE" => Ok(true),
+        "0" | "false" | "False" | "FALSE" => Ok(false),
+        _ => Err("expected true, false, 1 or 0".into()),
+    }
+}
+
+/// Decimal, or another base after a prefix. As in C, a leading zero means octal.
+pub fn integer<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
+        [b'0', b'b' | b'B', ..] => (&text[2..], 2),
+        [b'0', b'o', ..] => (&text[2..], 8),
+        [b'0', ..] => (text, 8),
+        _ => (text, 10),
+    };
+    let too_large = || "the number is too large".to_owned();
+    match u64::from_str_radix(digits, radix) {
+        Ok(value) => T::try_from(value).map_err(|_| too_large()),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(too_large()),
+        Err(_) => Err("expected a whole number that is not negative, such as 64 or 0x40".into()),
+    }
+}
