@@ -221,57 +221,58 @@ impl Chains {
         let (a, b) = if head(a) < head(b) { (a, b) } else { (b, a) };
         let mut best = Merge { x: a, y: b, cut: 0, shape: Shape::Between, gain: 0.0 };
         for (x, y) in [(a, b), (b, a)] {
-            self.list_candidates(x, y, between, scratch);
-            self.improve(&mut best, x, y, scratch);
+            self.list_fall_through_cuts(x, y, between, &mut scratch.cuts);
+            self.improve(&mut best, x, y, between, scratch);
+        }
+        // At any other cut, the jumps between the chains are at best short ones. That is seldom enough to win.
+        let all_short: f64 = between.iter().map(|&edge| self.edges[edge as usize].worth.short).sum();
+        for (x, y) in [(a, b), (b, a)] {
+            let chain = &self.chains[x as usize];
+            if chain.blocks.len() <= MAX_CUT_ANYWHERE && all_short + chain.best_trade > best.gain {
+                for (&block, cut) in chain.blocks.iter().zip(0..).skip(1) {
+                    if self.place(block).fall_in == 0.0 {
+                        scratch.cuts.extend([Shape::Between, Shape::Before, Shape::After].map(|shape| (cut, shape)));
+                    }
+                }
+                self.improve(&mut best, x, y, between, scratch);
+            }
         }
         best
     }
 
-    /// Fills in the jumps between the two chains, and the cuts of `x` that are worth trying.
-    fn list_candidates(&self, x: u32, y: u32, between: &[u32], scratch: &mut Scratch) {
-        let Scratch { crossings, cuts, .. } = scratch;
-        let (x_blocks, y_blocks) = (&self.chains[x as usize].blocks[..], &self.chains[y as usize].blocks[..]);
-        let mut try_cut = |cut: usize, shapes: &[Shape]| {
-            if cut > 0 && x_blocks.get(cut).is_some_and(|&block| !self.place(block).welded) {
-                cuts.extend(shapes.iter().map(|&shape| (cut, shape)));
-            }
-        };
-        crossings.clear();
+    /// Lists plain `X Y`, and each cut of `x` that would let a jump fall into `y` or out of it.
+    fn list_fall_through_cuts(&self, x: u32, y: u32, between: &[u32], cuts: &mut Vec<(usize, Shape)>) {
+        let (x_len, y_blocks) = (self.chains[x as usize].blocks.len(), &self.chains[y as usize].blocks[..]);
+        cuts.push((x_len, Shape::Between));
         for edge in between.iter().map(|&edge| &self.edges[edge as usize]) {
-            let (from, to) = (self.place(edge.from), self.place(edge.to));
-            let (index, direction) = if from.chain == x { (from.index, 1.0) } else { (to.index, -1.0) };
-            let index = index as usize;
-            crossings.push(Crossing { index, gap: to.start - from.end, direction, worth: edge.worth });
-            if edge.to == y_blocks[0] {
-                try_cut(index + 1, &[Shape::Between, Shape::After]);
+            let (after, before) = (self.place(edge.from).index as usize + 1, self.place(edge.to).index as usize);
+            if y_blocks.first() == Some(&edge.to) && after < x_len {
+                cuts.extend([(after, Shape::Between), (after, Shape::After)]);
             }
-            if y_blocks.last() == Some(&edge.from) {
-                try_cut(index, &[Shape::Between, Shape::Before]);
+            if y_blocks.last() == Some(&edge.from) && before > 0 {
+                cuts.extend([(before, Shape::Between), (before, Shape::Before)]);
             }
-        }
-        if x_blocks.len() <= MAX_CUT_ANYWHERE {
-            for (cut, &block) in x_blocks.iter().enumerate() {
-                if self.place(block).fall_in == 0.0 {
-                    try_cut(cut, &[Shape::Between, Shape::Before, Shape::After]);
-                }
-            }
-        }
-        cuts.insert(0, (x_blocks.len(), Shape::Between));
-        if x_blocks[0] == ENTRY {
-            cuts.retain(|&(_, shape)| shape == Shape::Between);
-        } else if y_blocks[0] == ENTRY {
-            cuts.retain(|&(_, shape)| shape == Shape::Before);
         }
     }
 
-    /// Uses up the listed cuts, and replaces `best` with any that gains more.
-    fn improve(&self, best: &mut Merge, x: u32, y: u32, scratch: &mut Scratch) {
+    /// Uses up the listed cuts, and replaces `best` with any that gains more, parts no weld and keeps the entry first.
+    fn improve(&self, best: &mut Merge, x: u32, y: u32, between: &[u32], scratch: &mut Scratch) {
         let Scratch { crossings, cuts, spread } = scratch;
-        let chain = &self.chains[x as usize];
-        let (x_size, y_size) = (chain.weight.size, self.chains[y as usize].weight.size);
+        let (chain, other) = (&self.chains[x as usize], &self.chains[y as usize]);
+        let (x_size, y_size) = (chain.weight.size, other.weight.size);
+        let required = match (chain.blocks[0], other.blocks[0]) {
+            (ENTRY, _) => Some(Shape::Between),
+            (_, ENTRY) => Some(Shape::Before),
+            _ => None,
+        };
+        crossings.clear();
+        crossings.extend(between.iter().map(|&edge| self.crossing(x, edge)));
         spread.clear();
         for (cut, shape) in cuts.drain(..) {
             let next = chain.blocks.get(cut).map(|&block| self.place(block));
+            if next.is_some_and(|next| next.welded) || required.is_some_and(|required| shape != required) {
+                continue;
+            }
             let at = next.map_or(x_size, |next| next.start);
             // How far Y moves against X1, and against X2.
             let (past_x1, past_x2) = match shape {
@@ -301,6 +302,13 @@ impl Chains {
                 *best = Merge { x, y, cut, shape, gain };
             }
         }
+    }
+
+    fn crossing(&self, x: u32, edge: u32) -> Crossing {
+        let edge = &self.edges[edge as usize];
+        let (from, to) = (self.place(edge.from), self.place(edge.to));
+        let (index, direction) = if from.chain == x { (from.index, 1.0) } else { (to.index, -1.0) };
+        Crossing { index: index as usize, gap: to.start - from.end, direction, worth: edge.worth }
     }
 
     /// For each cut, the change in the chain's own score if the part after it moves up by `shift` bytes.
@@ -358,13 +366,18 @@ impl Chains {
                 self.places[edge.to as usize].fall_in = edge.worth.fall_through;
             }
         }
+        if chain.blocks[0] == ENTRY {
+            // The entry stays first, so these parts never trade places.
+            self.chains[id as usize].best_trade = 0.0;
+            return;
+        }
         let mut trades = std::mem::take(&mut self.trades);
         self.price_cuts(chain, -chain.weight.size, &mut trades);
         let mut best_trade = 0.0f64;
         for (&block, &trade) in chain.blocks.iter().zip(&trades) {
             let place = &mut self.places[block as usize];
             place.trade = trade;
-            if !place.welded && chain.blocks[0] != ENTRY {
+            if !place.welded {
                 best_trade = best_trade.max(trade);
             }
         }

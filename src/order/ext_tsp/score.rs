@@ -10,7 +10,8 @@ const BACKWARD_REACH: f64 = 640.0;
 pub(super) struct Worth {
     /// The score as a fall-through, which is the most that the jump can earn.
     pub fall_through: f64,
-    short: f64,
+    /// The most that it can earn otherwise.
+    pub short: f64,
 }
 
 impl Worth {
