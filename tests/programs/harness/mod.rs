@@ -1,0 +1,27 @@
+//! Builds a case, rewrites it and looks at the result.
+
+mod arch;
+mod case;
+mod elf;
+mod process;
+mod profile;
+mod program;
+
+pub use arch::Arch;
+pub use case::Case;
+pub use elf::Elf;
+pub use process::Outcome;
+pub use profile::Profile;
+pub use program::{OPTIMIZE, Program, Rewritten};
+
+/// Runs `test` on the case called `name`, freshly built for each of its architectures.
+pub fn with_program(name: &str, test: impl Fn(&Program)) {
+    Case::load(name).each_arch(test);
+}
+
+/// Fails unless `text` matches the regular expression, in which `^` and `$` bound a line.
+#[track_caller]
+pub fn assert_matches(text: &str, pattern: &str) {
+    let regex = regex::Regex::new(&format!("(?m){pattern}")).unwrap();
+    assert!(regex.is_match(text), "nothing matches /{pattern}/ in:\n{text}");
+}

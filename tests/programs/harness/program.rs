@@ -1,0 +1,159 @@
+//! One case, built for one architecture in a scratch folder, which is kept if the test fails.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use tempfile::TempDir;
+
+use super::process::{Outcome, command};
+use super::{Arch, Case, Elf, Profile};
+
+/// The flags that most users pass.
+pub const OPTIMIZE: &str =
+    "-data=prof.fdata -reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
+
+/// The case's target is kept as the file `original`. To run another file, it is put in the target's place.
+pub struct Program<'a> {
+    pub case: &'a Case,
+    pub arch: Arch,
+    folder: TempDir,
+    expected_stdout: String,
+}
+
+/// An output of rbolt that has behaved as the original does.
+pub struct Rewritten {
+    pub elf: Elf,
+    /// What rbolt printed.
+    pub log: Outcome,
+    /// What the output printed.
+    pub run: Outcome,
+}
+
+impl<'a> Program<'a> {
+    pub(super) fn build(case: &'a Case, arch: Arch) -> Self {
+        arch.require_tools();
+        let folder = TempDir::with_prefix_in(format!("{}-", arch.name()), env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut program = Self { case, arch, folder, expected_stdout: String::new() };
+        for script in case.build_commands().iter().chain(&case.require) {
+            program.shell(script);
+        }
+        fs::rename(program.path(&case.target), program.path("original")).unwrap();
+        let run = program.run("original", &[]);
+        assert!(run.status.code() == Some(case.status) && !run.stdout.is_empty(), "the original ended with {run}");
+        program.expected_stdout = run.stdout;
+        program
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn files(&self) -> BTreeSet<String> {
+        let entries = fs::read_dir(self.folder.path()).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(file), contents).unwrap();
+    }
+
+    pub fn elf(&self, file: &str) -> Elf {
+        Elf::read(&self.path(file))
+    }
+
+    /// Runs shell commands, which must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Outcome {
+        // Links let scripts leave these unquoted, even where the repository's path has spaces.
+        if !self.path("src").exists() {
+            std::os::unix::fs::symlink(self.case.main.parent().unwrap(), self.path("src")).unwrap();
+        }
+        let main = PathBuf::from("src").join(self.case.main.file_name().unwrap());
+        let mut bash = command(self.folder.path());
+        bash.args(["bash", "-euo", "pipefail", "-c", script]).envs(self.arch.variables());
+        Outcome::of(bash.env("SRC", "src").env("MAIN", main)).expect_success(script)
+    }
+
+    /// Runs rbolt with these arguments, split at spaces. It may fail.
+    pub fn rbolt(&self, arguments: &str) -> Outcome {
+        Outcome::of(command(self.folder.path()).arg(env!("CARGO_BIN_EXE_rbolt")).args(arguments.split(' ')))
+    }
+
+    /// Runs the program with `file` in the target's place.
+    pub fn run(&self, file: &str, arguments: &[&str]) -> Outcome {
+        // A copy would be open for writing while other tests fork, and then fail to start with "text file busy".
+        fs::hard_link(self.path(file), self.path("next")).unwrap_or_else(|error| panic!("{file}: {error}"));
+        fs::rename(self.path("next"), self.path(&self.case.target)).unwrap();
+        let outcome = Outcome::of(command(self.folder.path()).args(self.arch.launcher()).arg("./prog").args(arguments));
+        fs::remove_file(self.path(&self.case.target)).unwrap();
+        outcome
+    }
+
+    #[track_caller]
+    pub fn assert_behaves(&self, file: &str) -> Outcome {
+        let run = self.run(file, &[]);
+        let same = run.status.code() == Some(self.case.status) && run.stdout == self.expected_stdout;
+        assert!(same, "`{file}` ended with {run}--- but the original printed\n{}", self.expected_stdout);
+        run
+    }
+
+    /// Rewrites the original into `output`, and checks that it behaves the same.
+    #[track_caller]
+    pub fn rewrite(&self, output: &str, flags: &str) -> Rewritten {
+        let arguments = format!("original -o {output} {flags}");
+        let log = self.rbolt(arguments.trim_end()).expect_success(&format!("rbolt {arguments}"));
+        Rewritten { run: self.assert_behaves(output), elf: self.elf(output), log }
+    }
+
+    /// Instruments with these extra flags and trains, which leaves `instrumented` and `prof.fdata`.
+    #[track_caller]
+    pub fn train_with(&self, flags: &str) -> Profile {
+        self.rewrite("instrumented", &format!("-instrument -instrumentation-file=prof.fdata {flags}"));
+        let run = self.run("instrumented", &["train"]);
+        assert_eq!(run.status.code(), Some(self.case.status), "training ended with {run}");
+        Profile::parse(&self.read("prof.fdata"))
+    }
+
+    #[track_caller]
+    pub fn train(&self) -> Profile {
+        self.train_with("")
+    }
+
+    pub fn has_moved(&self, function: &str, output: &Rewritten) -> bool {
+        output.elf.symbol(function).start != self.elf("original").symbol(function).start
+    }
+
+    #[track_caller]
+    pub fn assert_call_counts(&self, profile: &Profile) {
+        for (caller, callee, count) in &self.case.calls {
+            assert_eq!(profile.calls(caller, callee), *count, "calls from {caller} to {callee}");
+        }
+    }
+
+    /// Instruments, trains, optimizes and reverses, and holds each result to the case's expectations.
+    pub fn check_whole_cycle(&self) {
+        let profile = self.train();
+        self.assert_call_counts(&profile);
+        let optimized = self.rewrite("optimized", &format!("{OPTIMIZE} -v=1"));
+        assert!(!optimized.log.stderr.contains("stale"), "a fresh profile was called stale: {}", optimized.log);
+        for function in &self.case.hot {
+            assert!(profile.has_counts_for(function), "the profile has no counts for {function}: {}", optimized.log);
+            assert!(self.has_moved(function, &optimized), "{function} did not move: {}", optimized.log);
+        }
+        self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse");
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.folder.disable_cleanup(true);
+            eprintln!("the {} files are in {}", self.arch.name(), self.folder.path().display());
+        }
+    }
+}

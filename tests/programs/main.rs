@@ -1,0 +1,13 @@
+//! Small programs that are built, rewritten by the real binary, run and compared with their originals.
+//!
+//! `tests/run` installs the compilers and runs everything. `harness/case.rs` says how to add a program.
+
+mod harness;
+
+mod bad_input;
+mod behaviour;
+mod cli;
+mod instrumentation;
+mod optimization;
+mod output;
+mod toolchains;
