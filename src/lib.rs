@@ -1,5 +1,35 @@
 //! A post-link optimizer for ELF programs and libraries.
+//!
+//! ```no_run
+//! let mut options = rbolt::Options::new("prog", "prog.opt");
+//! options.profile = Some("prof.fdata".into());
+//! options.block_order = rbolt::BlockOrder::ExtTsp;
+//! options.function_order = rbolt::FunctionOrder::CdSort;
+//! let report = rbolt::rewrite(&options)?;
+//! println!("moved {} of {} functions", report.moved, report.functions);
+//! # anyhow::Ok(())
+//! ```
 
+mod arch;
+mod driver;
+mod elf;
+mod input;
+mod instrument;
+mod ir;
+mod layout;
+mod lift;
 mod options;
+mod order;
+mod passes;
+mod profile;
+mod program;
+mod report;
+mod survey;
+mod transform;
+mod unwind;
+mod write;
 
+pub use driver::rewrite;
+pub use ir::Obstacle;
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, Splitting};
+pub use report::{DynoStats, Pinned, ProfileReport, Report};

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use regex::bytes::RegexSet;
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
@@ -73,6 +74,15 @@ impl Options {
             threads: None,
             recorded_flags: String::new(),
         }
+    }
+
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let alignment = self.align_functions;
+        ensure!(alignment.is_power_of_two() && alignment <= 4096, "-align-functions must be a power of two up to 4096");
+        ensure!(self.threads.is_none_or(|threads| threads.get() <= 1024), "-thread-count must be at most 1024");
+        let length = self.instrument.as_ref().map_or(1, |how| how.file.as_os_str().len());
+        ensure!((1..4096).contains(&length), "-instrumentation-file must be a path of 1 to 4095 bytes");
+        Ok(())
     }
 }
 

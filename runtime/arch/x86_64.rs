@@ -1,0 +1,121 @@
+//! x86-64: system calls, and the entry points that rbolt links to.
+
+use core::arch::{asm, global_asm};
+
+pub mod number {
+    pub const WRITE: usize = 1;
+    pub const CLOSE: usize = 3;
+    pub const MMAP: usize = 9;
+    pub const MUNMAP: usize = 11;
+    pub const MREMAP: usize = 25;
+    pub const GETPID: usize = 39;
+    pub const GETTID: usize = 186;
+    pub const OPENAT: usize = 257;
+    pub const UNLINKAT: usize = 263;
+    pub const RENAMEAT2: usize = 316;
+    pub const STATX: usize = 332;
+}
+
+/// # Safety
+/// The arguments must be valid for that call.
+pub unsafe fn system_call(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
+    let result;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
+            in("r8") e, in("r9") f, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+pub fn trap() -> ! {
+    // SAFETY: it does not return.
+    unsafe { asm!("ud2", options(noreturn)) }
+}
+
+global_asm!(
+    r"
+    .macro begin name
+        .globl \name
+        .type \name, @function
+    \name:
+        .cfi_startproc
+    .endm
+    .macro end name
+        .cfi_endproc
+        .size \name, . - \name
+    .endm
+    .macro save registers:vararg
+        .irp register, \registers
+            push \register
+            .cfi_adjust_cfa_offset 8
+        .endr
+    .endm
+    .macro restore registers:vararg
+        .irp register, \registers
+            pop \register
+            .cfi_adjust_cfa_offset -8
+        .endr
+    .endm
+
+    .text
+    // rdx holds the loader's finalizer.
+    begin rbolt_start
+        .cfi_undefined rip
+        endbr64
+        mov rdi, rdx
+        call {start}
+        lea rdx, [rip + rbolt_finish]
+        jmp rax
+    end rbolt_start
+
+    begin rbolt_finish
+        endbr64
+        jmp {finish}
+    end rbolt_finish
+
+    begin rbolt_init
+        endbr64
+        jmp {share}
+    end rbolt_init
+
+    begin rbolt_fini
+        endbr64
+        jmp {dump}
+    end rbolt_fini
+
+    // This target's code has no vector spills, so neither of these needs to align the stack.
+    begin rbolt_dump
+        pushfq
+        .cfi_adjust_cfa_offset 8
+        save rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+        cld
+        call {dump}
+        restore r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
+        popfq
+        .cfi_adjust_cfa_offset -8
+        ret
+    end rbolt_dump
+
+    // rax holds the site. The caller has pushed the target and then rax, and restores that itself.
+    begin rbolt_record
+        save rcx, rdx, rsi, rdi, r8, r9, r10, r11
+        mov rdi, rax
+        mov rsi, [rsp + 80]
+        lahf
+        seto al
+        save rax
+        call {record}
+        restore rax
+        add al, 127
+        sahf
+        restore r11, r10, r9, r8, rdi, rsi, rdx, rcx
+        ret
+    end rbolt_record
+    ",
+    start = sym crate::start,
+    finish = sym crate::finish,
+    share = sym crate::share,
+    dump = sym crate::dump,
+    record = sym crate::record,
+);

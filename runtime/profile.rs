@@ -1,0 +1,119 @@
+//! Turns counters into fdata records.
+//!
+//! Only the edges off a spanning tree have counters. What flows into a node flows out of it, so a node with one edge
+//! of unknown count gives that count away, and the tables list the tree's edges in an order where one always does.
+
+use crate::counters::Counters;
+use crate::format::{Field, Record};
+use crate::output::digits;
+use crate::tables::{Function, Numbers, Tables};
+
+pub fn scratch_words(tables: Tables<'_>) -> usize {
+    2 * tables.get(Field::LargestUnit) as usize + tables.function_count()
+}
+
+struct Writer<'a, W> {
+    tables: Tables<'a>,
+    /// For each function, its entries less the calls that are known to have made them.
+    unexplained: &'a mut [u64],
+    out: &'a mut W,
+}
+
+/// `scratch` starts as zeros.
+pub fn write(tables: Tables<'_>, counters: &Counters, scratch: &mut [u64], out: &mut impl FnMut(&[u8])) {
+    let largest = tables.get(Field::LargestUnit) as usize;
+    let Some((counts, rest)) = scratch.split_at_mut_checked(largest) else { return };
+    let Some((surplus, unexplained)) = rest.split_at_mut_checked(largest) else { return };
+    let mut writer = Writer { tables, unexplained, out };
+    for (indices, description) in tables.units() {
+        // Other threads may be counting, so each counter is read once.
+        let Some(counts) = counts.get_mut(..indices.len()) else { continue };
+        counts.iter_mut().zip(indices).for_each(|(count, index)| *count = counters.take(index));
+        if counts.iter().any(|&count| count != 0) {
+            writer.unit(description, counts, surplus);
+        }
+    }
+    for (site, target, count) in counters.take_targets() {
+        writer.transfer(site, target.map(|target| tables.original(target)), count);
+    }
+    for index in 0..tables.function_count() {
+        let (function, count) = (tables.function(index), writer.unexplained.get(index).copied().unwrap_or(0));
+        writer.line(None, Some((&function, function.start)), count);
+    }
+}
+
+impl<W: FnMut(&[u8])> Writer<'_, W> {
+    fn unit(&mut self, mut description: Numbers<'_>, counts: &[u64], surplus: &mut [u64]) {
+        let base = description.unsigned();
+        let Some(surplus) = surplus.get_mut(..description.unsigned() as usize) else { return };
+        surplus.fill(0);
+        for edge in 0..description.unsigned() as usize {
+            let (from, to) = (description.unsigned() as usize, description.unsigned() as usize);
+            let (to, to_is_known) = (to / 2, to % 2 == 1);
+            let of = |node: usize| surplus.get(node).copied().unwrap_or(0);
+            let count = counts.get(edge).copied().unwrap_or(if to_is_known { of(to).wrapping_neg() } else { of(from) });
+            for (node, change) in [(from, count.wrapping_neg()), (to, count)] {
+                if let Some(surplus) = surplus.get_mut(node) {
+                    *surplus = surplus.wrapping_add(change);
+                }
+            }
+            for _ in 0..description.unsigned() {
+                let kind = description.unsigned();
+                let (from, to) =
+                    (base.wrapping_add_signed(description.signed()), base.wrapping_add_signed(description.signed()));
+                if !is_positive(count) {
+                    continue;
+                } else if kind == Record::Local as u64 {
+                    self.between(from, Some(to), count);
+                } else if kind == Record::Transfer as u64 {
+                    self.transfer(from, Some(to), count);
+                } else if kind == Record::Entry as u64 {
+                    self.explain(to, count.wrapping_neg());
+                }
+            }
+        }
+    }
+
+    fn explain(&mut self, entry: u64, count: u64) {
+        let function = self.tables.function_at(entry).filter(|function| function.start == entry);
+        if let Some(unexplained) = function.and_then(|function| self.unexplained.get_mut(function.index)) {
+            *unexplained = unexplained.wrapping_sub(count);
+        }
+    }
+
+    fn transfer(&mut self, from: u64, to: Option<u64>, count: u64) {
+        to.into_iter().for_each(|to| self.explain(to, count));
+        self.between(from, to, count);
+    }
+
+    fn between(&mut self, from: u64, to: Option<u64>, count: u64) {
+        let (source, target) = (self.tables.function_at(from), to.and_then(|to| self.tables.function_at(to)));
+        self.line(source.as_ref().map(|source| (source, from)), target.as_ref().zip(to), count);
+    }
+
+    fn line(&mut self, from: Option<(&Function, u64)>, to: Option<(&Function, u64)>, count: u64) {
+        if !is_positive(count) {
+            return;
+        }
+        let mut buffer = [0; 20];
+        for place in [from, to] {
+            let Some((function, address)) = place else {
+                (self.out)(b"0 [unknown] 0 ");
+                continue;
+            };
+            (self.out)(b"1 ");
+            (self.out)(self.tables.name(function));
+            (self.out)(b" ");
+            (self.out)(digits::<16>(address - function.start, &mut buffer));
+            (self.out)(b" ");
+        }
+        (self.out)(b"0 ");
+        (self.out)(digits::<10>(count, &mut buffer));
+        (self.out)(b"\n");
+    }
+}
+
+/// A frame that is still running, or a call that returned twice, can make an inferred count negative.
+fn is_positive(count: u64) -> bool {
+    count as i64 > 0
+}

@@ -1,0 +1,120 @@
+//! Reads what [`crate::format`] describes.
+
+use crate::format::Field;
+
+#[derive(Clone, Copy)]
+pub struct Tables<'a>(pub &'a [u8]);
+
+pub struct Function {
+    pub index: usize,
+    pub start: u64,
+    name: usize,
+}
+
+/// The rest of a description.
+pub struct Numbers<'a>(&'a [u8]);
+
+fn long(bytes: &[u8], offset: usize) -> u64 {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+}
+
+fn short(bytes: &[u8], offset: usize) -> usize {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_le_bytes(*word) as usize)
+}
+
+impl<'a> Tables<'a> {
+    pub fn get(self, field: Field) -> u64 {
+        long(self.0, field as usize * 8)
+    }
+
+    /// What loading has added to every address.
+    pub fn bias(self) -> usize {
+        (self.0.as_ptr() as usize).wrapping_sub(self.get(Field::Address) as usize)
+    }
+
+    /// Where the address in a field is now.
+    pub fn loaded(self, field: Field) -> usize {
+        self.bias().wrapping_add(self.get(field) as usize)
+    }
+
+    pub fn list(self, field: Field) -> &'a [u8] {
+        self.0.get(self.get(field) as usize..long(self.0, field as usize * 8 + 8) as usize).unwrap_or(&[])
+    }
+
+    /// The last 16-byte entry of a list that starts with an address no higher than this one.
+    fn search(self, field: Field, address: u64) -> Option<(usize, &'a [u8; 16])> {
+        let entries = self.list(field).as_chunks::<16>().0;
+        let index = entries.partition_point(|entry| long(entry, 0) <= address).checked_sub(1)?;
+        Some((index, entries.get(index)?))
+    }
+
+    pub fn function_count(self) -> usize {
+        self.list(Field::Functions).len() / 16
+    }
+
+    pub fn function(self, index: usize) -> Function {
+        let list = self.list(Field::Functions);
+        Function { index, start: long(list, index * 16), name: short(list, index * 16 + 12) }
+    }
+
+    pub fn function_at(self, address: u64) -> Option<Function> {
+        let (index, entry) = self.search(Field::Functions, address)?;
+        (address - long(entry, 0) < short(entry, 8) as u64).then(|| self.function(index))
+    }
+
+    pub fn name(self, function: &Function) -> &'a [u8] {
+        let rest = self.list(Field::Names).get(function.name..).unwrap_or(&[]);
+        rest.split(|&byte| byte == 0).next().unwrap_or(rest)
+    }
+
+    /// The input's address for one that may be in new code.
+    pub fn original(self, address: u64) -> u64 {
+        self.search(Field::Entrances, address)
+            .filter(|(_, entry)| long(*entry, 0) == address)
+            .map_or(address, |(_, entry)| long(entry, 8))
+    }
+
+    pub fn site_count(self) -> usize {
+        self.list(Field::Sites).len() / 8
+    }
+
+    pub fn site(self, index: usize) -> u64 {
+        long(self.list(Field::Sites), index * 8)
+    }
+
+    /// Each unit's counters and description.
+    pub fn units(self) -> impl Iterator<Item = (core::ops::Range<usize>, Numbers<'a>)> {
+        let (units, descriptions) = (self.list(Field::Units), self.list(Field::Descriptions));
+        (8..units.len()).step_by(8).map(move |next| {
+            (
+                short(units, next - 8)..short(units, next),
+                Numbers(descriptions.get(short(units, next - 4)..).unwrap_or(&[])),
+            )
+        })
+    }
+}
+
+impl Numbers<'_> {
+    /// A number's bits, and how many there were.
+    fn bits(&mut self) -> (u64, u32) {
+        let (mut value, mut shift) = (0, 0);
+        while let Some(&byte) = self.0.split_off_first() {
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            shift += 7;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        (value, shift)
+    }
+
+    pub fn unsigned(&mut self) -> u64 {
+        self.bits().0
+    }
+
+    pub fn signed(&mut self) -> i64 {
+        let (value, bits) = self.bits();
+        let spare = 64_u32.saturating_sub(bits);
+        (value as i64).wrapping_shl(spare).wrapping_shr(spare)
+    }
+}

@@ -1,0 +1,132 @@
+//! What shared code asks a target to encode.
+
+use super::{Extend, Reg, RegSet};
+use crate::ir::Addr;
+
+/// How an instruction refers to its target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LinkKind {
+    Jump,
+    /// The template's conditional branch, or its opposite.
+    Branch {
+        inverted: bool,
+    },
+    /// The template's direct call.
+    Call,
+    /// The template, with a pc-relative operand that yields the target.
+    Operand {
+        field: u8,
+    },
+    /// The template, with the target as a signed 32-bit number.
+    Number {
+        field: u8,
+    },
+}
+
+impl LinkKind {
+    pub fn is_transfer(self) -> bool {
+        matches!(self, Self::Jump | Self::Branch { .. } | Self::Call)
+    }
+}
+
+pub struct Encoding<'a> {
+    pub kind: LinkKind,
+    pub template: &'a [u8],
+    pub site: Addr,
+    pub target: Addr,
+    /// Forms shorter than this are not considered, so that relaxation only grows and always ends.
+    pub at_least: u8,
+    /// A register that a far jump may overwrite.
+    pub scratch: Option<Reg>,
+}
+
+/// The bytes of one link.
+#[derive(Clone, Copy, Default)]
+pub struct Encoded {
+    bytes: [u8; 31],
+    len: u8,
+}
+
+impl Encoded {
+    pub fn of(parts: &[&[u8]]) -> Self {
+        parts.iter().fold(Self::default(), |encoded, part| encoded.and(part))
+    }
+
+    pub fn and(mut self, bytes: &[u8]) -> Self {
+        self.bytes[self.len.into()..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len() as u8;
+        self
+    }
+
+    pub fn size(&self) -> u8 {
+        self.len
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+/// The runtime's entry points.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    /// Takes the place of an executable's entry point.
+    Start,
+    /// A library's first initializer.
+    Init,
+    /// A library's last finalizer.
+    Fini,
+    /// Writes the profile, and preserves every register.
+    Dump,
+    /// Counts the target of an indirect call or jump, and preserves every register.
+    Record,
+}
+
+/// A proved jump through a table: `jump anchor + (table[index] << shift)`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dispatch {
+    pub table: Addr,
+    /// The width and sign of an entry.
+    pub entry: Extend,
+    /// Zero if the entries are addresses.
+    pub anchor: Addr,
+    pub shift: u8,
+    /// The instruction that reads the entry. It may be the jump itself.
+    pub load: Span,
+    /// The instruction that adds the anchor, if there is one.
+    pub sum: Option<Span>,
+    /// How many instructions use the entry's value between the load and the jump.
+    pub steps: u8,
+    /// The register that holds exactly the table's address at the load, if one does.
+    pub table_register: Option<Reg>,
+    /// Registers that are overwritten between the load and the jump before they are read.
+    pub free: RegSet,
+    /// Present unless the index is proved to lie within the copy.
+    pub guard: Option<Guard>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    pub addr: Addr,
+    pub len: u8,
+}
+
+/// The index lies within the copy if, at the load, `extend(register) - bias` is below `limit`, unsigned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Guard {
+    pub register: Reg,
+    pub extend: Extend,
+    pub bias: u64,
+    pub limit: u32,
+}
+
+impl Dispatch {
+    /// The form of the copy's entries, which must reach from old code to new.
+    pub fn copy_entry(&self) -> Extend {
+        if self.entry.bits < 32 { Extend::signed(32) } else { self.entry }
+    }
+
+    pub fn copy_width(&self) -> u64 {
+        (self.copy_entry().bits / 8).into()
+    }
+}

@@ -1,0 +1,120 @@
+//! The architecture seam. A target answers questions about instructions and encodes a few.
+//!
+//! Lifting, jump-table proofs, liveness, counter placement, relaxation and unwind encoding are written once, in terms
+//! of [`Insn`], [`Effect`] and [`LinkKind`]. The trait has no default methods: a missing hook does not compile.
+
+mod effect;
+mod insn;
+mod link;
+mod x86_64;
+
+pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
+pub use insn::{Insn, Kind, Operand};
+pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span};
+use object::elf::{Machine, RelocationType};
+
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Target};
+
+const TARGETS: [&dyn Arch; 1] = [&x86_64::X86_64];
+
+pub fn for_machine(machine: Machine) -> Option<&'static dyn Arch> {
+    TARGETS.into_iter().find(|arch| arch.facts().machine == machine)
+}
+
+pub fn supported_names() -> String {
+    TARGETS.map(|arch| arch.facts().name).join(", ")
+}
+
+/// What a target's ABI and instruction set fix.
+pub struct Facts {
+    pub name: &'static str,
+    pub machine: Machine,
+    /// The boundary that every instruction starts on.
+    pub code_alignment: u32,
+    /// The page size that the output must load with, even if the input's segments ask for less.
+    pub page_size: u64,
+    /// Whether only profiled functions move, unless the user says otherwise.
+    pub lite_by_default: bool,
+    /// Fills the gaps between functions. It must trap.
+    pub filler: u8,
+    pub stack_pointer: gimli::Register,
+    /// The program counter, where unwind expressions can name it.
+    pub program_counter: Option<gimli::Register>,
+    /// What any call through the PLT overwrites and none reads.
+    pub plt_clobbers: RegSet,
+    pub system_call_number: Reg,
+    /// The numbers of `exit_group`, `execve` and `execveat`.
+    pub process_enders: [u64; 3],
+    /// The type of the dynamic relocation that adds the load address.
+    pub relative_relocation: RelocationType,
+    /// The instrumentation runtime, as a small ELF file.
+    pub runtime: &'static [u8],
+}
+
+/// What a relocation type says about the bytes at its offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relocation {
+    /// They hold an address, of this many bytes.
+    Absolute(u8),
+    /// They hold a distance, of this many bytes. In code, decoding finds these.
+    Distance(u8),
+    /// They refer to a GOT slot, unless the linker has put the symbol's 32-bit address there.
+    Relaxable,
+    /// A dynamic relocation whose addend is the address of an IFUNC resolver.
+    Resolver,
+    /// Nothing that takes a function's address unseen by the decoder.
+    Harmless,
+    Unknown,
+}
+
+pub trait Arch: Sync {
+    fn facts(&self) -> &'static Facts;
+
+    fn relocation(&self, kind: RelocationType) -> Relocation;
+
+    /// Appends the instructions of a linear sweep. What does not decode becomes [`Kind::Invalid`].
+    fn decode(&self, bytes: &[u8], address: Addr, out: &mut Vec<Insn>);
+
+    /// Appends what each machine instruction in `bytes` does to registers and memory.
+    fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
+
+    /// Reports each address that `bytes` might compute or jump to in a way that `insns`, their sweep, does not show,
+    /// with the place that might do so. `trusted` says that the sweep met nothing but instructions.
+    fn hidden_addresses(&self, bytes: &[u8], insns: &[Insn], trusted: bool, visit: &mut dyn FnMut(Addr, Addr));
+
+    /// Reports each PLT entry's address, and the GOT slot that it jumps through.
+    fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr));
+
+    /// Encodes a link in its shortest form of at least the size asked for, or gives `None` if no form reaches.
+    fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded>;
+
+    /// A template for [`LinkKind::Jump`].
+    fn jump(&self) -> &'static [u8];
+
+    /// Whether [`Arch::dispatch`] can rewrite this sequence, whose bytes start at its load.
+    fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool;
+
+    /// Emits the guard that leaves for `fallback`, if the dispatch has one.
+    fn guard(&self, code: &mut Code, dispatch: &Dispatch, fallback: Label);
+
+    /// Emits the dispatch's load or its sum, whichever starts at `at`, so that it uses the copy of the table.
+    fn dispatch(&self, code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]);
+
+    /// What a counter costs, in rough instructions, where these registers are free.
+    fn counter_cost(&self, free: RegSet) -> u32;
+
+    /// Emits an atomic increment that changes only `free` registers.
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet);
+
+    /// Emits a call of [`Hook::Record`] with the target of this indirect call or jump. Every register survives.
+    fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]);
+
+    /// Emits a call of [`Hook::Dump`]. Every register survives.
+    fn dump(&self, code: &mut Code);
+
+    fn disassembler(&self) -> capstone::CsResult<capstone::Capstone>;
+
+    /// The name of a register in unwind rows.
+    fn register_name(&self, register: gimli::Register) -> Option<&'static str>;
+}

@@ -1,0 +1,109 @@
+//! Branch forms and displacements.
+
+use crate::arch::{Encoded, Encoding, LinkKind};
+
+pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
+    let template = encoding.template;
+    // Each form ends in its displacement, which counts from the end of the form.
+    let distance = |size: usize| encoding.target.from(encoding.site + size as u64);
+    let short = |opcode: &[u8]| {
+        let size = opcode.len() + 1;
+        let distance = i8::try_from(distance(size)).ok().filter(|_| size >= encoding.at_least.into())?;
+        Some(Encoded::of(&[opcode, &distance.to_le_bytes()]))
+    };
+    let long =
+        |opcode: &[u8]| Some(Encoded::of(&[opcode, &i32::try_from(distance(opcode.len() + 4)).ok()?.to_le_bytes()]));
+    let with_field = |field: u8, value: i64| {
+        let (before, rest) = template.split_at(field.into());
+        Some(Encoded::of(&[before, &i32::try_from(value).ok()?.to_le_bytes(), &rest[4..]]))
+    };
+    match encoding.kind {
+        LinkKind::Jump => short(&[0xeb]).or_else(|| long(&[0xe9])),
+        LinkKind::Call => long(&template[..template.len() - 4]),
+        LinkKind::Operand { field } => with_field(field, distance(template.len())),
+        LinkKind::Number { field } => with_field(field, encoding.target.0 as i64),
+        LinkKind::Branch { inverted } => match (branch(template), inverted) {
+            (Branch::Condition(condition), _) => {
+                let condition = condition ^ u8::from(inverted);
+                short(&[0x70 | condition]).or_else(|| long(&[0x0f, 0x80 | condition]))
+            }
+            // These have no opposite and only one reach, so they hop to, or over, an ordinary jump.
+            (Branch::Counted(opcode), false) => {
+                short(opcode).or_else(|| long(Encoded::of(&[opcode, &[2, 0xeb, 5, 0xe9]]).bytes()))
+            }
+            (Branch::Counted(opcode), true) => long(Encoded::of(&[opcode, &[5, 0xe9]]).bytes()),
+            (Branch::Transaction, false) => long(&[0xc7, 0xf8]),
+            (Branch::Transaction, true) => long(&[0xc7, 0xf8, 5, 0, 0, 0, 0xe9]),
+        },
+    }
+}
+
+enum Branch<'a> {
+    Condition(u8),
+    /// `jrcxz` or `loop`, with its prefixes.
+    Counted(&'a [u8]),
+    Transaction,
+}
+
+fn branch(template: &[u8]) -> Branch<'_> {
+    let opcode = template.iter().position(|&byte| !super::modrm::is_prefix(byte)).unwrap_or(0);
+    match template[opcode..] {
+        [0x0f, second, ..] => Branch::Condition(second & 0xf),
+        [first @ 0x70..=0x7f, ..] => Branch::Condition(first & 0xf),
+        [0xc7, ..] => Branch::Transaction,
+        _ => Branch::Counted(&template[..=opcode]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::x86_64::decode::sweep;
+    use crate::arch::{Insn, Kind};
+    use crate::ir::Addr;
+
+    /// Follows the encoded instructions, taking each branch or not, and says where control leaves them.
+    fn leaves_at(insns: &[Insn], taken: bool) -> Addr {
+        let mut at = insns[0].addr;
+        while let Some(insn) = insns.iter().find(|insn| insn.addr == at) {
+            at = if insn.kind == Kind::Jump || taken { insn.target } else { insn.end() };
+        }
+        at
+    }
+
+    #[test]
+    fn every_branch_form_reaches_its_target() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let templates: [&[u8]; 5] =
+            [&[0x74, 0], &[0x0f, 0x85, 0, 0, 0, 0], &[0xe3, 0], &[0x67, 0xe2, 0], &[0xc7, 0xf8, 0, 0, 0, 0]];
+        for _ in 0..5000 {
+            let (template, inverted, at_least) = (templates[rng.usize(..5)], rng.bool(), rng.u8(..6));
+            let site = Addr(0x4000_0000);
+            let distance = (rng.i64(20..1 << 30) >> rng.u32(..26)).max(20);
+            let target = site.offset(if rng.bool() { distance } else { -distance });
+            let kind = LinkKind::Branch { inverted };
+            let encoded = link(&Encoding { kind, template, site, target, at_least, scratch: None }).unwrap();
+            assert!(encoded.size() >= at_least);
+            let mut insns = Vec::new();
+            sweep(encoded.bytes(), site, &mut insns);
+            let flips_condition = matches!(branch(template), Branch::Condition(_));
+            let to_target = flips_condition || !inverted;
+            assert_eq!(leaves_at(&insns, to_target), target);
+            assert_eq!(leaves_at(&insns, !to_target), site + encoded.size().into());
+        }
+    }
+
+    #[test]
+    fn a_target_beyond_two_gigabytes_is_refused() {
+        let encoding = |target| Encoding {
+            kind: LinkKind::Jump,
+            template: &[0xeb, 0],
+            site: Addr(0),
+            target,
+            at_least: 0,
+            scratch: None,
+        };
+        assert_eq!(link(&encoding(Addr(0x8000_0004))).unwrap().bytes(), [0xe9, 0xff, 0xff, 0xff, 0x7f]);
+        assert!(link(&encoding(Addr(0x8000_0005))).is_none());
+    }
+}

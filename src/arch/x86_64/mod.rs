@@ -1,0 +1,132 @@
+//! x86-64.
+
+mod decode;
+mod effects;
+mod encode;
+mod modrm;
+mod snippets;
+
+use capstone::prelude::*;
+use object::elf::{self, RelocationType};
+
+use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Insn, Reg, RegSet, Relocation};
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Target};
+
+const RAX: Reg = Reg(0);
+const RCX: Reg = Reg(1);
+const RDX: Reg = Reg(2);
+const R11: Reg = Reg(11);
+/// The carry flag is apart from the others because `inc` spares it.
+const CARRY: Reg = Reg(32);
+/// The overflow, sign, zero, adjust and parity flags.
+const STATUS: Reg = Reg(33);
+
+pub struct X86_64;
+
+static FACTS: Facts = Facts {
+    name: "x86-64",
+    machine: elf::EM_X86_64,
+    code_alignment: 1,
+    page_size: 0x1000,
+    lite_by_default: true,
+    filler: 0xcc,
+    stack_pointer: gimli::X86_64::RSP,
+    program_counter: Some(gimli::X86_64::RA),
+    plt_clobbers: RegSet::of(&[R11, CARRY, STATUS]),
+    system_call_number: RAX,
+    process_enders: [231, 59, 322],
+    relative_relocation: elf::R_X86_64_RELATIVE,
+    runtime: include_bytes!("../../../runtime/images/x86_64.elf"),
+};
+
+impl Arch for X86_64 {
+    fn facts(&self) -> &'static Facts {
+        &FACTS
+    }
+
+    fn relocation(&self, kind: RelocationType) -> Relocation {
+        match kind {
+            elf::R_X86_64_64 => Relocation::Absolute(8),
+            elf::R_X86_64_32 | elf::R_X86_64_32S => Relocation::Absolute(4),
+            elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 => Relocation::Distance(4),
+            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => Relocation::Relaxable,
+            elf::R_X86_64_IRELATIVE => Relocation::Resolver,
+            elf::R_X86_64_NONE
+            | elf::R_X86_64_DTPMOD64
+            | elf::R_X86_64_DTPOFF64
+            | elf::R_X86_64_TPOFF64
+            | elf::R_X86_64_TLSGD
+            | elf::R_X86_64_TLSLD
+            | elf::R_X86_64_DTPOFF32
+            | elf::R_X86_64_GOTTPOFF
+            | elf::R_X86_64_TPOFF32
+            | elf::R_X86_64_GOTPC32_TLSDESC
+            | elf::R_X86_64_TLSDESC_CALL
+            | elf::R_X86_64_TLSDESC => Relocation::Harmless,
+            _ => Relocation::Unknown,
+        }
+    }
+
+    fn decode(&self, bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
+        decode::sweep(bytes, address, out);
+    }
+
+    fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+        effects::sweep(bytes, address, out);
+    }
+
+    fn hidden_addresses(&self, bytes: &[u8], insns: &[Insn], trusted: bool, visit: &mut dyn FnMut(Addr, Addr)) {
+        if !trusted {
+            decode::displacements(bytes, insns, visit);
+        }
+    }
+
+    fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
+        decode::plt_entries(bytes, address, visit);
+    }
+
+    fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
+        encode::link(encoding)
+    }
+
+    fn jump(&self) -> &'static [u8] {
+        &[0xeb, 0]
+    }
+
+    fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool {
+        snippets::can_dispatch(dispatch, bytes)
+    }
+
+    fn guard(&self, code: &mut Code, dispatch: &Dispatch, fallback: Label) {
+        snippets::guard(code, dispatch, fallback);
+    }
+
+    fn dispatch(&self, code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
+        snippets::dispatch(code, dispatch, table, at, bytes);
+    }
+
+    fn counter_cost(&self, free: RegSet) -> u32 {
+        if free.contains(STATUS) { 2 } else { 3 }
+    }
+
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
+        snippets::count(code, counter, free);
+    }
+
+    fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {
+        snippets::record_target(code, site, insn, bytes);
+    }
+
+    fn dump(&self, code: &mut Code) {
+        snippets::dump(code);
+    }
+
+    fn disassembler(&self) -> CsResult<Capstone> {
+        Capstone::new().x86().mode(arch::x86::ArchMode::Mode64).syntax(arch::x86::ArchSyntax::Att).build()
+    }
+
+    fn register_name(&self, register: gimli::Register) -> Option<&'static str> {
+        gimli::X86_64::register_name(register)
+    }
+}

@@ -1,0 +1,121 @@
+//! The code that rbolt adds: counters, calls of the runtime, and table dispatch.
+
+use super::modrm::Parts;
+use super::{CARRY, RAX, STATUS};
+use crate::arch::{Dispatch, Extend, Hook, Insn, LinkKind, RegSet};
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Target};
+
+/// A function may keep data this far below the stack pointer.
+const RED_ZONE: u8 = 128;
+
+const PUSH_RAX: &[u8] = &[0x50];
+const POP_RAX: &[u8] = &[0x58];
+const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
+
+fn enter(code: &mut Code) {
+    code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea -128(%rsp), %rsp
+    code.stack(RED_ZONE);
+}
+
+fn leave(code: &mut Code, depth: u8) {
+    code.put(&[0x48, 0x8d, 0xa4, 0x24, depth, 0, 0, 0]); // lea depth(%rsp), %rsp
+    code.stack(0);
+}
+
+pub fn count(code: &mut Code, counter: Target, free: RegSet) {
+    let increment = |code: &mut Code| {
+        code.link(LinkKind::Operand { field: 4 }, &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0], counter); // lock incq
+    };
+    if free.contains(STATUS) {
+        return increment(code);
+    }
+    let spill = !free.contains(RAX);
+    if spill {
+        enter(code);
+        code.put(PUSH_RAX);
+        code.stack(RED_ZONE + 8);
+    }
+    // Much quicker than pushf and popf. The addition overflows exactly if seto stored 1.
+    code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto %al
+    increment(code);
+    code.put(&[0x04, 0x7f, 0x9e]); // add $127, %al; sahf
+    if spill {
+        code.put(POP_RAX);
+        code.stack(RED_ZONE);
+        leave(code, RED_ZONE);
+    }
+}
+
+/// The runtime takes the site in rax, and finds the target above the saved rax.
+pub fn record_target(code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {
+    let Some(parts) = Parts::of(bytes) else { return };
+    // Only the prefixes that shape the address carry over to a push: fs, gs, address size and REX.
+    let prefixes: Vec<u8> =
+        parts.prefixes.iter().copied().filter(|byte| matches!(byte, 0x40..=0x4f | 0x64 | 0x65 | 0x67)).collect();
+    let lowered = if parts.is_based_on_rsp() { RED_ZONE.into() } else { 0 };
+    let push = Parts { prefixes: &prefixes, modrm: parts.modrm & 0xc7 | 6 << 3, ..parts };
+    enter(code);
+    if push.modrm >> 6 == 3 {
+        code.put(&prefixes);
+        code.put(&[push.opcode, push.modrm]);
+    } else {
+        let push = push.with_displacement(push.displacement.wrapping_add(lowered));
+        if insn.is_pc_relative() {
+            code.link(LinkKind::Operand { field: push.size() - 4 }, push.bytes(), Target::Fixed(insn.target));
+        } else {
+            code.put(push.bytes());
+        }
+    }
+    code.stack(RED_ZONE + 8);
+    code.put(PUSH_RAX);
+    code.stack(RED_ZONE + 16);
+    code.link(LinkKind::Operand { field: 3 }, &[0x48, 0x8d, 0x05, 0, 0, 0, 0], site); // lea site(%rip), %rax
+    code.link(LinkKind::Call, CALL, Target::Runtime(Hook::Record));
+    code.put(POP_RAX);
+    code.stack(RED_ZONE + 8);
+    leave(code, RED_ZONE + 8);
+}
+
+pub fn dump(code: &mut Code) {
+    enter(code);
+    code.link(LinkKind::Call, CALL, Target::Runtime(Hook::Dump));
+    leave(code, RED_ZONE);
+}
+
+/// The copy is reached by changing the load's displacement, so no register has to change.
+pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
+    let guardable = dispatch.guard.is_none_or(|guard| {
+        let compares = guard.bias == 0 && guard.extend == Extend::NONE && i32::try_from(guard.limit).is_ok();
+        compares && dispatch.free.contains(CARRY) && dispatch.free.contains(STATUS)
+    });
+    let movable = Parts::of(&bytes[..dispatch.load.len.into()]).is_some_and(|parts| {
+        let displacement = i64::from(parts.displacement);
+        matches!(parts.opcode, 0x63 | 0x8b | 0xff) && (displacement == 0 || displacement as u64 == dispatch.table.0)
+    });
+    guardable && movable && dispatch.entry.bits >= 32
+}
+
+pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
+    let Some(guard) = dispatch.guard else { return };
+    let (rex, modrm) = (0x48 | guard.register.0 >> 3, 0xf8 | guard.register.0 & 7);
+    // cmp $limit, register; jae fallback
+    if let Ok(limit) = i8::try_from(guard.limit) {
+        code.put(&[rex, 0x83, modrm, limit as u8]);
+    } else {
+        code.put(&[rex, 0x81, modrm]);
+        code.put(&guard.limit.to_le_bytes());
+    }
+    code.link(LinkKind::Branch { inverted: false }, &[0x73, 0], Target::Label(fallback));
+}
+
+pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
+    match Parts::of(bytes).filter(|_| at == dispatch.load.addr) {
+        Some(parts) => {
+            let target = if parts.displacement == 0 { Target::TableShift(table) } else { Target::Table(table) };
+            let load = parts.with_displacement(0);
+            code.link(LinkKind::Number { field: load.size() - 4 }, load.bytes(), target);
+        }
+        None => code.put(bytes),
+    }
+}

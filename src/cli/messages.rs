@@ -1,0 +1,130 @@
+//! What the command prints. Scripts parse several of these lines, so they keep llvm-bolt's prefixes and wording.
+
+use std::fmt::Display;
+use std::io::{Write, stderr, stdout};
+
+use rbolt::{DynoStats, ProfileReport, Report};
+
+use super::Invocation;
+
+/// A closed pipe is no reason to fail: the output file is what matters.
+pub fn print(text: &str) {
+    let _ = stdout().write_all(text.as_bytes());
+}
+
+/// Keeps a symbol's or a file's name from breaking the line, or from steering the terminal.
+fn line(prefix: &str, message: impl Display) -> String {
+    let text = message.to_string();
+    let escaped = text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() });
+    format!("{prefix}: {}\n", escaped.collect::<String>())
+}
+
+fn info(message: impl Display) {
+    print(&line("BOLT-INFO", message));
+}
+
+pub fn warning(message: impl Display) {
+    let _ = stderr().write_all(line("BOLT-WARNING", message).as_bytes());
+}
+
+pub fn error(error: &anyhow::Error) {
+    let _ = stderr().write_all(line("BOLT-ERROR", format_args!("{error:#}")).as_bytes());
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn report(report: &Report, invocation: &Invocation) {
+    let relocations = if report.has_relocations { "with" } else { "without" };
+    info(format_args!("target architecture: {}, {relocations} static relocations", report.architecture));
+    report.cfgs.iter().for_each(|cfg| print(&format!("{cfg}\n")));
+    if let Some(profile) = &report.profile {
+        profile_lines(report, profile);
+    }
+    if invocation.verbosity > 0 {
+        for pinned in &report.pinned {
+            info(format_args!("pinned {} at {:#x}: {}", pinned.name, pinned.address, pinned.reason));
+        }
+    }
+    let advice = if report.pinned.is_empty() || invocation.verbosity > 0 { "" } else { " (-v=1 says why)" };
+    info(format_args!(
+        "moved {} of {} functions; {} had to stay{advice}",
+        report.moved,
+        report.functions,
+        report.pinned.len()
+    ));
+    if let Some(how) = &invocation.options.instrument {
+        info(format_args!(
+            "added {} counters, and recording of {} indirect calls and jumps",
+            report.counters, report.indirect_sites
+        ));
+        info(format_args!(
+            "the profile will be written to {}{}",
+            how.file.display(),
+            if how.append_pid { ".PID.fdata" } else { "" }
+        ));
+    } else {
+        info(format_args!(
+            "new code has {} hot and {} cold bytes; {} functions were split",
+            report.hot_bytes, report.cold_bytes, report.split
+        ));
+    }
+    if let Some([before, after]) = &report.dyno_stats {
+        dyno_stats(before, after);
+    }
+    if report.dropped_debug_info {
+        warning("debug info has been removed from the output, because it describes the old addresses");
+    }
+    if report.moved_program_headers {
+        warning("the program headers had no room to grow: do not strip the output, and run it on Linux 5.18 or later");
+    }
+}
+
+fn profile_lines(report: &Report, profile: &ProfileReport) {
+    let (profiled, functions) = (profile.profiled, report.functions);
+    let share = percent(profiled as u64, functions as u64);
+    info(format_args!(
+        "{profiled} out of {functions} functions in the binary ({share}) have non-empty execution profile"
+    ));
+    let unoptimized = report.pinned.iter().filter(|pinned| pinned.is_profiled).count();
+    if unoptimized > 0 {
+        info(format_args!("{unoptimized} functions with profile could not be optimized"));
+    }
+    if profile.unknown_names > 0 {
+        info(format_args!("profile for {} objects was ignored", profile.unknown_names));
+    }
+    if profile.stale_functions > 0 {
+        let (stale, share) = (profile.stale_functions, percent(profile.stale_functions as u64, profiled as u64));
+        warning(format_args!("{stale} ({share} of all profiled) functions have invalid (possibly stale) profile."));
+        let (stale, total, share) = (profile.stale, profile.total, percent(profile.stale, profile.total));
+        warning(format_args!(
+            "{stale} out of {total} samples in the binary ({share}) belong to functions with invalid (possibly stale) profile."
+        ));
+    }
+    if profiled == 0 {
+        warning("the profile has no counts for this binary");
+    } else if profile.total > 0 {
+        let share = 100.0 * profile.moved as f64 / profile.total as f64;
+        info(format_args!("the functions that moved hold {share:.2}% of the profile's counts"));
+    }
+}
+
+fn dyno_stats(before: &DynoStats, after: &DynoStats) {
+    let note = if before == after { " (no change)" } else { "" };
+    info(format_args!("program-wide dynostats after all optimizations before SCTC and FOP{note}:"));
+    let mut text = String::from("\n");
+    text.extend(before.rows().map(|(label, count)| format!("{count:20} : {label}\n")));
+    if before != after {
+        text.push('\n');
+        text.extend(before.rows().zip(after.rows()).map(|((label, old), (_, new))| {
+            let change = if old == new {
+                "=".to_owned()
+            } else {
+                format!("{:+.1}%", 100.0 * (new as f64 - old as f64) / old.max(1) as f64)
+            };
+            format!("{new:20} : {label} ({change})\n")
+        }));
+    }
+    print(&text);
+}

@@ -1,0 +1,124 @@
+//! The phases, in order. Each returns a value that later ones only borrow.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use object::elf;
+use rayon::prelude::*;
+use tracing::info_span;
+
+use crate::elf::{Functions, Image, Names};
+use crate::input::Input;
+use crate::instrument::Runtime;
+use crate::ir::{Pin, UnitId};
+use crate::layout::{self, Layout};
+use crate::options::Options;
+use crate::profile::Profile;
+use crate::program::Program;
+use crate::report::{self, Report};
+use crate::survey::Survey;
+use crate::transform::{Findings, Transformer};
+use crate::unwind::FrameTable;
+use crate::{passes, write};
+
+/// Instruments or optimizes one file. The output appears whole, or not at all.
+///
+/// A function that cannot be proved safe to move is no error: it stays where it is, and the report says why.
+pub fn rewrite(options: &Options) -> Result<Report> {
+    options.check()?;
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads.map_or(0, Into::into)).build();
+    pool.context("cannot start the worker threads")?.install(|| run(options))
+}
+
+fn run(options: &Options) -> Result<Report> {
+    let input = Input::open(&options.input)?;
+    let (image, frames) =
+        phase("read", || read(&input, options)).with_context(|| options.input.display().to_string())?;
+    let functions = phase("discover", || Functions::discover(&image, &frames));
+    let names = phase("name", || Names::new(&image, &functions));
+    let profile = options
+        .profile
+        .as_ref()
+        .map(|path| phase("profile", || Profile::read(path, &functions, &names)))
+        .transpose()?;
+    let wanted = passes::profiled_or_all(&image, &functions, profile.as_ref(), options);
+    let survey = phase("survey", || Survey::take(&image, &frames, &functions, &wanted));
+
+    let program = Program {
+        arch: image.arch,
+        image: &image,
+        frames: &frames,
+        functions: &functions,
+        names: &names,
+        survey: &survey,
+    };
+    let transformer = Transformer { program, profile: profile.as_ref(), options };
+    let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
+    let (layout, outcomes) =
+        transform_and_place(transformer, &passes::select(program, &wanted, options), runtime.as_ref());
+    let written = phase("write", || write::write(program, &layout, runtime.as_ref(), options))?;
+    Ok(report::summarize(transformer, &layout, outcomes, written))
+}
+
+fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {
+    info_span!("phase", name).in_scope(work)
+}
+
+fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable<'a>)> {
+    let mut image = Image::parse(bytes)?;
+    let is_rewritten = image.section(".bolt.org.text").or(image.section(".note.bolt_info")).is_some();
+    ensure!(!is_rewritten, "it has already been rewritten by rbolt or llvm-bolt; start from the linker's output");
+    ensure!(
+        image.has_relocations || options.relocs != Some(true),
+        "it has no static relocations; link it with --emit-relocs"
+    );
+    image.has_relocations &= options.relocs != Some(false);
+    let section = image.section(".eh_frame");
+    ensure!(
+        section.is_some() || image.segment(elf::PT_GNU_EH_FRAME).is_none(),
+        "it has unwind tables but no .eh_frame section"
+    );
+    let is_relocated =
+        |range: std::ops::Range<_>| image.dynamic.relocations(&image).any(|it| range.contains(&it.place));
+    ensure!(!section.is_some_and(|it| is_relocated(it.range())), "its .eh_frame has dynamic relocations");
+    let frames = FrameTable::parse(section)?;
+    Ok((image, frames))
+}
+
+/// A unit that cannot reach something from its new place is tried again in one piece, and then pinned.
+fn transform_and_place<'a>(
+    transformer: Transformer<'a>,
+    selected: &[UnitId],
+    runtime: Option<&'a Runtime>,
+) -> (Layout<'a>, BTreeMap<UnitId, Result<Findings, Pin>>) {
+    let Transformer { program, options, .. } = transformer;
+    let data = runtime.map_or(0, |_| write::data_size(program.image));
+    let (mut moved, mut outcomes) = (Vec::new(), BTreeMap::new());
+    let (mut pending, mut may_split) = (selected.to_vec(), true);
+    loop {
+        let results: Vec<_> = phase("lift and transform", || {
+            pending.par_iter().map(|&unit| transformer.transform(unit, may_split)).collect()
+        });
+        for (unit, result) in pending.drain(..).zip(results) {
+            outcomes.insert(
+                unit,
+                result.map(|(unit, findings)| {
+                    moved.push(unit);
+                    findings
+                }),
+            );
+        }
+        moved.sort_by_key(|moved| moved.unit);
+        let stuck = match phase("lay out", || layout::place(program, moved, runtime, data, options)) {
+            Ok(layout) => return (layout, outcomes),
+            Err(stuck) => stuck,
+        };
+        (moved, may_split) = (stuck.moved, false);
+        moved.retain(|moved| {
+            let Ok(index) = stuck.pins.binary_search_by_key(&moved.unit, |&(unit, _)| unit) else { return true };
+            outcomes.insert(moved.unit, Err(stuck.pins[index].1));
+            pending.extend((moved.lowered.code.fragments.len() > 1).then_some(moved.unit));
+            false
+        });
+    }
+}

@@ -1,0 +1,30 @@
+//! ELF notes, with the file offsets that patching them needs.
+
+use object::elf::{self, NoteHeader64, NoteType};
+use object::{LittleEndian, pod};
+
+use super::{LE, Section};
+
+pub struct Note<'a> {
+    /// Without its terminating zero.
+    pub owner: &'a [u8],
+    pub kind: NoteType,
+    pub contents: &'a [u8],
+    /// Where the contents start in the section.
+    pub offset: usize,
+}
+
+/// A section's notes, up to the first that is damaged.
+pub fn notes<'a>(section: &Section<'a>) -> impl Iterator<Item = Note<'a>> + use<'a> {
+    let data = if section.kind == elf::SHT_NOTE { section.data } else { &[] };
+    let alignment = if section.alignment == 8 { 8 } else { 4 };
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let (header, rest) = pod::from_bytes::<NoteHeader64<LittleEndian>>(data.get(next..)?).ok()?;
+        let owner = rest.get(..header.n_namesz.get(LE) as usize)?;
+        let offset = (next + size_of_val(header) + owner.len()).next_multiple_of(alignment);
+        let contents = data.get(offset..)?.get(..header.n_descsz.get(LE) as usize)?;
+        next = (offset + contents.len()).next_multiple_of(alignment);
+        Some(Note { owner: owner.strip_suffix(b"\0").unwrap_or(owner), kind: header.n_type.get(LE), contents, offset })
+    })
+}

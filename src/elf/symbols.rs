@@ -1,0 +1,46 @@
+//! A symbol table, read on demand.
+
+use object::elf::{self, SectionType};
+
+use super::{LE, Section, Sym, records, string_at};
+use crate::ir::Addr;
+
+#[derive(Default, Clone, Copy)]
+pub struct Symbols<'a> {
+    pub entries: &'a [Sym],
+    pub strings: &'a [u8],
+    /// The index of the table's section, or 0.
+    pub section: usize,
+}
+
+impl<'a> Symbols<'a> {
+    pub(super) fn find(sections: &[Section<'a>], kind: SectionType) -> Self {
+        let found = sections.iter().enumerate().find(|(_, section)| section.kind == kind);
+        found.map_or_else(Self::default, |(section, table)| Self {
+            entries: records(table.data),
+            strings: sections.get(table.link as usize).map_or(&[], |strings| strings.data),
+            section,
+        })
+    }
+
+    pub fn name(&self, symbol: &Sym) -> &'a [u8] {
+        string_at(self.strings, symbol.st_name.get(LE))
+    }
+
+    /// The address of a symbol that is defined in a section, and is not thread-local.
+    pub fn address(symbol: &Sym) -> Option<Addr> {
+        let section = symbol.st_shndx.get(LE);
+        let defined = section != elf::SHN_UNDEF && !section.is_reserved() && symbol.st_type() != elf::STT_TLS;
+        defined.then(|| Addr(symbol.st_value.get(LE)))
+    }
+
+    pub fn is_function(symbol: &Sym) -> bool {
+        matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
+    }
+
+    /// Whether it is an assembler's local label or a mapping symbol, which say nothing about functions.
+    pub fn is_marker(&self, symbol: &Sym) -> bool {
+        let name = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
+        symbol.st_type() == elf::STT_NOTYPE && matches!(name, [] | [0 | b'$', ..] | [b'.', b'L', ..])
+    }
+}

@@ -1,0 +1,47 @@
+//! The bytes of an input file.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+
+pub enum Input {
+    Mapped(Mmap),
+    /// From a pipe, such as a shell's process substitution.
+    Read(Vec<u8>),
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::load(path).with_context(|| format!("{}: cannot read it", path.display()))
+    }
+
+    fn load(path: &Path) -> Result<Self> {
+        // A device such as /dev/zero never ends.
+        const STREAM_LIMIT: u64 = 4 << 30;
+        let file = File::open(path)?;
+        if file.metadata()?.is_file() {
+            // SAFETY: as for any linker, the input must not be changed while it is being read. rbolt's own output
+            // replaces a file by renaming, so naming the input as the output is safe.
+            return Ok(Self::Mapped(unsafe { Mmap::map(&file) }?));
+        }
+        let mut bytes = Vec::new();
+        let len = file.take(STREAM_LIMIT).read_to_end(&mut bytes)?;
+        ensure!((len as u64) < STREAM_LIMIT, "it is not a regular file, and is longer than 4 GiB");
+        Ok(Self::Read(bytes))
+    }
+}
+
+impl Deref for Input {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(mapped) => mapped,
+            Self::Read(bytes) => bytes,
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! A unit's new code before it has an address: bytes, labels, and links that are still to be encoded.
+//!
+//! A link stands in the bytes as a template, usually the original instruction. Layout gives it a size, which only
+//! grows. A place is therefore a byte offset plus the number of links before it, and its final offset is found by
+//! adding what those links have grown by.
+
+use std::ops::Range;
+
+use super::Addr;
+use crate::arch::{Hook, LinkKind, Reg};
+
+#[derive(Default)]
+pub struct Code {
+    pub bytes: Vec<u8>,
+    pub links: Vec<Link>,
+    pub marks: Vec<Mark>,
+    labels: Vec<Place>,
+    pub fragments: Vec<Fragment>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Label(pub u32);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Place {
+    byte: u32,
+    link: u32,
+    fragment: u32,
+}
+
+/// A stretch of code that is placed as a whole.
+#[derive(Debug, Clone)]
+pub struct Fragment {
+    pub bytes: Range<u32>,
+    pub links: Range<u32>,
+    marks: Range<u32>,
+    pub address: Addr,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Link {
+    pub target: Target,
+    /// Where the template is.
+    pub at: u32,
+    /// What this link and all before it have grown by.
+    growth: i32,
+    pub kind: LinkKind,
+    pub template_len: u8,
+    pub size: u8,
+    /// A register that a far jump may overwrite.
+    pub scratch: Option<Reg>,
+}
+
+// There are ten million of these in a large instrumented program.
+const _: () = assert!(size_of::<Link>() <= 32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Label(Label),
+    /// A value that stays as it is.
+    Fixed(Addr),
+    /// Code that is jumped to or called: its new copy, if it has one.
+    Code(Addr),
+    /// An address that the program can keep and compare: the new one only if every reference is redirected.
+    Pointer(Addr),
+    /// The copy of one of the unit's jump tables.
+    Table(u32),
+    /// The distance from the original table to that copy.
+    TableShift(u32),
+    /// One of the unit's counters.
+    Counter(u32),
+    /// The record of one of the unit's indirect calls or jumps.
+    Site(u32),
+    Runtime(Hook),
+}
+
+/// Says where the bytes from `at` to the next mark come from.
+#[derive(Debug, Clone, Copy)]
+pub struct Mark {
+    at: u32,
+    origin: Origin,
+}
+
+/// What a run of new code stands for in the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
+pub struct Origin {
+    /// The instruction whose unwind row and call site hold here.
+    pub address: Addr,
+    /// Whether the run is a byte-for-byte image of the input from `address` on, apart from patched fields.
+    pub copied: bool,
+    pub spill: Spill,
+}
+
+/// What added code has done to the frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Spill {
+    /// How far the stack pointer has been lowered.
+    pub depth: u8,
+    /// Whether the link register's value is in the word at the stack pointer.
+    pub link_saved: bool,
+}
+
+/// One entry of the address map: `len` bytes of output at `start`.
+#[derive(Debug, Clone, Copy)]
+pub struct Run {
+    pub start: Addr,
+    pub len: u32,
+    pub origin: Origin,
+}
+
+impl Code {
+    /// Starts a unit whose first `labels` labels are spoken for.
+    pub fn with_labels(labels: usize) -> Self {
+        Self { labels: vec![Place::default(); labels], ..Self::default() }
+    }
+
+    pub fn new_label(&mut self) -> Label {
+        self.labels.push(Place::default());
+        Label(self.labels.len() as u32 - 1)
+    }
+
+    pub fn bind(&mut self, label: Label) {
+        let (byte, link) = (self.bytes.len() as u32, self.links.len() as u32);
+        self.labels[label.0 as usize] = Place { byte, link, fragment: self.fragments.len() as u32 };
+    }
+
+    /// Closes the fragment that holds everything since the last one.
+    pub fn end_fragment(&mut self) {
+        let (bytes, links, marks) =
+            self.fragments.last().map_or((0, 0, 0), |last| (last.bytes.end, last.links.end, last.marks.end));
+        self.fragments.push(Fragment {
+            bytes: bytes..self.bytes.len() as u32,
+            links: links..self.links.len() as u32,
+            marks: marks..self.marks.len() as u32,
+            address: Addr(0),
+        });
+    }
+
+    /// What follows is a copy of the input from `address` on.
+    pub fn copying(&mut self, address: Addr) {
+        self.mark(Origin { address, copied: true, spill: Spill::default() });
+    }
+
+    /// What follows is new, and runs in the state that the instruction at `address` starts in.
+    pub fn adding(&mut self, address: Addr) {
+        self.mark(Origin { address, copied: false, spill: Spill::default() });
+    }
+
+    /// From here on, added code has changed the frame like this.
+    pub fn spilled(&mut self, spill: Spill) {
+        if let Some(&Mark { origin, .. }) = self.marks.last() {
+            self.mark(Origin { spill, ..origin });
+        }
+    }
+
+    /// From here on, added code holds `depth` bytes of stack.
+    pub fn stack(&mut self, depth: u8) {
+        self.spilled(Spill { depth, link_saved: false });
+    }
+
+    fn mark(&mut self, origin: Origin) {
+        let at = self.bytes.len() as u32;
+        let first = self.fragments.last().map_or(0, |last| last.marks.end as usize);
+        if let Some(last) = self.marks[first..].last_mut() {
+            if last.origin.advanced(at - last.at) == origin {
+                return;
+            }
+            if last.at == at {
+                last.origin = origin;
+                return;
+            }
+        }
+        self.marks.push(Mark { at, origin });
+    }
+
+    pub fn put(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn link(&mut self, kind: LinkKind, template: &[u8], target: Target) {
+        self.link_with(kind, template, target, None);
+    }
+
+    pub fn link_with(&mut self, kind: LinkKind, template: &[u8], target: Target, scratch: Option<Reg>) {
+        let (at, len) = (self.bytes.len() as u32, template.len() as u8);
+        self.links.push(Link { target, at, growth: 0, kind, template_len: len, size: len, scratch });
+        self.put(template);
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.links.shrink_to_fit();
+        self.marks.shrink_to_fit();
+    }
+
+    /// Brings offsets up to date after links have changed size.
+    pub fn settle(&mut self) {
+        let mut growth = 0;
+        for link in &mut self.links {
+            growth += i32::from(link.size) - i32::from(link.template_len);
+            link.growth = growth;
+        }
+    }
+
+    fn offset(&self, byte: u32, links_before: u32) -> u32 {
+        byte.wrapping_add_signed(links_before.checked_sub(1).map_or(0, |last| self.links[last as usize].growth))
+    }
+
+    fn address_in(&self, fragment: &Fragment, byte: u32, links_before: u32) -> Addr {
+        let start = self.offset(fragment.bytes.start, fragment.links.start);
+        fragment.address + (self.offset(byte, links_before) - start).into()
+    }
+
+    pub fn size(&self, fragment: &Fragment) -> u64 {
+        self.address_in(fragment, fragment.bytes.end, fragment.links.end) - fragment.address
+    }
+
+    pub fn fragment_of(&self, label: Label) -> usize {
+        self.labels[label.0 as usize].fragment as usize
+    }
+
+    pub fn address(&self, label: Label) -> Addr {
+        let place = self.labels[label.0 as usize];
+        self.address_in(&self.fragments[place.fragment as usize], place.byte, place.link)
+    }
+
+    /// A fragment's links, each with its index and its address.
+    pub fn links_of(&self, fragment: &Fragment) -> impl Iterator<Item = (usize, &Link, Addr)> {
+        fragment
+            .links
+            .clone()
+            .map(|index| index as usize)
+            .map(|index| (index, &self.links[index], self.link_address(fragment, index)))
+    }
+
+    pub fn link_address(&self, fragment: &Fragment, index: usize) -> Addr {
+        self.address_in(fragment, self.links[index].at, index as u32)
+    }
+
+    pub fn template(&self, link: &Link) -> &[u8] {
+        &self.bytes[link.at as usize..][..link.template_len.into()]
+    }
+
+    /// A fragment's part of the address map, in output order and without gaps.
+    pub fn runs(&self, fragment: &Fragment, mut visit: impl FnMut(Run)) {
+        let marks = &self.marks[fragment.marks.start as usize..fragment.marks.end as usize];
+        let links = &self.links[fragment.links.start as usize..fragment.links.end as usize];
+        let mut resized = links.iter().filter(|link| link.size != link.template_len).peekable();
+        let mut start = fragment.address;
+        let mut emit = |len: u32, origin: Origin| {
+            if len > 0 {
+                visit(Run { start, len, origin });
+                start = start + len.into();
+            }
+        };
+        for (index, mark) in marks.iter().enumerate() {
+            let end = marks.get(index + 1).map_or(fragment.bytes.end, |next| next.at);
+            let mut at = mark.at;
+            while let Some(link) = resized.next_if(|link| link.at < end) {
+                emit(link.at - at, mark.origin.advanced(at - mark.at));
+                emit(link.size.into(), Origin { copied: false, ..mark.origin.advanced(link.at - mark.at) });
+                at = link.at + u32::from(link.template_len);
+            }
+            emit(end - at, mark.origin.advanced(at - mark.at));
+        }
+    }
+
+    /// Every place where the input's byte at `old` has been copied to.
+    pub fn copies_of(&self, old: Addr, mut visit: impl FnMut(Addr)) {
+        for fragment in &self.fragments {
+            self.runs(fragment, |run| {
+                let inside = old - run.origin.address;
+                if run.origin.copied && inside < run.len.into() {
+                    visit(run.start + inside);
+                }
+            });
+        }
+    }
+}
+
+impl Origin {
+    fn advanced(self, distance: u32) -> Self {
+        if self.copied { Self { address: self.address + distance.into(), ..self } } else { self }
+    }
+}

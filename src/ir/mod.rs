@@ -1,0 +1,9 @@
+//! The values that the phases hand to each other.
+
+pub mod cfg;
+pub mod code;
+mod ids;
+mod pin;
+
+pub use ids::{Addr, BlockId, FuncId, UnitId};
+pub use pin::{Obstacle, Pin};

@@ -1,0 +1,76 @@
+//! Why a function stays where it is.
+
+use std::fmt;
+
+use super::Addr;
+
+/// A function that could not be proved safe to move. This is an ordinary result, not an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pin {
+    pub at: Addr,
+    pub why: Obstacle,
+}
+
+/// What keeps a function in place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// A reachable instruction is invalid or unsupported.
+    Undecodable,
+    /// Nothing shows that the symbol is code.
+    MayBeData,
+    /// Code reads the function's instructions as data.
+    ReadAsData,
+    /// Something holds the address of one of its instructions, for an unknown purpose.
+    InteriorReference,
+    /// It calls into its own body, perhaps to learn its address.
+    CallsOwnBody,
+    /// It calls `__morestack`, which inspects and skips the instruction after the call.
+    SplitStack,
+    /// The program can take the bounds of its section.
+    SectionBounds,
+    /// It lies in a range that checks its own bytes.
+    Checksummed,
+    /// Its language's runtime looks frames up by address, in tables of its own.
+    ForeignRuntime,
+    /// The dynamic loader patches its instructions.
+    TextRelocation,
+    /// Its tracing pad could not follow it.
+    TracingPad,
+    /// Its unwind information is malformed, or uses a form that cannot be moved.
+    Unwind,
+    /// Its exception table is malformed, or uses a form that cannot be moved.
+    ExceptionTable,
+    /// It is the frame that signal handlers return to, which unwinders recognise by its bytes.
+    SignalFrame,
+    /// Its new copy could not reach something that it refers to.
+    OutOfReach,
+}
+
+impl Obstacle {
+    pub(crate) fn at(self, at: Addr) -> Pin {
+        Pin { at, why: self }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Undecodable => "invalid or unsupported instruction",
+            Self::MayBeData => "nothing shows that it is code",
+            Self::ReadAsData => "its instructions are read as data",
+            Self::InteriorReference => "unexplained reference to one of its instructions",
+            Self::CallsOwnBody => "it calls into its own body",
+            Self::SplitStack => "it calls __morestack",
+            Self::SectionBounds => "the program can take the bounds of its section",
+            Self::Checksummed => "it lies in a range that checks its own bytes",
+            Self::ForeignRuntime => "its language runtime finds frames by address",
+            Self::TextRelocation => "the dynamic loader patches its instructions",
+            Self::TracingPad => "its tracing pad cannot follow it",
+            Self::Unwind => "malformed or unsupported unwind information",
+            Self::ExceptionTable => "malformed or unsupported exception table",
+            Self::SignalFrame => "it is a signal return frame",
+            Self::OutOfReach => "its new copy cannot reach a target",
+        })
+    }
+}

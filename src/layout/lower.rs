@@ -1,0 +1,230 @@
+//! Lays a unit's blocks end to end: copies their bytes, and replaces their jumps to suit the new order.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::relax::relax_within;
+use crate::arch::{Dispatch, Insn, Kind, LinkKind, Operand, Reg};
+use crate::ir::cfg::{Addition, Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Splice};
+use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Addr, BlockId};
+use crate::program::Program;
+use crate::unwind::Frame;
+
+/// A unit's new code, and the little of its graph that is needed after that is gone.
+pub struct Lowered {
+    pub code: Code,
+    pub frame: Option<Frame>,
+    pub tables: Vec<TableCopy>,
+    /// The blocks that can be entered from outside, by old address.
+    pub entrances: Vec<(Addr, Label)>,
+    pub ports: Vec<Port>,
+    pub entry_follows: bool,
+    pub labels_follow: bool,
+}
+
+pub struct TableCopy {
+    pub dispatch: Dispatch,
+    pub targets: Vec<Target>,
+    /// How many entries it has. Those beyond `targets` lead where the original's bytes do.
+    pub len: u32,
+    /// From the unit's first table.
+    pub offset: u64,
+}
+
+/// Old bytes that may be replaced by a jump to `skip` bytes after `label`.
+pub struct Port {
+    pub bytes: Range<Addr>,
+    pub label: Label,
+    pub skip: u8,
+    pub scratch: Option<Reg>,
+}
+
+struct Lowering<'a> {
+    program: Program<'a>,
+    cfg: &'a Cfg,
+    code: Code,
+    tables: Vec<TableCopy>,
+    /// Each of an interpreter's jumps goes through the same table, and can share one copy.
+    shared: FxHashMap<Addr, u32>,
+    /// The guarded dispatches, whose original sequences go at the end.
+    fallbacks: Vec<(Label, BlockId, Addr)>,
+}
+
+pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
+    let code = Code::with_labels(cfg.blocks.len());
+    let mut lowering =
+        Lowering { program, cfg: &cfg, code, tables: Vec::new(), shared: FxHashMap::default(), fallbacks: Vec::new() };
+    let count = arrangement.fragments().count();
+    for (index, blocks) in arrangement.fragments().enumerate() {
+        for (position, &id) in blocks.iter().enumerate() {
+            lowering.block(id, blocks.get(position + 1).copied());
+        }
+        if index + 1 == count {
+            lowering.fallbacks();
+        }
+        lowering.code.end_fragment();
+    }
+    let Lowering { mut code, tables, .. } = lowering;
+    relax_within(program.arch, &mut code);
+    code.shrink_to_fit();
+
+    let entered = cfg.ids().filter(|&id| cfg.block(id).entrance != Entrance::None);
+    let mut entrances: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
+    entrances.sort_unstable_by_key(|&(address, _)| address);
+    let ports = cfg.ports.iter().map(|port| {
+        let start = cfg.block(port.block).start + port.skip.into();
+        Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip, scratch: None }
+    });
+    let ports = ports.collect();
+    Lowered {
+        code,
+        frame: cfg.frame.take(),
+        tables,
+        entrances,
+        ports,
+        entry_follows: cfg.entry_follows,
+        labels_follow: cfg.labels_follow,
+    }
+}
+
+impl Lowered {
+    /// The new address of an old one at which the unit can be entered.
+    pub fn entrance(&self, address: Addr) -> Option<Addr> {
+        let index = self.entrances.binary_search_by_key(&address, |&(old, _)| old).ok()?;
+        Some(self.code.address(self.entrances[index].1))
+    }
+
+    pub fn tables_size(&self) -> u64 {
+        end_of(&self.tables)
+    }
+}
+
+fn end_of(tables: &[TableCopy]) -> u64 {
+    tables.last().map_or(0, |last| (last.offset + u64::from(last.len) * last.dispatch.copy_width()).next_multiple_of(8))
+}
+
+fn target(dest: Dest) -> Target {
+    match dest {
+        Dest::Block(block) => Target::Label(Label(block.0)),
+        Dest::Outside(address) => Target::Code(address),
+    }
+}
+
+impl<'a> Lowering<'a> {
+    fn bytes(&self, insn: &Insn) -> &'a [u8] {
+        self.program.image.code(insn.addr..insn.end())
+    }
+
+    fn block(&mut self, id: BlockId, next: Option<BlockId>) {
+        let (cfg, block) = (self.cfg, self.cfg.block(id));
+        self.code.bind(Label(id.0));
+        let first = cfg.splices.partition_point(|splice| splice.block < id);
+        let mut at = block.start;
+        for splice in cfg.splices[first..].iter().take_while(|splice| splice.block == id) {
+            self.copy(block, at..splice.at);
+            self.splice(splice);
+            at = splice.at;
+        }
+        if let Exit::Table(table) = block.exit {
+            at = self.dispatch(id, table, at);
+        }
+        self.copy(block, at..block.span_end());
+
+        let (branch, jump) = cfg.jumps(id, next);
+        if let Some(Branch { edge, inverted }) = branch {
+            self.code.copying(block.last.addr);
+            self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), target(edge.to));
+        }
+        if let Some(edge) = jump {
+            self.code.adding(if block.exit == Exit::FallThrough { block.end() } else { block.last.addr });
+            self.code.link(LinkKind::Jump, self.program.arch.jump(), target(edge.to));
+        }
+    }
+
+    /// Copies part of a block's span.
+    fn copy(&mut self, block: &Block, range: Range<Addr>) {
+        if range.is_empty() {
+            return;
+        }
+        let bytes = self.program.image.code(range.clone());
+        let sites = self.cfg.sites(block);
+        let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
+        self.code.copying(range.start);
+        let mut copied = 0;
+        for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
+            let (kind, target) = match (insn.kind, insn.operand) {
+                (Kind::Call, _) => (LinkKind::Call, Target::Code(insn.target)),
+                (_, Operand::Address) => (LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target)),
+                _ if insn.is_pc_relative() => (LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)),
+                _ => continue,
+            };
+            let start = (insn.addr - range.start) as usize;
+            self.code.put(&bytes[copied..start]);
+            copied = start + usize::from(insn.len);
+            self.code.link(kind, &bytes[start..copied], target);
+        }
+        self.code.put(&bytes[copied..]);
+    }
+
+    fn splice(&mut self, splice: &Splice) {
+        let arch = self.program.arch;
+        self.code.adding(splice.at);
+        match splice.what {
+            Addition::Count { counter, free } => arch.count(&mut self.code, Target::Counter(counter), free),
+            Addition::RecordTarget { site, insn } => {
+                let bytes = self.bytes(&insn);
+                arch.record_target(&mut self.code, Target::Site(site), &insn, bytes);
+            }
+            Addition::LandingPad(pad) => self.code.put(self.bytes(&pad)),
+            Addition::Dump => arch.dump(&mut self.code),
+        }
+    }
+
+    /// Copies a block from `at` through the instructions that read its table, and returns where that ends.
+    fn dispatch(&mut self, id: BlockId, table: u32, mut at: Addr) -> Addr {
+        let (arch, block, table) = (self.program.arch, self.cfg.block(id), &self.cfg.tables[table as usize]);
+        let dispatch = &table.dispatch;
+        let edges = self.cfg.edges(block);
+        let copy = self.table(
+            *dispatch,
+            table.entries.iter().map(|&edge| target(edges[edge as usize].to)).collect(),
+            table.len,
+        );
+        for span in [Some(dispatch.load), dispatch.sum].into_iter().flatten() {
+            self.copy(block, at..span.addr);
+            self.code.adding(span.addr);
+            if span == dispatch.load && dispatch.guard.is_some() {
+                let fallback = self.code.new_label();
+                self.fallbacks.push((fallback, id, span.addr));
+                arch.guard(&mut self.code, dispatch, fallback);
+            }
+            at = span.addr + span.len.into();
+            arch.dispatch(&mut self.code, dispatch, copy, span.addr, self.program.image.code(span.addr..at));
+        }
+        at
+    }
+
+    fn table(&mut self, dispatch: Dispatch, targets: Vec<Target>, len: u32) -> u32 {
+        let format = |dispatch: &Dispatch| (dispatch.entry, dispatch.anchor, dispatch.shift);
+        let is_same = |copy: &TableCopy| {
+            (format(&copy.dispatch), copy.len) == (format(&dispatch), len) && copy.targets == targets
+        };
+        if let Some(&copy) = self.shared.get(&dispatch.table).filter(|&&copy| is_same(&self.tables[copy as usize])) {
+            return copy;
+        }
+        self.shared.insert(dispatch.table, self.tables.len() as u32);
+        self.tables.push(TableCopy { dispatch, targets, len, offset: end_of(&self.tables) });
+        self.tables.len() as u32 - 1
+    }
+
+    /// An index beyond the copy goes through the original table, to old code.
+    fn fallbacks(&mut self) {
+        for (label, id, load) in std::mem::take(&mut self.fallbacks) {
+            let block = self.cfg.block(id);
+            self.code.bind(label);
+            self.copy(block, load..block.span_end());
+        }
+    }
+}

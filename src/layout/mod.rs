@@ -1,0 +1,115 @@
+//! Gives everything new an address.
+
+mod lower;
+mod patches;
+mod redirect;
+mod regions;
+mod relax;
+
+use std::ops::Range;
+
+pub use lower::{Lowered, lower};
+pub use patches::{Patch, patches};
+pub use regions::{Demand, Regions};
+pub use relax::place;
+
+use crate::instrument::{Counting, Runtime};
+use crate::ir::code::{Fragment, Target};
+use crate::ir::{Addr, UnitId};
+use crate::passes::CallGraphNode;
+use crate::program::Program;
+
+/// A unit that moves.
+pub struct Moved {
+    pub unit: UnitId,
+    pub lowered: Lowered,
+    /// Present if it is instrumented.
+    pub counting: Option<Counting>,
+    /// Present if it has a profile.
+    pub node: Option<CallGraphNode>,
+}
+
+/// What placement decides about a unit, besides the addresses in its code.
+#[derive(Debug, Clone, Copy, Default)]
+struct Slot {
+    /// Whether every reference to its entry, or to its labels, takes the new address.
+    entry_redirected: bool,
+    labels_redirected: bool,
+    first_counter: u64,
+    first_site: u64,
+    /// From the start of all jump tables.
+    tables: u64,
+}
+
+/// The new program. It is also the one map from old addresses to new.
+pub struct Layout<'a> {
+    program: Program<'a>,
+    runtime: Option<&'a Runtime>,
+    /// In the input's address order.
+    pub moved: Vec<Moved>,
+    slots: Vec<Slot>,
+    /// For each unit, its index in `moved`.
+    indices: Vec<Option<u32>>,
+    /// Each fragment, as an index in `moved` and one of that unit's fragments, in address order.
+    order: Vec<(u32, u32)>,
+    /// How many of those are hot.
+    hot: usize,
+    pub regions: Regions,
+}
+
+impl Layout<'_> {
+    fn index_at(&self, address: Addr) -> Option<usize> {
+        Some(self.indices[self.program.unit_at(address)?.index()]? as usize)
+    }
+
+    /// The moved unit that held this input address.
+    pub fn moved_at(&self, address: Addr) -> Option<&Moved> {
+        self.index_at(address).map(|index| &self.moved[index])
+    }
+
+    /// Where to go for the old code at this address: to its new copy, if it can be entered there.
+    pub fn code(&self, address: Addr) -> Addr {
+        self.moved_at(address).and_then(|moved| moved.lowered.entrance(address)).unwrap_or(address)
+    }
+
+    /// The value that a pointer to this old code takes.
+    pub fn pointer(&self, address: Addr) -> Addr {
+        let redirected = self.index_at(address).is_some_and(|index| {
+            let (slot, is_entry) = (&self.slots[index], address == self.program.entry(self.moved[index].unit));
+            if is_entry { slot.entry_redirected } else { slot.labels_redirected }
+        });
+        if redirected { self.code(address) } else { address }
+    }
+
+    /// `owner` is the index in `moved` of the unit that has the link.
+    pub fn resolve(&self, owner: usize, target: Target) -> Addr {
+        let (lowered, slot, regions) = (&self.moved[owner].lowered, &self.slots[owner], &self.regions);
+        let copy = |table: u32| regions.jump_tables.start + slot.tables + lowered.tables[table as usize].offset;
+        match target {
+            Target::Label(label) => lowered.code.address(label),
+            Target::Fixed(address) => address,
+            Target::Code(address) => self.code(address),
+            Target::Pointer(address) => self.pointer(address),
+            Target::Table(table) => copy(table),
+            Target::TableShift(table) => Addr(copy(table) - lowered.tables[table as usize].dispatch.table),
+            Target::Counter(counter) => regions.counters.start + 8 * (slot.first_counter + u64::from(counter)),
+            Target::Site(site) => regions.sites + 16 * (slot.first_site + u64::from(site)),
+            Target::Runtime(hook) => regions.runtime.start + self.runtime.map_or(0, |runtime| runtime.offset(hook)),
+        }
+    }
+
+    /// Every fragment in address order, with its unit's index in `moved`.
+    pub fn fragments(&self) -> impl ExactSizeIterator<Item = (usize, &Fragment)> {
+        self.order
+            .iter()
+            .map(|&(owner, index)| (owner as usize, &self.moved[owner as usize].lowered.code.fragments[index as usize]))
+    }
+}
+
+impl Moved {
+    /// Where each fragment is.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<Addr>> {
+        let code = &self.lowered.code;
+        code.fragments.iter().map(|fragment| fragment.address..fragment.address + code.size(fragment))
+    }
+}

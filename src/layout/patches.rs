@@ -1,0 +1,74 @@
+//! The changes to old code and data that lead into new code.
+
+use rayon::prelude::*;
+
+use super::{Layout, Moved};
+use crate::arch::{Encoded, Encoding, LinkKind};
+use crate::ir::Addr;
+use crate::survey::{How, Reference};
+
+#[derive(Clone, Copy)]
+pub struct Patch {
+    pub at: Addr,
+    pub bytes: Encoded,
+}
+
+/// Two lists, each in address order. The second is applied last, because a port may cover a patched instruction.
+pub fn patches(layout: &Layout<'_>) -> [Vec<Patch>; 2] {
+    let survey = layout.program.survey;
+    let references = survey.all_references().par_iter().chain(&survey.calls);
+    let mut fields: Vec<_> = references.flat_map_iter(|reference| layout.reference_patches(reference)).collect();
+    let mut ports: Vec<_> = layout.moved.par_iter().flat_map_iter(|moved| layout.port_patches(moved)).collect();
+    fields.par_sort_by_key(|patch| patch.at);
+    ports.par_sort_by_key(|patch| patch.at);
+    [fields, ports]
+}
+
+impl Layout<'_> {
+    fn reference_patches(&self, reference: &Reference) -> smallvec::SmallVec<[Patch; 1]> {
+        let mut patches = smallvec::SmallVec::new();
+        let holder = self.moved_at(reference.site);
+        let target = match reference.how {
+            // The old copy of a moved function seldom runs, and reaches the new code through ports when it does.
+            How::Call | How::Jump | How::Branch if holder.is_none() => self.code(reference.target),
+            How::Word { .. } | How::Taken(_) => self.pointer(reference.target),
+            How::TracingPad => self.instruction(reference.target),
+            _ => reference.target,
+        };
+        if target != reference.target
+            && let Some(bytes) = self.retarget(reference, target)
+        {
+            patches.push(Patch { at: reference.site, bytes });
+            // An address held in an instruction has been copied along with it.
+            if let (Some(holder), How::Word { .. }) = (holder, reference.how) {
+                holder.lowered.code.copies_of(reference.site, |at| patches.push(Patch { at, bytes }));
+            }
+        }
+        patches
+    }
+
+    /// Where the instruction that was at this address runs now.
+    pub fn instruction(&self, address: Addr) -> Addr {
+        let mut first = None;
+        if let Some(moved) = self.moved_at(address) {
+            moved.lowered.code.copies_of(address, |at| first = first.or(Some(at)));
+        }
+        first.unwrap_or(address)
+    }
+
+    pub fn port_patches<'b>(&'b self, moved: &'b Moved) -> impl Iterator<Item = Patch> + 'b {
+        let arch = self.program.arch;
+        moved.lowered.ports.iter().filter_map(move |port| {
+            let (at, target) = (port.bytes.start, moved.lowered.code.address(port.label) + port.skip.into());
+            let bytes = arch.encode(&Encoding {
+                kind: LinkKind::Jump,
+                template: arch.jump(),
+                site: at,
+                target,
+                at_least: 0,
+                scratch: port.scratch,
+            })?;
+            (u64::from(bytes.size()) <= port.bytes.end - at).then_some(Patch { at, bytes })
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! Assigns addresses, and chooses the form of each link.
+//!
+//! A link's form depends on addresses, and addresses on forms. Every link starts short and only ever grows, so the
+//! loop ends, and it ends on addresses against which every link has been checked. Each unit first settles its own
+//! links, in parallel, which leaves the global loop one round to run on most programs.
+
+use rayon::prelude::*;
+
+use super::{Demand, Layout, Moved, Regions, Slot};
+use crate::arch::{Arch, Encoded, Encoding};
+use crate::instrument::{Runtime, Sizes};
+use crate::ir::code::{Code, Link, Target};
+use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::options::{FunctionOrder, Options};
+use crate::passes::reorder_functions;
+use crate::program::Program;
+use crate::survey::How;
+
+/// Where a jump to another fragment is first assumed to go: beyond the shortest forms.
+const ELSEWHERE: u64 = 1 << 16;
+/// An entry whose address is taken keeps its alignment up to this. C++ takes an odd member pointer for a virtual one.
+const KEPT_ALIGNMENT: u32 = 16;
+
+/// Placement failed because these units cannot reach something. The units are handed back for another try.
+pub struct Stuck {
+    pub moved: Vec<Moved>,
+    pub pins: Vec<(UnitId, Pin)>,
+}
+
+fn encode(arch: &dyn Arch, code: &Code, link: &Link, site: Addr, target: Addr, at_least: u8) -> Option<Encoded> {
+    arch.encode(&Encoding {
+        kind: link.kind,
+        template: code.template(link),
+        site,
+        target,
+        at_least,
+        scratch: link.scratch,
+    })
+}
+
+/// Sizes the links that stay within a fragment, and gives the others a first size.
+pub(super) fn relax_within(arch: &dyn Arch, code: &mut Code) {
+    let mut local = Vec::new();
+    for (number, fragment) in code.fragments.clone().iter().enumerate() {
+        for index in fragment.links.clone().map(|index| index as usize) {
+            let link = code.links[index];
+            let is_local = matches!(link.target, Target::Label(label) if code.fragment_of(label) == number);
+            if link.kind.is_transfer() {
+                let target = Addr(if is_local { 0 } else { ELSEWHERE });
+                code.links[index].size =
+                    encode(arch, code, &link, Addr(0), target, 0).map_or(link.size, |it| it.size());
+            }
+            local.extend(is_local.then_some((number, index)));
+        }
+    }
+    loop {
+        code.settle();
+        let grown = local.iter().filter_map(|&(fragment, index)| {
+            let link = &code.links[index];
+            let Target::Label(label) = link.target else { return None };
+            let size = encode(
+                arch,
+                code,
+                link,
+                code.link_address(&code.fragments[fragment], index),
+                code.address(label),
+                link.size,
+            )?
+            .size();
+            (size > link.size).then_some((index, size))
+        });
+        let grown: Vec<_> = grown.collect();
+        if grown.is_empty() {
+            return;
+        }
+        grown.into_iter().for_each(|(index, size)| code.links[index].size = size);
+    }
+}
+
+/// `data` is the size of the writable data that the output needs.
+pub fn place<'a>(
+    program: Program<'a>,
+    moved: Vec<Moved>,
+    runtime: Option<&'a Runtime>,
+    data: u64,
+    options: &Options,
+) -> Result<Layout<'a>, Stuck> {
+    let mut indices = vec![None; program.survey.units.len()];
+    let (mut sizes, mut jump_tables, mut slots) = (Sizes::default(), 0, Vec::with_capacity(moved.len()));
+    for (index, unit) in moved.iter().enumerate() {
+        indices[unit.unit.index()] = Some(index as u32);
+        slots.push(Slot {
+            first_counter: sizes.counters,
+            first_site: sizes.sites,
+            tables: jump_tables,
+            ..Slot::default()
+        });
+        jump_tables += unit.lowered.tables_size();
+        unit.counting.iter().for_each(|counting| sizes.add(counting));
+    }
+    let demand = Demand {
+        runtime: runtime.map_or(0, Runtime::size),
+        data,
+        state: sizes.bytes(),
+        counters: sizes.counters,
+        jump_tables,
+    };
+    let mut layout = Layout {
+        program,
+        runtime,
+        moved,
+        slots,
+        indices,
+        order: Vec::new(),
+        hot: 0,
+        regions: Regions::new(program.image),
+    };
+    layout.choose_order(options.function_order);
+    layout.choose_redirections();
+    let alignments: Vec<_> = layout.moved.par_iter().map(|moved| entry_alignment(program, moved.unit)).collect();
+    loop {
+        layout.assign_addresses(&alignments, &demand, options);
+        let checked: Vec<_> = (0..layout.moved.len()).into_par_iter().map(|index| layout.grown_links(index)).collect();
+        let pins: Vec<_> = checked
+            .iter()
+            .zip(&layout.moved)
+            .filter_map(|(result, moved)| Some((moved.unit, *result.as_ref().err()?)))
+            .collect();
+        if !pins.is_empty() {
+            return Err(Stuck { moved: layout.moved, pins });
+        }
+        let grew = layout.moved.par_iter_mut().zip(checked).map(|(moved, grown)| {
+            let (code, grown) = (&mut moved.lowered.code, grown.unwrap_or_default());
+            grown.iter().for_each(|&(index, size)| code.links[index].size = size);
+            if !grown.is_empty() {
+                code.settle();
+            }
+            !grown.is_empty()
+        });
+        if !grew.reduce(|| false, |a, b| a | b) && !layout.withdraw_unreachable_redirections() {
+            return Ok(layout);
+        }
+    }
+}
+
+fn entry_alignment(program: Program<'_>, unit: UnitId) -> u32 {
+    let entry = program.entry(unit);
+    let is_taken = program.survey.references_at(entry).iter().any(|it| !it.is_transfer() && it.how != How::TableEntry);
+    program.arch.facts().code_alignment.max(if is_taken { entry.alignment(KEPT_ALIGNMENT) } else { 1 })
+}
+
+impl Layout<'_> {
+    /// Profiled units come first. Their cold fragments follow, and then the units that never ran.
+    fn choose_order(&mut self, wanted: FunctionOrder) {
+        let profiled: Vec<_> = self.moved.iter().filter_map(|moved| Some((moved.unit, moved.node.as_ref()?))).collect();
+        let all = 0..self.moved.len() as u32;
+        let (hot, unprofiled): (Vec<u32>, Vec<u32>) = if profiled.is_empty() || wanted == FunctionOrder::None {
+            (all.collect(), Vec::new())
+        } else {
+            let hot = reorder_functions(&profiled, wanted).into_iter().filter_map(|unit| self.indices[unit.index()]);
+            (hot.collect(), all.filter(|&index| self.moved[index as usize].node.is_none()).collect())
+        };
+        let from = |first: u32| {
+            let moved = &self.moved;
+            move |&index: &u32| {
+                (first..moved[index as usize].lowered.code.fragments.len() as u32)
+                    .map(move |fragment| (index, fragment))
+            }
+        };
+        let cold = hot.iter().flat_map(from(1)).chain(unprofiled.iter().flat_map(from(0)));
+        (self.order, self.hot) = (hot.iter().map(|&index| (index, 0)).chain(cold).collect(), hot.len());
+    }
+
+    fn assign_addresses(&mut self, alignments: &[u32], demand: &Demand, options: &Options) {
+        let least = self.program.arch.facts().code_alignment;
+        let mut next = self.regions.hot.start;
+        let mut hot_end = next;
+        for (position, &(owner, fragment)) in self.order.iter().enumerate() {
+            let code = &mut self.moved[owner as usize].lowered.code;
+            let size = code.size(&code.fragments[fragment as usize]);
+            let mut start = next.align_up(if fragment == 0 { alignments[owner as usize] } else { least }.into());
+            // Starting on a cache line is worth some padding, but never more than the code itself takes.
+            let preferred = next.align_up(options.align_functions.into());
+            if position < self.hot && preferred - next <= size.min(options.align_functions_max_bytes.into()) {
+                start = start.max(preferred);
+            }
+            code.fragments[fragment as usize].address = start;
+            next = start + size;
+            if position < self.hot {
+                hot_end = next;
+            }
+        }
+        self.regions.follow(hot_end, hot_end..next, demand);
+    }
+
+    /// The links of one unit that need a longer form at their present addresses.
+    fn grown_links(&self, owner: usize) -> Result<Vec<(usize, u8)>, Pin> {
+        let code = &self.moved[owner].lowered.code;
+        let stuck = Obstacle::OutOfReach.at(self.program.entry(self.moved[owner].unit));
+        let mut grown = Vec::new();
+        for (index, link, site) in code.fragments.iter().flat_map(|fragment| code.links_of(fragment)) {
+            let size = self.encode(owner, link, site).ok_or(stuck)?.size();
+            if size > link.size {
+                grown.push((index, size));
+            }
+        }
+        self.jump_tables(owner).map(|_| grown).ok_or(stuck)
+    }
+
+    pub fn encode(&self, owner: usize, link: &Link, site: Addr) -> Option<Encoded> {
+        encode(
+            self.program.arch,
+            &self.moved[owner].lowered.code,
+            link,
+            site,
+            self.resolve(owner, link.target),
+            link.size,
+        )
+    }
+
+    /// The bytes of a unit's jump tables, unless an entry cannot reach its target.
+    pub fn jump_tables(&self, owner: usize) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for table in &self.moved[owner].lowered.tables {
+            let (dispatch, width) = (&table.dispatch, table.dispatch.copy_width());
+            for &target in &table.targets {
+                let entry = self.resolve(owner, target).from(dispatch.anchor) >> dispatch.shift;
+                let stored = dispatch.copy_entry();
+                (stored.apply(entry as u64) == entry as u64).then_some(())?;
+                bytes.extend(&entry.to_le_bytes()[..width as usize]);
+            }
+            let old_width = dispatch.entry.bits / 8;
+            for index in table.targets.len() as u64..table.len.into() {
+                let entry =
+                    self.program.image.word(dispatch.table + index * u64::from(old_width), old_width).unwrap_or(0);
+                bytes.extend(&dispatch.entry.apply(entry).to_le_bytes()[..width as usize]);
+            }
+            bytes.resize(bytes.len().next_multiple_of(8), 0);
+        }
+        Some(bytes)
+    }
+}

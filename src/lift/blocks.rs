@@ -1,0 +1,132 @@
+//! Cuts the reachable instructions into blocks.
+
+use rustc_hash::FxHashMap;
+
+use super::Lifter;
+use super::tables::Jump;
+use crate::arch::{Insn, Kind};
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
+use crate::ir::{Addr, BlockId};
+use crate::survey::How;
+
+/// Compilers pad loops to at least this.
+const LOOP_ALIGNMENT: u32 = 8;
+
+impl Lifter<'_> {
+    pub(super) fn blocks(&self) -> Cfg {
+        let listing = &self.listing;
+        let mut leaders: Vec<_> =
+            (0..listing.insns.len()).filter(|&index| listing.states[index].starts_block).collect();
+        leaders.sort_by_key(|&index| (listing.part_of(listing.insns[index].addr), listing.insns[index].addr));
+        let mut ids = vec![BlockId(0); listing.insns.len()];
+        for (id, &index) in leaders.iter().enumerate() {
+            ids[index] = BlockId::new(id);
+        }
+        let dest = |index: Option<usize>, address| match index.filter(|&index| listing.states[index].starts_block) {
+            Some(index) => Dest::Block(ids[index]),
+            None => Dest::Outside(address),
+        };
+        let edge = |to| Edge { to, count: 0 };
+
+        let mut cfg = Cfg {
+            blocks: Vec::with_capacity(leaders.len()),
+            edges: Vec::with_capacity(leaders.len() * 2),
+            sites: Vec::new(),
+            tables: Vec::new(),
+            computed: Vec::new(),
+            splices: Vec::new(),
+            frame: None,
+            ports: Vec::new(),
+            entry_follows: false,
+            labels_follow: false,
+        };
+        let kept: Vec<_> = self
+            .references
+            .iter()
+            .filter(|it| matches!(it.how, How::Probe | How::TracingPad))
+            .map(|it| it.target)
+            .collect();
+        for first in leaders {
+            let (first_site, first_edge) = (cfg.sites.len() as u32, cfg.edges.len() as u32);
+            let start = listing.insns[first].addr;
+            let prefix = self.prefix(first, &kept);
+            let mut useful_end = start + prefix.into();
+            let mut index = first;
+            let (last, next) = loop {
+                let insn = listing.insns[index];
+                if insn.is_call() || insn.is_pc_relative() || insn.kind == Kind::SystemCall {
+                    cfg.sites.push(Site { insn, ends_process: false });
+                }
+                if insn.kind != Kind::Nop || kept.contains(&insn.addr) {
+                    useful_end = useful_end.max(insn.end());
+                }
+                match insn.falls_through().then(|| listing.after(index)).flatten() {
+                    Some(next) if !listing.states[next].starts_block => index = next,
+                    next => break (insn, next),
+                }
+            };
+            let (exit, end) = match last.kind {
+                Kind::Jump => (Exit::Jump, last.addr),
+                Kind::Branch => (Exit::Branch, last.addr),
+                Kind::Return | Kind::Trap => (Exit::Stop, last.end()),
+                Kind::IndirectJump => match self.jumps.get(&last.addr).and_then(Jump::table) {
+                    None => (Exit::Indirect, last.end()),
+                    Some(table) => {
+                        let mut numbers = FxHashMap::default();
+                        let entries = table.targets.iter().map(|&target| {
+                            *numbers.entry(target).or_insert_with(|| {
+                                cfg.edges.push(edge(dest(listing.find(target), target)));
+                                cfg.edges.len() as u32 - 1 - first_edge
+                            })
+                        });
+                        cfg.tables.push(Table { dispatch: table.dispatch, entries: entries.collect(), len: table.len });
+                        (Exit::Table(cfg.tables.len() as u32 - 1), last.end())
+                    }
+                },
+                _ => (Exit::FallThrough, span_end(&last, next.map(|next| &listing.insns[next]), useful_end)),
+            };
+            if matches!(exit, Exit::Jump | Exit::Branch) {
+                cfg.edges.push(edge(dest(listing.find(last.target), last.target)));
+            }
+            if matches!(exit, Exit::FallThrough | Exit::Branch) {
+                cfg.edges.push(edge(dest(next, last.end())));
+            }
+            cfg.blocks.push(Block {
+                start,
+                len: (end - start) as u32,
+                prefix,
+                last,
+                exit,
+                entrance: listing.states[first].entrance,
+                sites: first_site..cfg.sites.len() as u32,
+                edges: first_edge..cfg.edges.len() as u32,
+                count: 0,
+            });
+        }
+        cfg
+    }
+
+    /// The length of a block's landing-pad instruction, and of the no-ops there that something refers to.
+    fn prefix(&self, first: usize, kept: &[Addr]) -> u16 {
+        let listing = &self.listing;
+        let following = |&index: &usize| listing.after(index).filter(|&next| !listing.states[next].starts_block);
+        let mut insns = std::iter::successors(Some(first), following).map(|index| &listing.insns[index]).peekable();
+        let mut len = insns.next_if(|insn| insn.kind == Kind::LandingPad).map_or(0, |pad| u16::from(pad.len));
+        if insns.peek().is_some_and(|insn| kept.contains(&insn.addr)) {
+            len = insns
+                .take_while(|insn| insn.kind == Kind::Nop)
+                .fold(len, |len, nop| len.checked_add(nop.len.into()).unwrap_or(len));
+        }
+        len
+    }
+}
+
+/// Where the copy of a block that falls through ends.
+fn span_end(last: &Insn, next: Option<&Insn>, useful_end: Addr) -> Addr {
+    match next {
+        // longjmp returns by an indirect jump, so the pad must stay with the call wherever the next block goes.
+        Some(pad) if pad.kind == Kind::LandingPad && last.is_call() => pad.end(),
+        Some(next) if next.addr.alignment(LOOP_ALIGNMENT) == LOOP_ALIGNMENT => useful_end,
+        _ => last.end(),
+    }
+}

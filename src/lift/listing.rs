@@ -1,0 +1,140 @@
+//! A unit's instructions, and which of them control can reach.
+//!
+//! A linear sweep decodes nearly all of them at once. A jump to a place that the sweep did not stop at, after inline
+//! data or past a `lock` prefix, is decoded separately. Instructions may therefore overlap, and each is copied whole.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::arch::{Insn, Kind};
+use crate::ir::cfg::Entrance;
+use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::program::Program;
+
+/// No instruction, or pair that acts as one, is longer.
+const LONGEST: u64 = 16;
+
+pub struct Listing<'a> {
+    program: Program<'a>,
+    /// Each part's addresses, and the indices of its swept instructions.
+    parts: SmallVec<[(Range<Addr>, Range<usize>); 2]>,
+    pub insns: Vec<Insn>,
+    pub states: Vec<State>,
+    unswept: FxHashMap<Addr, usize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct State {
+    pub reached: bool,
+    pub starts_block: bool,
+    /// Whether control can arrive other than from the instruction before.
+    pub is_target: bool,
+    pub entrance: Entrance,
+}
+
+const UNREACHED: State = State { reached: false, starts_block: false, is_target: false, entrance: Entrance::None };
+
+impl<'a> Listing<'a> {
+    pub fn new(program: Program<'a>, unit: UnitId) -> Self {
+        let mut insns = Vec::with_capacity(program.parts(unit).map(|part| (part.end - part.start) as usize / 3).sum());
+        let parts = program.parts(unit).map(|part| {
+            let first = insns.len();
+            program.arch.decode(program.image.code(part.range()), part.start, &mut insns);
+            (part.range(), first..insns.len())
+        });
+        let parts = parts.collect();
+        Self { program, parts, states: vec![UNREACHED; insns.len()], insns, unswept: FxHashMap::default() }
+    }
+
+    pub fn part_of(&self, address: Addr) -> Option<usize> {
+        self.parts.iter().position(|(range, _)| range.contains(&address))
+    }
+
+    pub fn contains(&self, address: Addr) -> bool {
+        self.part_of(address).is_some()
+    }
+
+    /// The swept instruction that holds this byte.
+    fn swept_over(&self, address: Addr) -> Option<usize> {
+        let swept = self.parts[self.part_of(address)?].1.clone();
+        Some(swept.start + self.insns[swept].partition_point(|insn| insn.addr <= address).checked_sub(1)?)
+    }
+
+    pub fn find(&self, address: Addr) -> Option<usize> {
+        let swept = self.swept_over(address)?;
+        if self.insns[swept].addr == address { Some(swept) } else { self.unswept.get(&address).copied() }
+    }
+
+    /// The instruction that follows in the input, if it has been decoded.
+    pub fn after(&self, index: usize) -> Option<usize> {
+        let end = self.insns[index].end();
+        if self.insns.get(index + 1).is_some_and(|next| next.addr == end) { Some(index + 1) } else { self.find(end) }
+    }
+
+    pub fn is_boundary(&self, address: Addr) -> bool {
+        self.find(address).is_some_and(|index| self.insns[index].kind != Kind::Invalid)
+    }
+
+    pub fn is_reached(&self, address: Addr) -> bool {
+        self.find(address).is_some_and(|index| self.states[index].reached)
+    }
+
+    /// Whether this byte is part of a reachable instruction.
+    pub fn is_code(&self, address: Addr) -> bool {
+        let holds = |index: usize| {
+            self.states[index].reached && address - self.insns[index].addr < self.insns[index].len.into()
+        };
+        self.swept_over(address).is_some_and(holds) || self.unswept.values().any(|&index| holds(index))
+    }
+
+    pub fn is_padding(&self, insn: &Insn) -> bool {
+        insn.is_padding(self.program.image.code(insn.addr..insn.end()))
+    }
+
+    /// Whether there is anything but padding that no known path leads to.
+    pub fn has_unreached(&self) -> bool {
+        self.insns.iter().zip(&self.states).any(|(insn, state)| !state.reached && !self.is_padding(insn))
+    }
+
+    fn find_or_decode(&mut self, address: Addr) -> Option<usize> {
+        self.find(address).or_else(|| {
+            let end = self.parts[self.part_of(address)?].0.end.min(address + LONGEST);
+            let index = self.insns.len();
+            self.program.arch.decode(self.program.image.code(address..end), address, &mut self.insns);
+            self.insns.truncate(index + 1);
+            self.states.push(UNREACHED);
+            self.unswept.insert(address, index);
+            Some(index)
+        })
+    }
+
+    /// Marks all that control can reach directly from an address, and says whether that taught anything new.
+    pub fn enter(&mut self, address: Addr, entrance: Entrance) -> Result<bool, Pin> {
+        let Some(root) = self.find_or_decode(address) else { return Ok(false) };
+        let before = self.states[root];
+        self.states[root].entrance = before.entrance.max(entrance);
+        let mut pending = vec![root];
+        while let Some(mut index) = pending.pop() {
+            (self.states[index].starts_block, self.states[index].is_target) = (true, true);
+            while !std::mem::replace(&mut self.states[index].reached, true) {
+                let insn = self.insns[index];
+                match insn.kind {
+                    Kind::Invalid => return Err(Obstacle::Undecodable.at(insn.addr)),
+                    Kind::Jump | Kind::Branch => pending.extend(self.find_or_decode(insn.target)),
+                    _ => {}
+                }
+                let next = insn.falls_through().then(|| self.after(index).or_else(|| self.find_or_decode(insn.end())));
+                let Some(next) = next.flatten() else { break };
+                // A block lies within one part, and starts wherever two streams meet.
+                let starts_part = self.parts.iter().any(|(range, _)| range.start == insn.end());
+                let state = &mut self.states[next];
+                state.is_target |= state.reached;
+                state.starts_block |= insn.kind == Kind::Branch || state.reached || starts_part;
+                index = next;
+            }
+        }
+        Ok(!before.is_target || entrance > before.entrance)
+    }
+}

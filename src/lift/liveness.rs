@@ -1,0 +1,126 @@
+//! Which registers may be overwritten where.
+//!
+//! Nothing is taken from the calling convention except what a call through the PLT must tolerate. gcc's `-fipa-ra`
+//! lets a caller keep values in any register that the callee did not write, and assembly passes values in any
+//! register or flag, so a call or a return reads them all.
+
+use std::ops::Range;
+
+use crate::arch::{Effect, Op, RegSet};
+use crate::ir::cfg::{Cfg, Dest, Exit};
+use crate::ir::{Addr, BlockId};
+use crate::program::Program;
+
+pub struct Liveness {
+    steps: Vec<Step>,
+    blocks: Vec<Summary>,
+}
+
+/// One instruction: `live before = reads | (live after & !kills)`.
+#[derive(Clone, Copy)]
+struct Step {
+    addr: Addr,
+    reads: RegSet,
+    kills: RegSet,
+}
+
+struct Summary {
+    steps: Range<usize>,
+    live_in: RegSet,
+    live_out: RegSet,
+}
+
+impl Step {
+    fn of(program: Program<'_>, effect: &Effect) -> Self {
+        let (reads, kills) = match effect.op {
+            Op::Call(target) => {
+                let clobbers = if target.is_some_and(|target| program.is_plt(target)) {
+                    program.arch.facts().plt_clobbers
+                } else {
+                    RegSet::NONE
+                };
+                (effect.reads | !(effect.kills | clobbers), effect.kills | clobbers)
+            }
+            _ => (effect.reads, effect.kills),
+        };
+        Self { addr: effect.addr, reads, kills }
+    }
+
+    fn before(&self, after: RegSet) -> RegSet {
+        self.reads | (after & !self.kills)
+    }
+}
+
+impl Liveness {
+    pub fn solve(program: Program<'_>, cfg: &Cfg) -> Self {
+        let (mut steps, mut effects) = (Vec::new(), Vec::new());
+        let mut transfers = Vec::with_capacity(cfg.blocks.len());
+        let blocks = cfg.blocks.iter().map(|block| {
+            effects.clear();
+            program.arch.effects(program.image.code(block.start..block.end()), block.start, &mut effects);
+            let first = steps.len();
+            steps.extend(effects.iter().map(|effect| Step::of(program, effect)));
+            let whole = Step { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };
+            transfers.push(steps[first..].iter().rfold(whole, |rest, step| Step {
+                reads: step.before(rest.reads),
+                kills: rest.kills | step.kills,
+                ..rest
+            }));
+            let leaves = match block.exit {
+                Exit::Stop | Exit::Indirect => true,
+                Exit::Table(table) => cfg.tables[table as usize].may_leave(),
+                _ => false,
+            };
+            let outside = cfg.edges(block).iter().filter(|edge| edge.to.block().is_none());
+            let live_out = outside.fold(RegSet::NONE, |live, edge| live | live_outside(program, cfg.address(edge.to)));
+            Summary {
+                steps: first..steps.len(),
+                live_in: RegSet::NONE,
+                live_out: if leaves { RegSet::ALL } else { live_out },
+            }
+        });
+        let mut blocks: Vec<_> = blocks.collect();
+
+        let mut arrivals: Vec<(BlockId, BlockId)> = cfg
+            .ids()
+            .flat_map(|id| cfg.edges(cfg.block(id)).iter().filter_map(move |edge| Some((edge.to.block()?, id))))
+            .collect();
+        arrivals.sort_unstable();
+        let mut pending: Vec<_> = cfg.ids().collect();
+        while let Some(id) = pending.pop() {
+            let live_in = transfers[id.index()].before(blocks[id.index()].live_out);
+            if std::mem::replace(&mut blocks[id.index()].live_in, live_in) == live_in {
+                continue;
+            }
+            let first = arrivals.partition_point(|&(to, _)| to < id);
+            for &(_, from) in arrivals[first..].iter().take_while(|&&(to, _)| to == id) {
+                let live_out = &mut blocks[from.index()].live_out;
+                if !(live_in & !*live_out).is_empty() {
+                    *live_out |= live_in;
+                    pending.push(from);
+                }
+            }
+        }
+        Self { steps, blocks }
+    }
+
+    pub fn free_at(&self, program: Program<'_>, dest: Dest) -> RegSet {
+        match dest {
+            Dest::Block(block) => !self.blocks[block.index()].live_in,
+            Dest::Outside(address) => !live_outside(program, address),
+        }
+    }
+
+    /// Each instruction of a block with what is free before it, last first.
+    pub fn free_within(&self, block: BlockId) -> impl Iterator<Item = (Addr, RegSet)> {
+        let summary = &self.blocks[block.index()];
+        self.steps[summary.steps.clone()].iter().rev().scan(summary.live_out, |live, step| {
+            *live = step.before(*live);
+            Some((step.addr, !*live))
+        })
+    }
+}
+
+fn live_outside(program: Program<'_>, address: Addr) -> RegSet {
+    if program.is_plt(address) { !program.arch.facts().plt_clobbers } else { RegSet::ALL }
+}

@@ -1,0 +1,134 @@
+//! Turns a unit's bytes into a control-flow graph, or says why it must stay.
+//!
+//! Blocks are found by following control flow, so data inside a function is never copied or mistaken for code.
+//! Following it through a jump table needs a proof about the graph that the table itself extends, so proofs are
+//! repeated until a round changes nothing. That last round has checked every table against the whole graph.
+
+mod blocks;
+mod constants;
+mod listing;
+pub mod liveness;
+mod ports;
+mod references;
+mod symbolic;
+mod tables;
+
+use std::collections::BTreeMap;
+
+use self::listing::Listing;
+use self::tables::{Jump, Prover};
+use crate::arch::Kind;
+use crate::ir::cfg::{Cfg, Entrance};
+use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::program::Program;
+use crate::survey::Reference;
+use crate::unwind::Frame;
+
+/// A round can follow one more level of nested switches. The deepest seen in real code is under 30.
+const ROUND_LIMIT: usize = 100;
+
+struct Lifter<'a> {
+    program: Program<'a>,
+    unit: UnitId,
+    listing: Listing<'a>,
+    frame: Option<Frame>,
+    /// The references to every part.
+    references: Vec<Reference>,
+    /// What is known of each reachable indirect jump.
+    jumps: BTreeMap<Addr, Jump>,
+}
+
+pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
+    if let Some(pin) = program.parts(unit).find_map(|part| Some(program.survey.fence(part)?.at(part.start))) {
+        return Err(pin);
+    }
+    let described: Vec<_> = program.parts(unit).filter_map(|part| Some((part.range(), part.fde?))).collect();
+    let frame = (!described.is_empty()).then(|| Frame::read(program.image, program.frames, &described)).transpose()?;
+    let references =
+        program.parts(unit).flat_map(|part| program.survey.references(part.start..part.limit)).copied().collect();
+    let mut lifter =
+        Lifter { program, unit, listing: Listing::new(program, unit), frame, references, jumps: BTreeMap::new() };
+    lifter.follow_direct_flow()?;
+    let mut cfg = lifter.follow_indirect_flow()?;
+    lifter.check(&cfg)?;
+    lifter.mark_process_ends(&mut cfg);
+    cfg.entry_follows = lifter.entry_follows();
+    cfg.labels_follow = lifter.labels_follow();
+    cfg.ports = lifter.ports(&cfg);
+    cfg.frame = lifter.frame;
+    Ok(cfg)
+}
+
+impl Lifter<'_> {
+    fn follow_direct_flow(&mut self) -> Result<(), Pin> {
+        self.listing.enter(self.program.entry(self.unit), Entrance::Open)?;
+        for (_, pad) in self.frame.iter().flat_map(Frame::pads) {
+            self.listing.enter(pad, Entrance::LandingPad)?;
+        }
+        for reference in &self.references {
+            // A jump from elsewhere may be data that was swept as code, so it must agree with this unit's sweep.
+            if reference.is_transfer() && !self.is_own(reference) && self.listing.is_boundary(reference.target) {
+                self.listing.enter(reference.target, Entrance::Open)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_indirect_flow(&mut self) -> Result<Cfg, Pin> {
+        for _ in 0..ROUND_LIMIT {
+            let cfg = self.blocks();
+            let mut changed = false;
+            let mut prover = Prover::new(self.program, &self.listing, &cfg, self.frame.as_ref());
+            for id in cfg.ids().filter(|&id| cfg.block(id).last.kind == Kind::IndirectJump) {
+                let at = cfg.block(id).last.addr;
+                let known = self.jumps.get(&at);
+                let jump = prover.prove(id).succeeding(known);
+                // The graph already treats a jump that it knows nothing of as unproved.
+                changed |= known.and_then(Jump::table) != jump.table();
+                self.jumps.insert(at, jump);
+            }
+            for table in self.jumps.values().filter_map(Jump::table) {
+                for &target in &table.targets {
+                    if self.listing.is_boundary(target) {
+                        self.listing.enter(target, Entrance::None)?;
+                    }
+                }
+            }
+            if !changed {
+                for label in self.labels() {
+                    changed |= self.listing.enter(label, Entrance::Open)?;
+                }
+            }
+            if !changed {
+                return Ok(cfg);
+            }
+        }
+        Err(Obstacle::Undecodable.at(self.program.entry(self.unit)))
+    }
+
+    fn is_own(&self, reference: &Reference) -> bool {
+        self.listing.contains(reference.site)
+    }
+
+    fn has_unproved_jump(&self) -> bool {
+        self.jumps.values().any(|jump| jump.table().is_none())
+    }
+
+    fn mark_process_ends(&self, cfg: &mut Cfg) {
+        if cfg.sites.iter().all(|site| site.insn.kind != Kind::SystemCall) {
+            return;
+        }
+        let facts = self.program.arch.facts();
+        let constants = constants::Constants::solve(self.program, cfg, self.frame.as_ref());
+        for id in cfg.ids() {
+            for index in cfg.block(id).sites.clone() {
+                let insn = cfg.sites[index as usize].insn;
+                let number =
+                    (insn.kind == Kind::SystemCall).then(|| constants.before(self.program, cfg, id, insn.addr));
+                let number = number.and_then(|values| values[facts.system_call_number.index()]);
+                cfg.sites[index as usize].ends_process =
+                    number.is_some_and(|number| facts.process_enders.contains(&number));
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs one path of instructions on symbols, to learn what an indirect jump's target is made of.
+//!
+//! A value is a constant plus at most two shifted atoms. An atom is anything that cannot be taken apart further, and
+//! has an upper bound, which comparisons along the path lower. Equal expressions get the same atom, so a bound that
+//! was learned of one register holds for every copy.
+
+use super::constants::Values;
+use crate::arch::{Effect, Extend, Op, Reg, RegSet, Sum};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Value {
+    pub constant: u64,
+    pub terms: [Option<Term>; 2],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Term {
+    pub atom: AtomId,
+    pub shift: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AtomId(u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Unknown,
+    Extended(Value, Extend),
+    /// Unsigned, as of this many stores along the path.
+    Loaded {
+        address: Value,
+        bits: u8,
+        stores: u32,
+    },
+}
+
+pub struct Atom {
+    pub origin: Origin,
+    pub max: u64,
+    /// Whether the bound comes from a comparison, and so is the one that the compiler meant.
+    pub compared: bool,
+    /// For a load, the last instruction that made it, and the registers before that.
+    pub read_by: Option<(usize, Box<Registers>)>,
+}
+
+pub type Registers = [Value; Reg::GENERAL];
+
+pub struct Machine {
+    atoms: Vec<Atom>,
+    registers: Registers,
+    stores: u32,
+    /// What the flags compare, and with which constant.
+    comparison: Option<(Value, u64)>,
+}
+
+impl Value {
+    fn constant(constant: u64) -> Self {
+        Self { constant, terms: [None; 2] }
+    }
+
+    fn of(atom: AtomId) -> Self {
+        Self { constant: 0, terms: [Some(Term { atom, shift: 0 }), None] }
+    }
+
+    pub fn as_constant(self) -> Option<u64> {
+        self.terms[0].is_none().then_some(self.constant)
+    }
+
+    pub fn only_term(self) -> Option<Term> {
+        self.terms[0].filter(|_| self.terms[1].is_none())
+    }
+
+    pub fn as_atom(self) -> Option<AtomId> {
+        self.only_term().filter(|term| term.shift == 0 && self.constant == 0).map(|term| term.atom)
+    }
+
+    fn plus(self, other: Self) -> Option<Self> {
+        let mut terms = self.terms.into_iter().chain(other.terms).flatten();
+        let sum = Self { constant: self.constant.wrapping_add(other.constant), terms: [terms.next(), terms.next()] };
+        terms.next().is_none().then_some(sum)
+    }
+
+    fn shifted(self, by: u8) -> Option<Self> {
+        let terms = self.terms.map(|term| term.map(|term| Term { shift: term.shift + by, ..term }));
+        terms.iter().flatten().all(|term| term.shift < 64).then_some(Self { constant: self.constant << by, terms })
+    }
+}
+
+impl Machine {
+    pub fn new(known: &Values) -> Self {
+        let mut machine =
+            Self { atoms: Vec::new(), registers: [Value::default(); Reg::GENERAL], stores: 0, comparison: None };
+        machine.registers = known.map(|value| value.map_or_else(|| machine.unknown(u64::MAX), Value::constant));
+        machine
+    }
+
+    pub fn atom(&self, id: AtomId) -> &Atom {
+        &self.atoms[id.0 as usize]
+    }
+
+    fn unknown(&mut self, max: u64) -> Value {
+        self.atoms.push(Atom { origin: Origin::Unknown, max, compared: false, read_by: None });
+        Value::of(AtomId(self.atoms.len() as u32 - 1))
+    }
+
+    fn find(&self, origin: Origin) -> Option<AtomId> {
+        self.atoms.iter().rposition(|atom| atom.origin == origin).map(|index| AtomId(index as u32))
+    }
+
+    fn intern(&mut self, origin: Origin, max: u64) -> AtomId {
+        self.find(origin).unwrap_or_else(|| {
+            self.atoms.push(Atom { origin, max, compared: false, read_by: None });
+            AtomId(self.atoms.len() as u32 - 1)
+        })
+    }
+
+    fn extend(&mut self, value: Value, extend: Extend) -> Value {
+        if let Some(constant) = value.as_constant() {
+            return Value::constant(extend.apply(constant));
+        }
+        let atom = value.as_atom().map(|atom| self.atom(atom));
+        let fits = |term: Term| value.constant == 0 && self.atom(term.atom).max <= extend.keeps() >> term.shift;
+        if extend.bits == 64 || value.only_term().is_some_and(fits) {
+            return value;
+        }
+        // The low bits of an extension are those of what was extended.
+        if let Some(Origin::Extended(inner, first)) = atom.map(|atom| atom.origin)
+            && first.bits >= extend.bits
+        {
+            return self.extend(inner, extend);
+        }
+        let unsigned = self.find(Origin::Extended(value, Extend::unsigned(extend.bits)));
+        match unsigned.filter(|&unsigned| self.atom(unsigned).max <= extend.keeps()) {
+            Some(unsigned) => Value::of(unsigned),
+            None => Value::of(
+                self.intern(Origin::Extended(value, extend), if extend.signed { u64::MAX } else { extend.keeps() }),
+            ),
+        }
+    }
+
+    fn sum(&mut self, sum: &Sum) -> Value {
+        let base = sum.base.map_or(Value::default(), |base| self.registers[base.index()]);
+        let index = sum.index.map_or(Some(Value::default()), |index| {
+            self.extend(self.registers[index.register.index()], index.extend).shifted(index.shift)
+        });
+        let total = index.and_then(|index| base.plus(index)?.plus(Value::constant(sum.offset as u64)));
+        total.unwrap_or_else(|| self.unknown(u64::MAX))
+    }
+
+    fn load(&mut self, position: usize, effect: &Effect, bits: u8) -> Value {
+        let Some(address) = effect.memory.map(|address| self.sum(&address)) else { return self.unknown(u64::MAX) };
+        let atom = self.intern(Origin::Loaded { address, bits, stores: self.stores }, Extend::unsigned(bits).keeps());
+        self.atoms[atom.0 as usize].read_by = Some((position, Box::new(self.registers)));
+        Value::of(atom)
+    }
+
+    /// Runs the path's instruction of this number. For an indirect jump, gives its target.
+    pub fn step(&mut self, position: usize, effect: &Effect) -> Option<Value> {
+        let result = match effect.op {
+            Op::Set { to, sum, extend } => {
+                let sum = self.sum(&sum);
+                Some((to, self.extend(sum, extend)))
+            }
+            Op::Load { to, from, extend } => {
+                let loaded = self.load(position, effect, from.bits);
+                let loaded = self.extend(loaded, from);
+                Some((to, self.extend(loaded, extend)))
+            }
+            Op::Limit { to, max } => Some((to, self.unknown(max))),
+            Op::Compare { register, bits, with } => {
+                let left = match register {
+                    Some(register) => self.extend(self.registers[register.index()], Extend::unsigned(bits)),
+                    None => self.load(position, effect, bits),
+                };
+                self.comparison = Some((left, with));
+                return None;
+            }
+            Op::JumpTo(Some(register)) => return Some(self.registers[register.index()]),
+            Op::JumpTo(None) => return Some(self.load(position, effect, 64)),
+            _ => None,
+        };
+        if !(effect.writes & !RegSet::GENERAL).is_empty() {
+            self.comparison = None;
+        }
+        self.stores += u32::from(effect.stores || matches!(effect.op, Op::Call(_)));
+        for register in (effect.writes & RegSet::GENERAL).iter() {
+            self.registers[register.index()] = match result {
+                Some((to, value)) if to == register => value,
+                _ => self.unknown(u64::MAX),
+            };
+        }
+        None
+    }
+
+    /// Learns from the path having gone this way at a conditional branch.
+    pub fn assume(&mut self, branch: &Effect, was_taken: bool) {
+        let Op::BranchBelow { registers, taken, or_equal } = branch.op else { return };
+        let compared = match registers {
+            None => self.comparison.filter(|_| taken == was_taken).map(|(left, with)| (left, with, or_equal)),
+            Some((left, right)) => {
+                let (left, right, or_equal) =
+                    if taken == was_taken { (left, right, or_equal) } else { (right, left, !or_equal) };
+                self.registers[right.index()].as_constant().map(|with| (self.registers[left.index()], with, or_equal))
+            }
+        };
+        let Some((left, with, or_equal)) = compared else { return };
+        let (Some(mut atom), Some(max)) = (left.as_atom(), with.checked_sub(u64::from(!or_equal))) else { return };
+        self.limit(atom, max);
+        // A compiler that compares 32 bits and then indexes by all 64 knows the rest to be zero. Were they not, the
+        // original would read gigabytes past its table.
+        if let Origin::Extended(whole, Extend { bits: 32, .. }) = self.atom(atom).origin {
+            atom = whole.as_atom().unwrap_or(atom);
+            self.limit(atom, max);
+        }
+    }
+
+    fn limit(&mut self, atom: AtomId, max: u64) {
+        let atom = &mut self.atoms[atom.0 as usize];
+        if max < atom.max {
+            (atom.max, atom.compared) = (max, true);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The `rbolt` command.
+
+mod cli;
+
+use std::process::ExitCode;
+
+use cli::{Request, messages};
+use tracing_subscriber::fmt::format::FmtSpan;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            messages::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    match cli::parse(std::env::args_os().collect())? {
+        Request::Print(text) => messages::print(&text),
+        Request::Rewrite(invocation) => {
+            invocation.warnings.iter().for_each(messages::warning);
+            if invocation.time_phases {
+                let logger = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(std::io::stderr);
+                logger.with_level(false).with_target(false).with_timer(tracing_subscriber::fmt::time::uptime()).init();
+            }
+            messages::report(&rbolt::rewrite(&invocation.options)?, &invocation);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Orders the units that move.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::UnitId;
+use crate::ir::cfg::{Arrangement, Cfg};
+use crate::options::FunctionOrder;
+use crate::order::{self, Call, Node};
+use crate::profile::Heat;
+
+/// What ordering needs to know of a profiled unit, once its blocks are arranged.
+#[derive(Debug)]
+pub struct CallGraphNode {
+    node: Node,
+    /// The callee, the count, and roughly where the call will be.
+    calls: Vec<(UnitId, u64, u64)>,
+}
+
+impl CallGraphNode {
+    pub fn new(cfg: &Cfg, arrangement: &Arrangement, heat: &Heat, by_hot_size: bool) -> Self {
+        let (mut offsets, mut size) = (vec![0; cfg.blocks.len()], 0);
+        for (position, &id) in arrangement.order.iter().enumerate() {
+            offsets[id.index()] = size;
+            let block = cfg.block(id);
+            if !by_hot_size
+                || (position < arrangement.hot && (block.count > 0 || arrangement.hot < arrangement.order.len()))
+            {
+                size += block.size();
+            }
+        }
+        let calls = heat.calls.iter().map(|call| {
+            (call.callee, call.count, size.min(offsets[call.block.index()] + (call.at - cfg.block(call.block).start)))
+        });
+        Self { node: Node { size: size.max(1), count: heat.entries.max(1) }, calls: calls.collect() }
+    }
+}
+
+/// Takes the profiled units in address order.
+pub fn reorder_functions(units: &[(UnitId, &CallGraphNode)], wanted: FunctionOrder) -> Vec<UnitId> {
+    let algorithm = match wanted {
+        FunctionOrder::None => return units.iter().map(|&(unit, _)| unit).collect(),
+        FunctionOrder::CdSort => order::cdsort,
+        FunctionOrder::C3 => order::c3,
+    };
+    let numbers: FxHashMap<UnitId, u32> = units.iter().zip(0..).map(|(&(unit, _), number)| (unit, number)).collect();
+    let nodes: Vec<_> = units.iter().map(|(_, unit)| unit.node).collect();
+    let mut calls = Vec::new();
+    for (&(_, unit), caller) in units.iter().zip(0..) {
+        let known = unit.calls.iter().filter_map(|&(callee, count, offset)| {
+            Some(Call { caller, callee: *numbers.get(&callee)?, count, offset })
+        });
+        calls.extend(known);
+    }
+    algorithm(&nodes, &calls).into_iter().map(|number| units[number as usize].0).collect()
+}

@@ -1,0 +1,31 @@
+//! Chooses the units that should move.
+
+use rayon::prelude::*;
+
+use crate::elf::{Functions, Image};
+use crate::ir::UnitId;
+use crate::options::Options;
+use crate::profile::Profile;
+use crate::program::Program;
+
+/// For each function, whether the profile and `-lite` allow it to move.
+pub fn profiled_or_all(
+    image: &Image<'_>,
+    functions: &Functions,
+    profile: Option<&Profile>,
+    options: &Options,
+) -> Vec<bool> {
+    let lite = options.lite.unwrap_or(image.arch.facts().lite_by_default) && options.instrument.is_none();
+    let active = profile.filter(|_| lite).map(|profile| &profile.active);
+    functions.ids().map(|id| !functions.get(id).is_plt() && active.is_none_or(|active| active[id.index()])).collect()
+}
+
+pub fn select(program: Program<'_>, wanted: &[bool], options: &Options) -> Vec<UnitId> {
+    let units = &program.survey.units;
+    let selected = (0..units.len()).into_par_iter().map(UnitId::new).filter(|&unit| {
+        units.parts(unit).iter().any(|part| wanted[part.index()])
+            && options.only_functions.as_ref().is_none_or(|only| program.matches(unit, only))
+            && !options.skip_functions.as_ref().is_some_and(|skip| program.matches(unit, skip))
+    });
+    selected.collect()
+}

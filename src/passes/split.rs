@@ -1,0 +1,34 @@
+//! Cuts the blocks that never ran off a unit.
+
+use crate::ir::BlockId;
+use crate::ir::cfg::{Arrangement, Cfg, Entrance};
+use crate::options::Splitting;
+
+/// Roughly what a branch grows by when its target goes to another fragment.
+const CROSSING_COST: u64 = 4;
+
+pub fn split(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
+    let handles_exceptions = |id: BlockId| {
+        let block = cfg.block(id);
+        let has_pad = |call: &crate::arch::Insn| {
+            cfg.frame.iter().any(|frame| frame.pads_within(call.addr..call.end()).next().is_some())
+        };
+        block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad)
+    };
+    let may_leave =
+        |id: BlockId| id != Cfg::ENTRY && cfg.block(id).count == 0 && (how.landing_pads || !handles_exceptions(id));
+    let last_run = order.iter().rposition(|&id| cfg.block(id).count > 0).unwrap_or(0);
+    let mut is_cold = vec![false; cfg.blocks.len()];
+    for &id in &order[if how.all_cold { 0 } else { last_run }..] {
+        is_cold[id.index()] = may_leave(id);
+    }
+
+    let (cold, hot): (Vec<_>, Vec<_>) = order.iter().partition(|id| is_cold[id.index()]);
+    let saved: u64 = cold.iter().map(|&id| cfg.block(id).size()).sum();
+    let branches = hot.iter().map(|&id| cfg.edges(cfg.block(id))).filter(|edges| edges.len() <= 2);
+    let crossings = branches.flatten().filter(|edge| edge.to.block().is_some_and(|to| is_cold[to.index()])).count();
+    if saved <= CROSSING_COST * crossings as u64 {
+        return Arrangement::whole(order);
+    }
+    Arrangement { hot: hot.len(), order: [hot, cold].concat() }
+}

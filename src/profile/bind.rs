@@ -1,0 +1,245 @@
+//! Puts a profile's counts on a unit's blocks and edges.
+//!
+//! Whoever wrote the profile cut the code into blocks in a slightly different way, so records are matched by
+//! address, an instruction may be named by any of its bytes, and fall-throughs that were left out are inferred.
+
+use super::{NOWHERE, Profile, Transfer, within};
+use crate::ir::cfg::{Cfg, Dest, Edge, Entrance, Exit};
+use crate::ir::{Addr, BlockId, UnitId};
+use crate::program::Program;
+
+/// A record from an instruction to the next spans no more than this, with any padding between them.
+const STEP_LIMIT: u64 = 96;
+
+/// What binding learned, beyond the counts in the graph.
+#[derive(Debug)]
+pub struct Heat {
+    /// How often the unit was entered.
+    pub entries: u64,
+    pub calls: Vec<Call>,
+    /// The sum of the counts of its records, and of those that fit nothing.
+    pub total: u64,
+    pub misfit: u64,
+    pub detail: Detail,
+}
+
+impl Heat {
+    pub const NONE: Self = Self { entries: 0, calls: Vec::new(), total: 0, misfit: 0, detail: Detail::Nothing };
+}
+
+/// How much the counts say about the inside of a unit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Nothing,
+    /// A block without a count may still have run.
+    Sampled,
+    Exact,
+}
+
+/// A call or a tail call.
+#[derive(Debug, Clone, Copy)]
+pub struct Call {
+    pub block: BlockId,
+    pub at: Addr,
+    pub callee: UnitId,
+    pub count: u64,
+}
+
+struct Binder<'a> {
+    program: Program<'a>,
+    unit: UnitId,
+    cfg: &'a mut Cfg,
+    by_address: Vec<(Addr, BlockId)>,
+    heat: Heat,
+}
+
+pub fn bind(program: Program<'_>, unit: UnitId, cfg: &mut Cfg, profile: &Profile) -> Heat {
+    let mut by_address: Vec<_> = cfg.ids().map(|id| (cfg.block(id).start, id)).collect();
+    by_address.sort_unstable();
+    let mut binder = Binder { program, unit, cfg, by_address, heat: Heat::NONE };
+    for part in program.parts(unit) {
+        for from_one_place in within(&profile.transfers, part, |it| it.from).chunk_by(|a, b| a.from == b.from) {
+            binder.transfers(from_one_place);
+        }
+    }
+    let entry = program.entry(unit);
+    let leader = program.functions.get(program.survey.units.leader(unit));
+    let arrivals = within(&profile.arrivals, leader, |it| it.0).iter().filter(|it| it.0 == entry);
+    binder.heat.entries = arrivals.fold(binder.heat.entries, |sum, it| sum.saturating_add(it.1));
+    binder.balance();
+    binder.samples(program.parts(unit).flat_map(|part| within(&profile.samples, part, |it| it.0)));
+    binder.heat
+}
+
+impl Binder<'_> {
+    /// The blocks that hold an address. There are two where instructions overlap.
+    fn blocks_at(&self, address: Addr) -> impl Iterator<Item = BlockId> {
+        let before = &self.by_address[..self.by_address.partition_point(|&(start, _)| start <= address)];
+        before.iter().rev().take(2).map(|&(_, id)| id).filter(move |&id| address < self.cfg.block(id).end())
+    }
+
+    fn starting_at(&self, address: Addr) -> Option<BlockId> {
+        self.blocks_at(address).find(|&id| self.cfg.block(id).start == address)
+    }
+
+    fn transfers(&mut self, transfers: &[Transfer]) {
+        let candidates: smallvec::SmallVec<[BlockId; 2]> = self.blocks_at(transfers[0].from).collect();
+        let mut called = 0_u64;
+        for transfer in transfers {
+            self.heat.total = self.heat.total.saturating_add(transfer.count);
+            let fits =
+                transfer.to != NOWHERE && candidates.iter().any(|&block| self.transfer(block, transfer, &mut called));
+            // A computed jump may lead to code that was not lifted, and which then ran where it is.
+            if !fits && (transfer.to == NOWHERE || !candidates.is_empty() || self.cfg.entry_follows) {
+                self.heat.misfit = self.heat.misfit.saturating_add(transfer.count);
+            }
+        }
+    }
+
+    /// `called` is the sum of the calls from this place so far.
+    fn transfer(&mut self, id: BlockId, &Transfer { from, to, count }: &Transfer, called: &mut u64) -> bool {
+        let block = self.cfg.block(id).clone();
+        let is_step = to > from && to - from <= STEP_LIMIT && to <= block.end();
+        let in_last = from >= block.last.addr;
+        let call = self.cfg.calls(&block).find(|call| from - call.addr < call.len.into()).copied();
+        if let Some(call) = call.filter(|call| to != call.end() && !(in_last && self.edge_to(id, to).is_some())) {
+            *called = called.saturating_add(count);
+            self.at_least(id, *called);
+            self.call(id, call.addr, to, count);
+            return true;
+        }
+        if !in_last || block.exit == Exit::FallThrough {
+            self.at_least(id, count);
+            // The writer's block ended before padding that this one includes, or the other way round.
+            let leaves = block.exit == Exit::FallThrough && block.span_end() - from.min(block.span_end()) <= STEP_LIMIT;
+            let edge = self.edge_to(id, to).filter(|_| leaves);
+            edge.into_iter()
+                .for_each(|edge| self.cfg.edges[edge].count = self.cfg.edges[edge].count.saturating_add(count));
+            return edge.is_some() || is_step;
+        }
+        match (block.exit, self.starting_at(to)) {
+            (Exit::Stop, _) => self.at_least(id, count),
+            (Exit::Indirect, Some(label)) if label != Cfg::ENTRY => {
+                self.cfg.computed.push((id, Edge { to: Dest::Block(label), count }))
+            }
+            (Exit::Indirect, _) => {
+                *called = called.saturating_add(count);
+                self.at_least(id, *called);
+                self.call(id, block.last.addr, to, count);
+            }
+            _ => {
+                let Some(edge) = self.edge_to(id, to).or_else(|| self.edge_into(id, from, to)) else { return false };
+                self.cfg.edges[edge].count = self.cfg.edges[edge].count.saturating_add(count);
+                if let Dest::Outside(target) = self.cfg.edges[edge].to {
+                    self.call(id, block.last.addr, target, count);
+                }
+            }
+        }
+        true
+    }
+
+    fn at_least(&mut self, block: BlockId, count: u64) {
+        let known = &mut self.cfg.blocks[block.index()].count;
+        *known = count.max(*known);
+    }
+
+    fn call(&mut self, block: BlockId, at: Addr, to: Addr, count: u64) {
+        match self.program.unit_at(to) {
+            Some(callee) if callee != self.unit => self.heat.calls.push(Call { block, at, callee, count }),
+            _ if to == self.program.entry(self.unit) => self.heat.entries = self.heat.entries.saturating_add(count),
+            _ => {}
+        }
+    }
+
+    /// The edge that leads to an address, directly or through a block of nothing but padding or a jump.
+    fn edge_to(&self, id: BlockId, to: Addr) -> Option<usize> {
+        let cfg = &*self.cfg;
+        let edges = cfg.block(id).edges.clone().map(|edge| edge as usize);
+        let passes_on = |edge: &usize| {
+            let next = cfg.edges[*edge].to.block().map(|next| cfg.block(next));
+            next.is_some_and(|next| next.len == 0 && matches!(cfg.edges(next), [only] if cfg.address(only.to) == to))
+        };
+        edges.clone().find(|&edge| cfg.address(cfg.edges[edge].to) == to).or_else(|| edges.rev().find(passes_on))
+    }
+
+    /// The edge into the function of an address, or out of the binary. llvm-bolt gives such a target the offset 0.
+    fn edge_into(&self, id: BlockId, from: Addr, to: Addr) -> Option<usize> {
+        let function_at = |address| self.program.functions.around(address);
+        let mut edges = self.cfg.block(id).edges.clone().map(|edge| edge as usize);
+        edges.find(|&edge| {
+            let reached = function_at(self.cfg.address(self.cfg.edges[edge].to));
+            reached != function_at(from) && (reached == function_at(to) || function_at(to).is_none())
+        })
+    }
+
+    /// Infers the fall-throughs that have no record, and gives each block its count.
+    fn balance(&mut self) {
+        let cfg = &mut *self.cfg;
+        let (mut inflow, mut outflow) = (vec![0_u64; cfg.blocks.len()], vec![0_u64; cfg.blocks.len()]);
+        inflow[0] = self.heat.entries;
+        let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
+        for (from, edge) in direct.chain(cfg.computed.iter().copied()) {
+            outflow[from.index()] = outflow[from.index()].saturating_add(edge.count);
+            if let Some(to) = edge.to.block() {
+                inflow[to.index()] = inflow[to.index()].saturating_add(edge.count);
+            }
+        }
+        let is_informed = cfg.blocks.len() == 1
+            || outflow.iter().chain(cfg.blocks.iter().map(|it| &it.count)).any(|&count| count > 0);
+        if is_informed && self.heat.misfit <= self.heat.total / 2 {
+            self.heat.detail = Detail::Exact;
+        }
+
+        let backwards = cfg.ids().rev().map(|id| (id, false));
+        for (id, forwards) in backwards.chain(cfg.ids().map(|id| (id, true))) {
+            let block = cfg.block(id);
+            let (Exit::FallThrough | Exit::Branch, Some(&Edge { to: Dest::Block(next), count: 0 })) =
+                (block.exit, cfg.edges(block).last())
+            else {
+                continue;
+            };
+            let count = if forwards {
+                // A call need not return, and a branch that stays in the unit has a record for each side.
+                let only_way_on = cfg.edges(block).iter().filter(|edge| edge.to.block().is_some()).count() == 1;
+                let flows_on = only_way_on && cfg.calls(block).next().is_none();
+                if flows_on { inflow[id.index()].saturating_sub(outflow[id.index()]) } else { 0 }
+            } else if cfg.block(next).entrance == Entrance::None && inflow[next.index()] == 0 {
+                outflow[next.index()].max(cfg.block(next).count)
+            } else {
+                0
+            };
+            let edge = block.edges.end as usize - 1;
+            cfg.edges[edge].count = count;
+            outflow[id.index()] = outflow[id.index()].saturating_add(count);
+            inflow[next.index()] = inflow[next.index()].saturating_add(count);
+        }
+        for (index, block) in cfg.blocks.iter_mut().enumerate() {
+            block.count = block.count.max(inflow[index]).max(outflow[index]);
+        }
+    }
+
+    /// Shares each sampled block's count among its edges, by how hot their targets are.
+    fn samples<'s>(&mut self, samples: impl Iterator<Item = &'s (Addr, u64)>) {
+        let mut sampled = false;
+        for &(address, count) in samples {
+            let Some(id) = self.blocks_at(address).next() else { continue };
+            let block = &mut self.cfg.blocks[id.index()];
+            // A longer block draws more samples each time it runs.
+            block.count = block.count.saturating_add(count.saturating_mul(1000).div_ceil(block.size().max(1)));
+            self.heat.total = self.heat.total.saturating_add(count);
+            sampled = true;
+        }
+        if !sampled {
+            return;
+        }
+        let cfg = &mut *self.cfg;
+        for block in &cfg.blocks {
+            let edges = &mut cfg.edges[block.edges.start as usize..block.edges.end as usize];
+            let weight = |edge: &Edge| 1.0 + edge.to.block().map_or(0.0, |to| cfg.blocks[to.index()].count as f64);
+            let total: f64 = edges.iter().map(weight).sum();
+            edges.iter_mut().for_each(|edge| edge.count = (block.count as f64 * weight(edge) / total) as u64);
+        }
+        self.heat.entries = cfg.blocks[0].count.max(1);
+        self.heat.detail = Detail::Sampled;
+    }
+}

@@ -1,0 +1,51 @@
+//! Everything that is known about the input before any function is lifted.
+
+use crate::arch::Arch;
+use crate::elf::{Function, Functions, Image, Names};
+use crate::ir::{Addr, UnitId};
+use crate::options::Patterns;
+use crate::survey::{Behaviour, Survey};
+use crate::unwind::FrameTable;
+
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    pub arch: &'static dyn Arch,
+    pub image: &'a Image<'a>,
+    pub frames: &'a FrameTable<'a>,
+    pub functions: &'a Functions,
+    pub names: &'a Names<'a>,
+    pub survey: &'a Survey,
+}
+
+impl<'a> Program<'a> {
+    /// A unit's functions, the one with its entry first.
+    pub fn parts(&self, unit: UnitId) -> impl Iterator<Item = &'a Function> + Clone + use<'a> {
+        let functions = self.functions;
+        self.survey.units.parts(unit).iter().map(move |&part| functions.get(part))
+    }
+
+    pub fn entry(&self, unit: UnitId) -> Addr {
+        self.functions.get(self.survey.units.leader(unit)).start
+    }
+
+    pub fn unit_at(&self, address: Addr) -> Option<UnitId> {
+        self.functions.around(address).map(|function| self.survey.units.of(function))
+    }
+
+    pub fn name(&self, unit: UnitId) -> String {
+        self.names.display(self.survey.units.leader(unit))
+    }
+
+    /// Whether any name of any of a unit's parts matches.
+    pub fn matches(&self, unit: UnitId, patterns: &Patterns) -> bool {
+        self.survey.units.parts(unit).iter().any(|&part| self.names.any(part, |name| patterns.matches(name)))
+    }
+
+    pub fn callee(&self, address: Addr) -> Behaviour {
+        self.survey.callee(self.functions, address)
+    }
+
+    pub fn is_plt(&self, address: Addr) -> bool {
+        self.functions.around(address).is_some_and(|function| self.functions.get(function).is_plt())
+    }
+}

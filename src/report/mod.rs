@@ -1,0 +1,79 @@
+//! What a run tells its caller.
+
+mod cfg;
+mod dyno;
+mod summary;
+
+pub(crate) use cfg::print_cfg;
+pub use dyno::DynoStats;
+pub(crate) use summary::summarize;
+
+use crate::ir::Obstacle;
+
+/// The outcome of [`rewrite`](crate::rewrite).
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The name of the input's processor.
+    pub architecture: &'static str,
+    /// Whether the linker's relocations were there to be used.
+    pub has_relocations: bool,
+    /// How many functions the input has, not counting cold parts and PLT entries.
+    pub functions: usize,
+    /// How many of them have a new copy.
+    pub moved: usize,
+    /// How many of those have a cold fragment.
+    pub split: usize,
+    /// The size of the new hot code, in bytes.
+    pub hot_bytes: u64,
+    /// The size of the new cold code, in bytes.
+    pub cold_bytes: u64,
+    /// The functions that should have moved and could not, in address order.
+    pub pinned: Vec<Pinned>,
+    /// How the profile fitted, if there was one.
+    pub profile: Option<ProfileReport>,
+    /// How many edge counters an instrumented output has.
+    pub counters: u64,
+    /// How many indirect calls and jumps record their targets in an instrumented output.
+    pub indirect_sites: u64,
+    /// Profile-weighted counts before and after, if they were asked for.
+    pub dyno_stats: Option<[DynoStats; 2]>,
+    /// Each function's control flow, if it was asked for.
+    pub cfgs: Vec<String>,
+    /// Whether the input had debug information, which the output lacks.
+    pub dropped_debug_info: bool,
+    /// Whether the program headers had to leave the start of the file, where strip expects them.
+    pub moved_program_headers: bool,
+}
+
+/// A function that stays where it is.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Pinned {
+    /// Its name, as a profile spells it.
+    pub name: String,
+    /// The input address at which the obstacle was found.
+    pub address: u64,
+    /// The obstacle.
+    pub reason: Obstacle,
+    /// Whether the profile has counts for it.
+    pub is_profiled: bool,
+}
+
+/// How a profile fitted the input.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ProfileReport {
+    /// How many functions have counts.
+    pub profiled: usize,
+    /// How many names in the profile match no function.
+    pub unknown_names: usize,
+    /// How many functions have a record that fits nothing in them.
+    pub stale_functions: usize,
+    /// The sum of all counts.
+    pub total: u64,
+    /// The part of that sum that is in functions which moved.
+    pub moved: u64,
+    /// The part that is in records which fit nothing.
+    pub stale: u64,
+}

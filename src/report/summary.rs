@@ -1,0 +1,70 @@
+//! Gathers the report from what the phases found.
+
+use std::collections::BTreeMap;
+
+use super::{DynoStats, Pinned, ProfileReport, Report};
+use crate::ir::{Pin, UnitId};
+use crate::layout::Layout;
+use crate::transform::{Findings, Transformer};
+use crate::write::Written;
+
+pub fn summarize(
+    transformer: Transformer<'_>,
+    layout: &Layout<'_>,
+    outcomes: BTreeMap<UnitId, Result<Findings, Pin>>,
+    written: Written,
+) -> Report {
+    let (program, regions) = (transformer.program, &layout.regions);
+    let units = &program.survey.units;
+    let functions =
+        || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
+    let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
+    let profile = transformer.profile.map(|profile| {
+        let weight = |unit| program.parts(unit).map(|part| profile.weight(part)).fold(0, u64::saturating_add);
+        let stale = || outcomes.values().flatten().map(|findings| findings.stale).filter(|&stale| stale > 0);
+        ProfileReport {
+            profiled: functions().filter(|&unit| transformer.is_profiled(unit)).count(),
+            unknown_names: profile.unknown_names,
+            stale_functions: stale().count(),
+            total: functions().filter(|&unit| transformer.is_profiled(unit)).map(weight).fold(0, u64::saturating_add),
+            moved: layout.moved.iter().map(|moved| weight(moved.unit)).fold(0, u64::saturating_add),
+            stale: stale().fold(0, u64::saturating_add),
+        }
+    });
+    let mut report = Report {
+        architecture: program.arch.facts().name,
+        has_relocations: program.image.has_relocations,
+        functions: functions().count(),
+        moved: layout.moved.len(),
+        split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),
+        hot_bytes: regions.hot.end - regions.hot.start,
+        cold_bytes: regions.cold.end - regions.cold.start,
+        profile,
+        counters: countings().map(|counting| u64::from(counting.counters)).sum(),
+        indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),
+        dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
+            .then(<[DynoStats; 2]>::default),
+        dropped_debug_info: written.dropped_debug_info,
+        moved_program_headers: written.moved_headers,
+        ..Report::default()
+    };
+    for (unit, outcome) in outcomes {
+        match outcome {
+            Err(Pin { at, why }) => {
+                report.pinned.push(Pinned {
+                    name: program.name(unit),
+                    address: at.0,
+                    reason: why,
+                    is_profiled: transformer.is_profiled(unit),
+                });
+            }
+            Ok(findings) => {
+                report.cfgs.extend(findings.cfg);
+                if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, findings.dyno_stats) {
+                    sums.iter_mut().zip(*stats).for_each(|(sum, stats)| *sum += stats);
+                }
+            }
+        }
+    }
+    report
+}

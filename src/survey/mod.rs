@@ -1,0 +1,189 @@
+//! Finds every reference to code, in all of the file.
+//!
+//! Only functions that move are lifted, but whether one can move, whether its old entry can be patched and whether
+//! its address can change all depend on what the rest of the file does with it. The survey errs towards seeing too
+//! much: a false reference costs a little speed, and a missed one could cost the program.
+
+mod code;
+mod data;
+mod fences;
+mod units;
+mod usage;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+pub use units::Units;
+
+use crate::elf::{Function, Functions, Image};
+use crate::ir::{Addr, FuncId, Obstacle};
+use crate::unwind::FrameTable;
+
+pub struct Survey {
+    /// By target. Calls of entries are not here.
+    references: Vec<Reference>,
+    /// The direct calls of wanted functions that can safely be patched.
+    pub calls: Vec<Reference>,
+    facts: Vec<Behaviour>,
+    /// The data addresses at which a jump table may start, sorted, each with a function that takes it.
+    bases: Vec<(Addr, FuncId)>,
+    fences: Vec<(Range<Addr>, Obstacle)>,
+    /// The addresses in the file's first sections that code or data refers to, which must then stay put.
+    pub head_references: Vec<Addr>,
+    /// The GOT slots of the functions that end the process without running finalizers.
+    pub ending_slots: Vec<Addr>,
+    pub units: Units,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reference {
+    pub target: Addr,
+    /// The instruction or word that refers to it.
+    pub site: Addr,
+    pub how: How,
+    /// The length of that instruction or word, or 0 if it must not be patched.
+    pub len: u8,
+    pub field: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum How {
+    /// A stored pointer. It is `ordinary` unless its section is one that programs walk as a registry.
+    Word {
+        ordinary: bool,
+    },
+    /// A stored pointer to a tracer's no-ops.
+    TracingPad,
+    Call,
+    Jump,
+    Branch,
+    /// Code computes the address.
+    Taken(Usage),
+    /// A dynamic symbol, the entry point or a dynamic tag.
+    Export,
+    /// An entry of what looks like a jump table of the function at `site`.
+    TableEntry,
+    /// A static tracepoint.
+    Probe,
+    /// Something that may be this address. It must keep its value, and control may arrive there.
+    Maybe,
+    /// Something that is this address, for an unknown purpose.
+    Unexplained,
+    /// An instruction that holds this byte cannot move.
+    Pins(Obstacle),
+}
+
+/// What code does with an address that it has computed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    /// Stores it, passes it on, compares it or jumps to it.
+    Kept,
+    Arithmetic,
+    Dereferenced,
+}
+
+/// What is known of a function without lifting it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Behaviour {
+    pub is_called: bool,
+    pub never_returns: bool,
+    /// It calls nothing and goes nowhere else, so it always returns, and once.
+    pub is_leaf: bool,
+    /// It ends or replaces the process without running finalizers.
+    pub ends_process: bool,
+    pub splits_stack: bool,
+    /// Only padding lies between its end and the next function.
+    pub is_padded: bool,
+}
+
+impl Reference {
+    fn new(target: Addr, site: Addr, how: How) -> Self {
+        Self { target, site, how, len: 0, field: 0 }
+    }
+
+    pub fn is_transfer(&self) -> bool {
+        matches!(self.how, How::Call | How::Jump | How::Branch)
+    }
+}
+
+impl Survey {
+    /// `wanted` says which functions may move, so that calls of the others need not be kept.
+    pub fn take(image: &Image<'_>, frames: &FrameTable<'_>, functions: &Functions, wanted: &[bool]) -> Self {
+        let fences = fences::find(image);
+        let (mut code, data) = rayon::join(|| code::scan(image, functions, wanted), || data::scan(image, functions));
+        code.bases.par_sort_unstable();
+        code.bases.dedup();
+        let mut references = code.references;
+        references.extend(data.references);
+        references.extend(data::table_entries(image, functions, &code.bases));
+        sort(&mut references);
+        let mut head_references = code.head_references;
+        head_references.extend(data.head_references);
+        let mut survey = Self {
+            references,
+            calls: code.calls,
+            facts: code.behaviours,
+            bases: code.bases,
+            fences,
+            head_references,
+            ending_slots: code::ending_slots(image),
+            units: Units::default(),
+        };
+        survey.units = Units::form(image, frames, functions, &survey);
+
+        // A relative word has no known base until a use proves one, and uses are known by unit.
+        let unexplained = data::unexplained_distances(functions, &survey, &data.distances);
+        survey.references.extend(unexplained);
+        sort(&mut survey.references);
+        let fenced = |site: Addr| survey.fences.iter().any(|(range, _)| range.contains(&site));
+        survey.calls.retain(|call| !fenced(call.site));
+        survey.references.iter_mut().filter(|it| fenced(it.site)).for_each(|it| it.len = 0);
+        survey
+    }
+
+    pub fn references(&self, range: Range<Addr>) -> &[Reference] {
+        let first = self.references.partition_point(|reference| reference.target < range.start);
+        let rest = &self.references[first..];
+        &rest[..rest.iter().take_while(|reference| reference.target < range.end).count()]
+    }
+
+    pub fn references_at(&self, address: Addr) -> &[Reference] {
+        self.references(address..address + 1)
+    }
+
+    pub fn all_references(&self) -> &[Reference] {
+        &self.references
+    }
+
+    pub fn behaviour(&self, function: FuncId) -> Behaviour {
+        self.facts[function.index()]
+    }
+
+    /// What is known of the function that starts here, which is nothing if none does.
+    pub fn callee(&self, functions: &Functions, address: Addr) -> Behaviour {
+        functions.starting_at(address).map(|function| self.behaviour(function)).unwrap_or_default()
+    }
+
+    /// Why a function must stay, whatever its code.
+    pub fn fence(&self, function: &Function) -> Option<Obstacle> {
+        self.fences.iter().find(|(range, _)| range.contains(&function.start)).map(|&(_, why)| why)
+    }
+
+    /// The next address above a table's at which code takes some data.
+    pub fn next_base(&self, table: Addr) -> Addr {
+        next_base(&self.bases, table)
+    }
+}
+
+fn next_base(bases: &[(Addr, FuncId)], table: Addr) -> Addr {
+    bases.get(bases.partition_point(|&(base, _)| base <= table)).map_or(Addr(u64::MAX), |&(base, _)| base)
+}
+
+/// Sorts, and drops each guess about a word that a relocation explains.
+fn sort(references: &mut Vec<Reference>) {
+    references.par_sort_by_key(|it| (it.target, it.site, it.how));
+    references.dedup_by(|later, first| {
+        let explained = matches!(first.how, How::Word { .. } | How::TracingPad) && later.how != How::Unexplained;
+        (later.target, later.site) == (first.target, first.site) && (explained || later.how == first.how)
+    });
+}

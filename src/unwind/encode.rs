@@ -1,0 +1,130 @@
+//! Encodes the FDE and the exception table of one output fragment.
+
+use std::ops::Range;
+
+use gimli::DwEhPe;
+
+use super::lsda::CallSite;
+use super::pointer::{self, Pointer};
+use super::row::{Cfa, Row, Rule, rule_of};
+use super::table::Cie;
+use super::{Frame, FrameTable, cfi};
+use crate::arch::Facts;
+use crate::ir::Addr;
+use crate::ir::code::{Run, Spill};
+
+/// Bytes whose pointers can be filled in only once their own address is known.
+#[derive(Default)]
+pub struct Blob {
+    pub bytes: Vec<u8>,
+    pointers: Vec<Pointer>,
+}
+
+impl Blob {
+    pub(super) fn pointer(&mut self, encoding: DwEhPe, value: Addr) {
+        self.pointers.push(Pointer { offset: self.bytes.len() as u32, encoding, value });
+        self.bytes.resize(self.bytes.len() + pointer::width(encoding).unwrap_or(0), 0);
+    }
+
+    /// Appends the bytes to a section. Gives `None` if a pointer does not fit.
+    fn append_to(&self, section: &mut Vec<u8>, section_address: Addr) -> Option<()> {
+        let offset = section.len();
+        section.extend_from_slice(&self.bytes);
+        self.pointers
+            .iter()
+            .try_for_each(|pointer| pointer.write(&mut section[offset..], section_address + offset as u64))
+    }
+}
+
+/// What describes one fragment.
+pub struct FragmentTables {
+    pub code: Range<Addr>,
+    cie: u32,
+    program: Vec<u8>,
+    lsda: Option<Blob>,
+}
+
+impl Frame {
+    /// Describes the fragment made of `runs`. `pad` gives a landing pad's new address.
+    pub fn encode(
+        &self,
+        table: &FrameTable<'_>,
+        facts: &Facts,
+        runs: &[Run],
+        pad: impl Fn(Addr) -> Addr,
+    ) -> Option<FragmentTables> {
+        let code = runs.first()?.start..runs.last().map(|last| last.start + last.len.into())?;
+        let cie = &table.cies[self.cie as usize];
+        let mut writer = cfi::Writer::new(cie, &self.pool, self.initial, code.start);
+        let mut sites: Vec<CallSite> = Vec::new();
+        for run in runs {
+            let origin = run.origin.address;
+            let old = origin..origin + if run.origin.copied { run.len.into() } else { 1 };
+            let new = |old: Addr| run.start + (old.max(origin) - origin);
+            let rows = self.rows[self.row_index(origin)..].iter().enumerate();
+            for (_, &(at, row)) in rows.take_while(|&(index, row)| index == 0 || row.0 < old.end) {
+                let (row, link) = self.after_spill(row, run.origin.spill, cie, facts);
+                writer.row(new(at), row, link);
+            }
+            for site in self.exceptions.iter().flat_map(|exceptions| exceptions.within(old.clone())) {
+                let end = if site.range.end < old.end { new(site.range.end) } else { run.start + run.len.into() };
+                let (start, mut handler) = (new(site.range.start), site.handler);
+                handler.pad = handler.pad.map(&pad);
+                match sites.last_mut() {
+                    Some(last) if last.range.end == start && last.handler == handler => last.range.end = end,
+                    _ => sites.push(CallSite { range: start..end, handler }),
+                }
+            }
+        }
+        let lsda = self.exceptions.as_ref().map(|exceptions| exceptions.encode(code.clone(), &sites));
+        Some(FragmentTables { code, cie: self.cie, program: writer.bytes, lsda })
+    }
+
+    /// The row inside added code, and the rule for a return address that such code has put on the stack.
+    fn after_spill(&self, row: Row, spill: Spill, cie: &Cie<'_>, facts: &Facts) -> (Row, Option<Rule>) {
+        match row.cfa {
+            Cfa::Register(register, offset) if register == facts.stack_pointer => {
+                let offset = offset.saturating_add(spill.depth.into());
+                let in_register =
+                    || matches!(rule_of(self.pool.rules(row.rules), cie.return_address), None | Some(Rule::Same));
+                let link = (spill.link_saved && in_register()).then(|| Rule::Offset(offset.saturating_neg()));
+                (Row { cfa: Cfa::Register(register, offset), ..row }, link)
+            }
+            _ => (row, None),
+        }
+    }
+}
+
+impl FragmentTables {
+    /// Appends the exception table, if there is one, and gives its address or else 0.
+    pub fn append_lsda(&self, section: &mut Vec<u8>, section_address: Addr) -> Option<Addr> {
+        let Some(lsda) = &self.lsda else { return Some(Addr(0)) };
+        let address = section_address + section.len() as u64;
+        lsda.append_to(section, section_address).map(|()| address)
+    }
+
+    /// Appends the FDE to a section that starts with a copy of `table`.
+    pub fn append_fde(
+        &self,
+        table: &FrameTable<'_>,
+        lsda: Addr,
+        section: &mut Vec<u8>,
+        section_address: Addr,
+    ) -> Option<()> {
+        let cie = &table.cies[self.cie as usize];
+        let mut fde = Blob::default();
+        fde.bytes.extend([0; 4]);
+        fde.bytes.extend(u32::try_from(section.len() + 4 - cie.offset as usize).ok()?.to_le_bytes());
+        fde.pointer(cie.address_encoding, self.code.start);
+        fde.pointer(cie.address_encoding.format(), Addr(self.code.end - self.code.start));
+        if cie.has_augmentation_data {
+            fde.bytes.push(cie.lsda_encoding.and_then(pointer::width).unwrap_or(0) as u8);
+            cie.lsda_encoding.into_iter().for_each(|encoding| fde.pointer(encoding, lsda));
+        }
+        fde.bytes.extend(&self.program);
+        fde.bytes.resize(fde.bytes.len().next_multiple_of(4), gimli::DW_CFA_nop.0);
+        let length = u32::try_from(fde.bytes.len() - 4).ok()?;
+        fde.bytes[..4].copy_from_slice(&length.to_le_bytes());
+        fde.append_to(section, section_address)
+    }
+}

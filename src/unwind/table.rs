@@ -1,0 +1,171 @@
+//! An index of `.eh_frame`. It records where each pointer is, so that the section can be copied to a new address.
+//!
+//! gimli's own parser hides those places and rejects the `B` augmentation, so only its primitives are used.
+
+use anyhow::{Context, Result};
+use gimli::constants::*;
+use gimli::{DwEhPe, Reader as _, Register};
+use rayon::prelude::*;
+
+use super::pointer::{self, Pointer};
+use super::{Reader, reader};
+use crate::elf::Section;
+use crate::ir::Addr;
+
+#[derive(Default)]
+pub struct FrameTable<'a> {
+    /// The section's entries, without its terminator.
+    pub bytes: &'a [u8],
+    pub address: Addr,
+    pub cies: Vec<Cie<'a>>,
+    /// In address order, without those that cover nothing.
+    pub fdes: Vec<Fde<'a>>,
+    /// Those that cover nothing.
+    empty: Vec<Pointer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FdeId(u32);
+
+#[derive(Debug, Clone)]
+pub struct Cie<'a> {
+    pub offset: u32,
+    /// The augmentation letters that have no data, such as `S` for a signal frame.
+    pub letters: Vec<u8>,
+    pub has_augmentation_data: bool,
+    pub code_factor: u64,
+    pub data_factor: i64,
+    pub return_address: Register,
+    pub address_encoding: DwEhPe,
+    pub lsda_encoding: Option<DwEhPe>,
+    pub personality: Option<Pointer>,
+    pub program: &'a [u8],
+}
+
+#[derive(Debug, Clone)]
+pub struct Fde<'a> {
+    pub offset: u32,
+    pub cie: u32,
+    pub start: Addr,
+    pub end: Addr,
+    pub lsda: Option<Pointer>,
+    pub program: &'a [u8],
+}
+
+impl<'a> FrameTable<'a> {
+    pub fn parse(section: Option<&Section<'a>>) -> Result<Self> {
+        let Some(section) = section else { return Ok(Self::default()) };
+        let mut table = Self { bytes: section.data, address: section.address, ..Self::default() };
+        let mut rest = reader(section.data);
+        let mut end = 0;
+        while let Ok(length) = rest.read_u32() {
+            // A stray terminator may be followed by more entries, which only the binary search table would find.
+            if length != 0 {
+                let offset = rest.offset_from(reader(section.data)) - 4;
+                let parsed =
+                    rest.split(length as usize).ok().and_then(|entry| table.entry(entry, u32::try_from(offset).ok()?));
+                parsed.with_context(|| format!("malformed or unsupported entry at offset {offset:#x} of .eh_frame"))?;
+                end = offset + 4 + length as usize;
+            }
+        }
+        table.bytes = &section.data[..end];
+        table.fdes.par_sort_by_key(|fde| fde.start);
+        Ok(table)
+    }
+
+    fn pointer(&self, input: &mut Reader<'a>, encoding: DwEhPe) -> Option<Pointer> {
+        Pointer::read(input, encoding, reader(self.bytes), self.address)
+    }
+
+    fn entry(&mut self, mut input: Reader<'a>, offset: u32) -> Option<()> {
+        let distance = input.read_u32().ok()?;
+        if distance == 0 {
+            self.cies.push(self.cie(input, offset)?);
+            return Some(());
+        }
+        let cie_offset = (offset + 4).checked_sub(distance)?;
+        let index = self.cies.binary_search_by_key(&cie_offset, |cie| cie.offset).ok()?;
+        let cie = &self.cies[index];
+        let start = self.pointer(&mut input, cie.address_encoding)?;
+        let size = pointer::read_number(&mut input, cie.address_encoding)?;
+        let mut lsda = None;
+        if cie.has_augmentation_data {
+            let mut data = counted(&mut input)?;
+            if let Some(encoding) = cie.lsda_encoding {
+                lsda = Some(self.pointer(&mut data, encoding)?).filter(|lsda| lsda.value != Addr(0));
+            }
+        }
+        let end = Addr(start.value.0.saturating_add(size));
+        if size == 0 || start.value == Addr(0) {
+            self.empty.push(start);
+        } else {
+            self.fdes.push(Fde { offset, cie: index as u32, start: start.value, end, lsda, program: input.slice() });
+        }
+        Some(())
+    }
+
+    fn cie(&self, mut input: Reader<'a>, offset: u32) -> Option<Cie<'a>> {
+        let version = input.read_u8().ok().filter(|version| matches!(version, 1 | 3))?;
+        let augmentation = input.read_null_terminated_slice().ok()?.slice();
+        let mut cie = Cie {
+            offset,
+            letters: Vec::new(),
+            has_augmentation_data: !augmentation.is_empty(),
+            code_factor: input.read_uleb128().ok().filter(|factor| (1..=16).contains(factor))?,
+            data_factor: input.read_sleb128().ok().filter(|factor| (1..=16).contains(&factor.unsigned_abs()))?,
+            return_address: Register(if version == 1 {
+                input.read_u8().ok()?.into()
+            } else {
+                input.read_uleb128_u16().ok()?
+            }),
+            address_encoding: DW_EH_PE_absptr,
+            lsda_encoding: None,
+            personality: None,
+            program: &[],
+        };
+        if cie.has_augmentation_data {
+            let mut data = counted(&mut input)?;
+            let encoding = |data: &mut Reader<'_>| data.read_u8().ok().map(DwEhPe);
+            for &letter in augmentation.strip_prefix(b"z")? {
+                match letter {
+                    b'R' => cie.address_encoding = encoding(&mut data)?,
+                    b'L' => cie.lsda_encoding = Some(encoding(&mut data)?).filter(|&it| it != DW_EH_PE_omit),
+                    b'P' => {
+                        let encoding = encoding(&mut data)?;
+                        cie.personality = Some(self.pointer(&mut data, encoding)?);
+                    }
+                    b'S' | b'B' | b'G' => cie.letters.push(letter),
+                    _ => return None,
+                }
+            }
+        }
+        cie.program = input.slice();
+        Some(cie)
+    }
+
+    pub fn covering(&self, address: Addr) -> Option<FdeId> {
+        let index = self.fdes.partition_point(|fde| fde.start <= address).checked_sub(1)?;
+        (address < self.fdes[index].end).then_some(FdeId(index as u32))
+    }
+
+    pub fn fde(&self, id: FdeId) -> &Fde<'a> {
+        &self.fdes[id.0 as usize]
+    }
+
+    /// Every pointer in the section.
+    pub fn pointers(&self) -> impl Iterator<Item = Pointer> {
+        let start = |fde: &Fde<'_>| Pointer {
+            offset: fde.offset + 8,
+            encoding: self.cies[fde.cie as usize].address_encoding,
+            value: fde.start,
+        };
+        let in_fdes = self.fdes.iter().flat_map(move |fde| [start(fde)].into_iter().chain(fde.lsda));
+        self.cies.iter().filter_map(|cie| cie.personality).chain(self.empty.iter().copied()).chain(in_fdes)
+    }
+}
+
+/// Splits off a block of bytes that follows its length.
+pub fn counted<'a>(input: &mut Reader<'a>) -> Option<Reader<'a>> {
+    let length = usize::try_from(input.read_uleb128().ok()?).ok()?;
+    input.split(length).ok()
+}

@@ -1,0 +1,52 @@
+//! Puts the output in place, whole or not at all.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+/// Some bytes of the output, at an offset.
+pub enum Piece<'a> {
+    Bytes(u64, Vec<u8>),
+    /// Made when it is written, so that the whole file is never in memory.
+    Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
+}
+
+/// No two pieces of one list overlap. The second list goes over the first.
+pub fn write(path: &Path, size: u64, below: Vec<Piece<'_>>, above: Vec<Piece<'_>>) -> Result<()> {
+    let fill = |file: &File| -> Result<()> {
+        file.set_len(size)?;
+        [below, above].into_iter().try_for_each(|pieces| {
+            pieces.into_par_iter().with_max_len(1).try_for_each(|piece| match piece {
+                Piece::Bytes(offset, bytes) => Ok(file.write_all_at(&bytes, offset)?),
+                Piece::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
+            })
+        })
+    };
+    let is_special = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
+    if is_special { stream(path, fill) } else { replace(path, fill) }
+        .with_context(|| format!("{}: cannot write it", path.display()))
+}
+
+/// A device or a pipe is written to, never replaced, and may not be able to seek.
+fn stream(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let mut output = OpenOptions::new().write(true).open(path)?;
+    let mut whole = tempfile::tempfile()?;
+    fill(&whole)?;
+    std::io::copy(&mut whole, &mut output)?;
+    Ok(())
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    // A symbolic link stays one, and what it leads to is replaced.
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::metadata(folder)?;
+    let temporary =
+        tempfile::Builder::new().prefix(".rbolt-").permissions(Permissions::from_mode(0o777)).tempfile_in(folder)?;
+    fill(temporary.as_file())?;
+    temporary.persist(&path).map_err(|failure| failure.error)?;
+    Ok(())
+}

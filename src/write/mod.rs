@@ -1,0 +1,118 @@
+//! Writes the output: the input's loaded bytes with a few patches, three new segments, and the unloaded sections.
+
+mod code;
+mod dynamic;
+mod file;
+mod headers;
+mod hooks;
+mod notes;
+mod old;
+mod room;
+mod sections;
+mod symbols;
+mod unwind;
+
+use anyhow::Result;
+pub use hooks::data_size;
+use object::elf;
+
+use self::file::Piece;
+use self::old::Old;
+use self::room::Room;
+use self::sections::{NewSegment, Sections};
+use crate::arch::Hook;
+use crate::instrument::{self, Runtime};
+use crate::ir::Addr;
+use crate::layout::Layout;
+use crate::options::Options;
+use crate::program::Program;
+
+/// What writing has to tell the user.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Written {
+    pub dropped_debug_info: bool,
+    /// The program headers had to leave the start of the file.
+    pub moved_headers: bool,
+}
+
+pub fn write(
+    program: Program<'_>,
+    layout: &Layout<'_>,
+    runtime: Option<&Runtime>,
+    options: &Options,
+) -> Result<Written> {
+    let (image, regions) = (program.image, &layout.regions);
+    let (mut old, unwind) = rayon::join(|| Old::new(image, layout), || unwind::encode(program, layout));
+    let adds_unwind_header =
+        image.segment(elf::PT_GNU_EH_FRAME).is_none() && (runtime.is_some() || !program.frames.bytes.is_empty());
+    let room = Room::make(
+        program,
+        image.segments.len() + 2 + usize::from(runtime.is_some()) + usize::from(adds_unwind_header),
+        regions.page_size,
+    );
+    let mut sections = Sections::new(image, &room, regions);
+
+    let mut text = sections.segment(regions.hot.start, elf::PF_R | elf::PF_X);
+    let text_sections = sections.add_code(&mut text, regions);
+    let mut data = runtime.map(|_| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
+    if let Some(data) = &mut data {
+        data.reserve(regions.data.end - regions.data.start);
+    }
+    let mut rodata = sections.segment_after(data.as_ref().unwrap_or(&text), regions.jump_tables.start, elf::PF_R);
+    sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout)?);
+    let unwind_header = unwind::add(&mut sections, &mut rodata, program, layout, runtime, unwind)?;
+
+    let mut entry = layout.pointer(image.entry());
+    let mut tags = dynamic::Tags::new(image, layout);
+    let mut pieces = Vec::new();
+    if let (Some(runtime), Some(how), Some(data)) = (runtime, &options.instrument, &mut data) {
+        let units: Vec<_> = layout.moved.iter().filter_map(|moved| moved.counting.as_ref()).collect();
+        let entrances = layout.moved.iter().flat_map(|moved| {
+            moved.lowered.entrances.iter().map(|&(old, label)| (moved.lowered.code.address(label), old))
+        });
+        let addresses = instrument::Addresses {
+            tables: rodata.next(8),
+            entry: layout.code(image.entry()),
+            private: regions.data.start,
+            state: regions.counters.clone(),
+            code: program.functions.span.start..regions.cold.end,
+        };
+        sections.add(
+            &mut rodata,
+            ".rbolt.tables",
+            8,
+            instrument::tables(program, how, &units, entrances.collect(), &addresses)?,
+        );
+        pieces.push(Piece::Bytes(
+            text.offset_of(regions.runtime.start),
+            runtime.bytes(regions.runtime.start, addresses.tables),
+        ));
+        let hook = |hook| regions.runtime.start + runtime.offset(hook);
+        if image.role() == crate::elf::Role::Executable {
+            entry = hook(Hook::Start);
+        }
+        hooks::add(&mut sections, [data, &mut rodata], &mut tags, &old, layout, [hook(Hook::Init), hook(Hook::Fini)]);
+    }
+    let header_table = room
+        .is_at_end()
+        .then(|| sections.add(&mut rodata, ".rbolt.phdr", 8, vec![0; room.table_size as usize]))
+        .flatten();
+    sections.evict(&mut rodata, &room);
+    let dynamic = tags.finish(&mut sections, &mut old, data.as_mut());
+    if let Some(data) = &mut data {
+        sections.add_zeroed(data, ".rbolt.counters", regions.counters.clone());
+    }
+
+    sections.number();
+    notes::update(&mut old, &mut sections, layout, &options.recorded_flags);
+    symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);
+    let segments: Vec<NewSegment> = [Some(text), data, Some(rodata)].into_iter().flatten().collect();
+    let places = headers::Places { entry, unwind_header, dynamic, header_table };
+    let written = Written { dropped_debug_info: sections.dropped_debug_info, moved_headers: room.is_at_end() };
+    let size = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
+
+    let text_offset = |address: Addr| segments[0].offset_of(address);
+    let sources = old.pieces(&room, regions.old_end).chain(code::pieces(layout, &old, &text_offset));
+    file::write(&options.output, size, sources.collect(), pieces)?;
+    Ok(written)
+}

@@ -1,0 +1,44 @@
+//! Changes the build-id, moves static tracepoints, and records that the file has been rewritten.
+
+use object::elf::{self, NoteType};
+
+use super::old::Old;
+use super::sections::{Output, Sections};
+use crate::elf::notes;
+use crate::ir::Addr;
+use crate::layout::Layout;
+
+/// llvm-bolt's note has the owner GNU and the type of a gold version.
+const BOLT_INFO: NoteType = elf::NT_GNU_GOLD_VERSION;
+
+pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_>, flags: &str) {
+    for (index, section) in
+        sections.image.sections.iter().enumerate().filter(|(_, section)| section.kind == elf::SHT_NOTE)
+    {
+        let mut bytes = section.data.to_vec();
+        for note in notes(section) {
+            let contents = &mut bytes[note.offset..][..note.contents.len()];
+            match (note.owner, contents) {
+                // A symbol server must not take this file for its input.
+                (b"GNU", [.., last]) if note.kind == elf::NT_GNU_BUILD_ID => *last ^= 1,
+                (b"stapsdt", contents) => {
+                    if let Some(address) = contents.first_chunk_mut() {
+                        *address = layout.instruction(Addr(u64::from_le_bytes(*address))).0.to_le_bytes();
+                    }
+                }
+                _ => {}
+            }
+        }
+        if section.is_loaded() {
+            old.replace(section.address, bytes);
+        } else {
+            sections.list[index].set_bytes(bytes);
+        }
+    }
+
+    let text = format!("BOLT revision: rbolt {}, command line: rbolt {flags}", env!("CARGO_PKG_VERSION"));
+    let mut note = [4, text.len() as u32, BOLT_INFO.0].map(u32::to_le_bytes).concat();
+    note.extend(b"GNU\0".iter().chain(text.as_bytes()));
+    note.resize(note.len().next_multiple_of(4), 0);
+    sections.list.push(Output::unloaded(".note.bolt_info", elf::SHT_NOTE, 4, note));
+}

@@ -1,0 +1,78 @@
+//! The input's loaded bytes, and every change to them.
+
+use std::ops::Range;
+
+use super::file::Piece;
+use super::room::Room;
+use crate::elf::Image;
+use crate::ir::Addr;
+use crate::layout::{self, Layout, Patch};
+
+/// Large enough that a write costs little, and small enough to stay in cache.
+pub const PIECE_SIZE: u64 = 1 << 20;
+
+pub struct Old<'a> {
+    pub image: &'a Image<'a>,
+    patches: [Vec<Patch>; 2],
+    /// Tables that are rewritten where they are.
+    replaced: Vec<(Addr, Vec<u8>)>,
+}
+
+/// Copies the part of `new`, which belongs at `at`, that falls within `bytes`, which start at `start`.
+fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
+    let (first, end) = (at.max(start), (at + new.len() as u64).min(start + bytes.len() as u64));
+    if first < end {
+        bytes[(first - start) as usize..(end - start) as usize]
+            .copy_from_slice(&new[(first - at) as usize..(end - at) as usize]);
+    }
+}
+
+impl<'a> Old<'a> {
+    pub fn new(image: &'a Image<'a>, layout: &Layout<'_>) -> Self {
+        Self { image, patches: layout::patches(layout), replaced: Vec::new() }
+    }
+
+    pub fn replace(&mut self, at: Addr, bytes: Vec<u8>) {
+        self.replaced.push((at, bytes));
+    }
+
+    /// Applies the changes to the bytes of old or new addresses from `start` on.
+    pub fn patch(&self, bytes: &mut [u8], start: Addr) {
+        let end = start + bytes.len() as u64;
+        for patches in &self.patches {
+            let first = patches.partition_point(|patch| patch.at + size_of_val(&patch.bytes) as u64 <= start);
+            for patch in patches[first..].iter().take_while(|patch| patch.at < end) {
+                overlay(bytes, start, patch.bytes.bytes(), patch.at);
+            }
+        }
+        self.replaced.iter().for_each(|(at, new)| overlay(bytes, start, new, *at));
+    }
+
+    pub fn read(&self, range: Range<Addr>) -> Vec<u8> {
+        let mut bytes = self.image.code(range.clone()).to_vec();
+        self.patch(&mut bytes, range.start);
+        bytes
+    }
+
+    /// The input's first `end` bytes, as they are in the output.
+    pub fn pieces(&self, room: &Room, end: u64) -> impl Iterator<Item = Piece<'_>> {
+        let (shift, vacated) = (room.shift, room.vacated.clone());
+        (0..end).step_by(PIECE_SIZE as usize).map(move |start| {
+            let (end, vacated) = (end.min(start + PIECE_SIZE), vacated.clone());
+            let make = move || {
+                let mut bytes = self.image.bytes[start as usize..end as usize].to_vec();
+                let within = |range: Range<u64>| {
+                    (range.start.clamp(start, end) - start) as usize..(range.end.clamp(start, end) - start) as usize
+                };
+                for load in self.image.loads() {
+                    let part = within(load.offset..load.offset + load.file_size);
+                    let address = load.address + (start + part.start as u64).wrapping_sub(load.offset);
+                    self.patch(&mut bytes[part], address);
+                }
+                bytes[within(vacated.clone())].fill(0);
+                Ok(bytes)
+            };
+            Piece::Deferred(start + shift, Box::new(make))
+        })
+    }
+}

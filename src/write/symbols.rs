@@ -1,0 +1,144 @@
+//! The symbol tables. A moved function's symbol names its new copy, `F.cold.0` its cold part and `F.org.0` its old body.
+
+use std::ops::Range;
+
+use object::elf::{self, SymbolInfo, SymbolOther, SymbolSection};
+use object::pod::bytes_of_slice;
+use object::{U16, U32, U64};
+
+use super::old::Old;
+use super::sections::Sections;
+use crate::elf::{Evidence, LE, Sym, Symbols};
+use crate::instrument::Runtime;
+use crate::ir::Addr;
+use crate::layout::{Layout, Moved};
+use crate::program::Program;
+
+struct Updater<'a, 'b> {
+    sections: &'a Sections<'b>,
+    program: Program<'a>,
+    layout: &'a Layout<'a>,
+    /// The sections of new code, by their index in the list.
+    text: Range<usize>,
+}
+
+pub fn update(
+    old: &mut Old<'_>,
+    sections: &mut Sections<'_>,
+    program: Program<'_>,
+    layout: &Layout<'_>,
+    runtime: Option<&Runtime>,
+    text: Range<usize>,
+) {
+    let image = program.image;
+    let updater = Updater { sections, program, layout, text };
+    if !image.dynsym.entries.is_empty() {
+        let entries = image.dynsym.entries.iter().map(|symbol| {
+            // A dynamic symbol is the function's identity, and changes only with every other reference.
+            let is_redirected = Symbols::address(symbol).is_some_and(|address| layout.pointer(address) != address);
+            updater.updated(symbol, is_redirected).unwrap_or(*symbol)
+        });
+        old.replace(
+            image.sections[image.dynsym.section].address,
+            bytes_of_slice(&entries.collect::<Vec<_>>()).to_vec(),
+        );
+    }
+    let strings = image.sections[image.symtab.section].link as usize;
+    if !image.symtab.entries.is_empty() && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded()) {
+        let (entries, locals, names) = updater.symtab(runtime);
+        let table = &mut sections.list[image.symtab.section];
+        table.set_bytes(bytes_of_slice(&entries).to_vec());
+        table.info = locals as u32;
+        sections.list[strings].set_bytes(names);
+    }
+}
+
+impl Updater<'_, '_> {
+    /// The entries, how many of them are local, and their names.
+    fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
+        let table = self.program.image.symtab;
+        // Assemblers' labels were kept for the sake of the static relocations, which are gone.
+        let kept =
+            table.entries.iter().filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
+        let (mut entries, globals): (Vec<_>, Vec<_>) =
+            kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
+
+        let mut names = table.strings.to_vec();
+        let mut add = |name: &[&[u8]], range: Range<Addr>, section: u16| {
+            entries.push(Sym {
+                st_name: U32::new(LE, names.len() as u32),
+                st_info: SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
+                st_other: SymbolOther(0),
+                st_shndx: U16::new(LE, SymbolSection(section)),
+                st_value: U64::new(LE, range.start.0),
+                st_size: U64::new(LE, range.end - range.start),
+            });
+            name.iter().for_each(|part| names.extend_from_slice(part));
+            names.push(0);
+        };
+        for moved in &self.layout.moved {
+            let function = self.program.functions.get(self.program.survey.units.leader(moved.unit));
+            let symbols = self
+                .program
+                .functions
+                .symbols(function)
+                .iter()
+                .filter_map(|&symbol| table.entries.get(symbol as usize));
+            let Some(symbol) =
+                symbols.min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
+            else {
+                continue;
+            };
+            let name = table.name(symbol);
+            add(&[name, b".org.0"], function.range(), self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
+            for (index, range) in moved.ranges().skip(1).enumerate() {
+                add(&[name, format!(".cold.{index}").as_bytes()], range.clone(), self.section_at(range.start));
+            }
+        }
+        for (name, offset, size) in runtime.into_iter().flat_map(Runtime::functions) {
+            let start = self.layout.regions.runtime.start + offset;
+            add(&[b"__", name], start..start + size, self.section_at(start));
+        }
+        let locals = entries.len();
+        entries.extend(globals);
+        (entries, locals, names)
+    }
+
+    fn section_at(&self, address: Addr) -> u16 {
+        let index = self.text.clone().rfind(|&index| self.sections.list[index].address <= address);
+        self.sections.number_of(index.unwrap_or(0))
+    }
+
+    /// The moved unit whose entry this symbol names. A plain label on a typed function stays, as a bound would.
+    fn named(&self, symbol: &Sym) -> Option<&Moved> {
+        let address = Symbols::address(symbol)?;
+        let function = self.program.functions.get(self.program.functions.starting_at(address)?);
+        let is_label = symbol.st_type() == elf::STT_NOTYPE && !self.program.image.symtab.is_marker(symbol);
+        let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
+        self.layout.moved_at(address).filter(|moved| names_it && self.program.entry(moved.unit) == address)
+    }
+
+    /// `None` if its section has been dropped.
+    fn updated(&self, symbol: &Sym, follows_code: bool) -> Option<Sym> {
+        let index = symbol.st_shndx.get(LE);
+        if index == elf::SHN_UNDEF || index.is_reserved() {
+            return Some(*symbol);
+        }
+        let (mut updated, index) = (*symbol, usize::from(index.0));
+        if let Some(range) = self.named(symbol).filter(|_| follows_code).and_then(|moved| moved.ranges().next()) {
+            updated.st_value.set(LE, range.start.0);
+            updated.st_size.set(LE, range.end - range.start);
+            updated.st_shndx.set(LE, SymbolSection(self.section_at(range.start)));
+            return Some(updated);
+        }
+        let (old, number) = (self.program.image.sections.get(index)?, self.sections.number_of(index));
+        // The linker gives symbols such as __ehdr_start to the first section, though they lie before it.
+        if old.range().contains(&Addr(symbol.st_value.get(LE))) {
+            updated
+                .st_value
+                .set(LE, symbol.st_value.get(LE).wrapping_add(self.sections.list[index].address - old.address));
+        }
+        updated.st_shndx.set(LE, SymbolSection(number));
+        (number != 0).then_some(updated)
+    }
+}

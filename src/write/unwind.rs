@@ -1,0 +1,90 @@
+//! The new `.gcc_except_table`, `.eh_frame` and `.eh_frame_hdr`.
+//!
+//! Old code can still run, and debuggers read only one `.eh_frame`, so the new one starts with a copy of the old.
+
+use anyhow::{Context, Result};
+use gimli::constants::*;
+use rayon::prelude::*;
+
+use super::sections::{NewSegment, Sections};
+use crate::instrument::Runtime;
+use crate::ir::Addr;
+use crate::layout::Layout;
+use crate::program::Program;
+use crate::unwind::{FragmentTables, FrameTable, Pointer};
+
+const TOO_FAR: &str = "its new unwind tables would lie too far from the code that they describe";
+
+/// Describes every fragment that has unwind information, in address order.
+pub fn encode(program: Program<'_>, layout: &Layout<'_>) -> Vec<FragmentTables> {
+    let fragments: Vec<_> = layout.fragments().collect();
+    let tables = fragments.par_iter().map_init(Vec::new, |runs, &(owner, fragment)| {
+        let lowered = &layout.moved[owner].lowered;
+        runs.clear();
+        lowered.code.runs(fragment, |run| runs.push(run));
+        lowered.frame.as_ref()?.encode(program.frames, program.arch.facts(), runs, |pad| layout.code(pad))
+    });
+    tables.flatten().collect()
+}
+
+/// Adds the sections, and gives the index of the search table's.
+pub fn add(
+    sections: &mut Sections<'_>,
+    segment: &mut NewSegment,
+    program: Program<'_>,
+    layout: &Layout<'_>,
+    runtime: Option<&Runtime>,
+    fragments: Vec<FragmentTables>,
+) -> Result<Option<usize>> {
+    let (mut bytes, address) = (Vec::new(), segment.next(4));
+    let lsdas: Option<Vec<_>> = fragments.iter().map(|fragment| fragment.append_lsda(&mut bytes, address)).collect();
+    sections.add(segment, ".gcc_except_table", 4, bytes);
+
+    let mut frames = Frames { bytes: Vec::new(), address: segment.next(8), index: Vec::new() };
+    frames.copy(program.frames, 0).context(TOO_FAR)?;
+    for (fragment, lsda) in fragments.iter().zip(lsdas.context(TOO_FAR)?) {
+        frames.index.push((fragment.code.start, frames.address + frames.bytes.len() as u64));
+        fragment.append_fde(program.frames, lsda, &mut frames.bytes, frames.address).context(TOO_FAR)?;
+    }
+    if let Some(runtime) = runtime {
+        frames.copy(&runtime.frames, layout.regions.runtime.start.0).context(TOO_FAR)?;
+    }
+    if frames.bytes.is_empty() {
+        return Ok(None);
+    }
+    frames.bytes.extend([0; 4]);
+    sections.add(segment, ".eh_frame", 8, std::mem::take(&mut frames.bytes));
+    let header = frames.search_table(segment.next(4)).context(TOO_FAR)?;
+    Ok(sections.add(segment, ".eh_frame_hdr", 4, header))
+}
+
+struct Frames {
+    bytes: Vec<u8>,
+    address: Addr,
+    /// Each FDE's first instruction and its own address, in the order of the former.
+    index: Vec<(Addr, Addr)>,
+}
+
+impl Frames {
+    /// Appends a table whose code has been moved up by `shift`.
+    fn copy(&mut self, table: &FrameTable<'_>, shift: u64) -> Option<()> {
+        let (offset, start) = (self.bytes.len(), self.address + self.bytes.len() as u64);
+        self.bytes.extend_from_slice(table.bytes);
+        self.index.extend(table.fdes.iter().map(|fde| (fde.start + shift, start + fde.offset.into())));
+        table.pointers().try_for_each(|pointer| {
+            Pointer { value: pointer.value + shift, ..pointer }.write(&mut self.bytes[offset..], start)
+        })
+    }
+
+    fn search_table(&self, address: Addr) -> Option<Vec<u8>> {
+        let encodings = [DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4, DW_EH_PE_datarel | DW_EH_PE_sdata4];
+        let mut bytes = vec![1];
+        bytes.extend(encodings.map(|encoding| encoding.0));
+        bytes.extend(i32::try_from(self.address.from(address + 4)).ok()?.to_le_bytes());
+        bytes.extend(u32::try_from(self.index.len()).ok()?.to_le_bytes());
+        for place in self.index.iter().flat_map(|&(code, fde)| [code, fde]) {
+            bytes.extend(i32::try_from(place.from(address)).ok()?.to_le_bytes());
+        }
+        Some(bytes)
+    }
+}
