@@ -7,6 +7,10 @@ use std::process::ExitCode;
 use cli::{Request, messages};
 use tracing_subscriber::fmt::format::FmtSpan;
 
+// Lifting makes millions of small, short-lived allocations on every thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,

@@ -121,6 +121,12 @@ pub enum Op {
         to: Reg,
         max: u64,
     },
+    /// `to = from >> by`, unsigned.
+    ShiftRight {
+        to: Reg,
+        from: Reg,
+        by: u8,
+    },
     /// Copies one of several registers, unchanged.
     Select,
     /// Sets the flags by comparing the low `bits` of a register, or else of its memory operand, with a constant.
@@ -208,6 +214,16 @@ impl Sum {
 
     pub fn registers(&self) -> RegSet {
         self.base.into_iter().chain(self.index.map(|index| index.register)).fold(RegSet::NONE, BitOr::bitor)
+    }
+}
+
+impl Op {
+    /// `to = from & mask`.
+    pub fn mask(to: Reg, from: Reg, mask: u64) -> Self {
+        match mask.checked_add(1).filter(|&next| next > 1 && next.is_power_of_two()) {
+            Some(next) => Self::Set { to, sum: Sum::register(from, 0), extend: Extend::unsigned(next.ilog2() as u8) },
+            None => Self::Limit { to, max: mask },
+        }
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Kind {
     Nop,
     /// Marks a place where indirect branches may land.
     LandingPad,
+    /// Signs the return address, and serves as a landing pad for calls.
+    SigningPad,
     Jump,
     Branch,
     Call,
@@ -32,6 +34,10 @@ pub enum Kind {
     /// Traps, but a debugger or a signal handler may go on. Also used as padding.
     Breakpoint,
     SystemCall,
+    /// Opens a window in which no other memory may be touched, or else the store that closes it may always fail.
+    LoadExclusive,
+    /// Closes that window, or gives it up.
+    StoreExclusive,
     Invalid,
 }
 
@@ -46,6 +52,10 @@ pub enum Operand {
     AbsoluteMemory,
     /// Holds a number that may be an address. It needs no fixup.
     Immediate,
+    /// Puts `target`, which is only near some address, in a register, pc-relatively. Other instructions add the rest.
+    High,
+    /// It is a jump to a linker's patch, and stands for the instruction at `target`.
+    Displaced,
 }
 
 impl Insn {
@@ -61,12 +71,16 @@ impl Insn {
         matches!(self.kind, Kind::Call | Kind::IndirectCall)
     }
 
+    pub fn is_landing_pad(&self) -> bool {
+        matches!(self.kind, Kind::LandingPad | Kind::SigningPad)
+    }
+
     pub fn is_direct(&self) -> bool {
         matches!(self.kind, Kind::Jump | Kind::Branch | Kind::Call)
     }
 
     pub fn is_pc_relative(&self) -> bool {
-        matches!(self.operand, Operand::Address | Operand::Memory)
+        matches!(self.operand, Operand::Address | Operand::Memory | Operand::High)
     }
 
     pub fn falls_through(&self) -> bool {

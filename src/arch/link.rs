@@ -1,6 +1,6 @@
 //! What shared code asks a target to encode.
 
-use super::{Extend, Reg, RegSet};
+use super::{Extend, Features, Reg, RegSet};
 use crate::ir::Addr;
 
 /// How an instruction refers to its target.
@@ -17,6 +17,8 @@ pub enum LinkKind {
     Operand {
         field: u8,
     },
+    /// An operand whose instruction must be kept off hazardous addresses.
+    Fragile,
     /// The template, with the target as a signed 32-bit number.
     Number {
         field: u8,
@@ -36,8 +38,9 @@ pub struct Encoding<'a> {
     pub target: Addr,
     /// Forms shorter than this are not considered, so that relaxation only grows and always ends.
     pub at_least: u8,
-    /// A register that a far jump may overwrite.
+    /// A register that a far form may overwrite.
     pub scratch: Option<Reg>,
+    pub features: Features,
 }
 
 /// The bytes of one link.
@@ -48,18 +51,25 @@ pub struct Encoded {
 }
 
 impl Encoded {
+    #[inline(always)]
     pub fn of(parts: &[&[u8]]) -> Self {
-        parts.iter().fold(Self::default(), |encoded, part| encoded.and(part))
+        let mut encoded = Self::default();
+        parts.iter().for_each(|part| encoded.push(part));
+        encoded
     }
 
-    pub fn and(mut self, bytes: &[u8]) -> Self {
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8]) {
         self.bytes[self.len.into()..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len() as u8;
-        self
     }
 
     pub fn size(&self) -> u8 {
         self.len
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len.into()]
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -97,7 +107,7 @@ pub struct Dispatch {
     pub sum: Option<Span>,
     /// How many instructions use the entry's value between the load and the jump.
     pub steps: u8,
-    /// The register that holds exactly the table's address at the load, if one does.
+    /// A register that holds exactly the table's address at the load. One that the load uses is preferred.
     pub table_register: Option<Reg>,
     /// Registers that are overwritten between the load and the jump before they are read.
     pub free: RegSet,

@@ -3,10 +3,14 @@
 //! Lifting, jump-table proofs, liveness, counter placement, relaxation and unwind encoding are written once, in terms
 //! of [`Insn`], [`Effect`] and [`LinkKind`]. The trait has no default methods: a missing hook does not compile.
 
+mod aarch64;
 mod effect;
 mod insn;
 mod link;
+mod riscv64;
 mod x86_64;
+
+use std::ops::Range;
 
 pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
 pub use insn::{Insn, Kind, Operand};
@@ -16,7 +20,7 @@ use object::elf::{Machine, RelocationType};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
-const TARGETS: [&dyn Arch; 1] = [&x86_64::X86_64];
+const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
 
 pub fn for_machine(machine: Machine) -> Option<&'static dyn Arch> {
     TARGETS.into_iter().find(|arch| arch.facts().machine == machine)
@@ -32,8 +36,7 @@ pub struct Facts {
     pub machine: Machine,
     /// The boundary that every instruction starts on.
     pub code_alignment: u32,
-    /// The page size that the output must load with, even if the input's segments ask for less.
-    pub page_size: u64,
+
     /// Whether only profiled functions move, unless the user says otherwise.
     pub lite_by_default: bool,
     /// Fills the gaps between functions. It must trap.
@@ -43,6 +46,15 @@ pub struct Facts {
     pub program_counter: Option<gimli::Register>,
     /// What any call through the PLT overwrites and none reads.
     pub plt_clobbers: RegSet,
+    /// The registers that a far jump can be made through, best first. Empty if a jump reaches everything.
+    pub scratch: &'static [Reg],
+    /// What the linker may overwrite on the way to any function, and on the way to one that is jumped to.
+    pub call_scratch: RegSet,
+    pub tail_call_scratch: RegSet,
+    /// The registers that never carry an argument or a result, and that a callee need not preserve.
+    pub temporaries: RegSet,
+    /// Whether linkers add veneers and patches, which [`Arch::see_through`] undoes.
+    pub has_veneers: bool,
     pub system_call_number: Reg,
     /// The numbers of `exit_group`, `execve` and `execveat`.
     pub process_enders: [u64; 3],
@@ -50,6 +62,37 @@ pub struct Facts {
     pub relative_relocation: RelocationType,
     /// The instrumentation runtime, as a small ELF file.
     pub runtime: &'static [u8],
+}
+
+/// What one file may use or must respect, beyond its architecture's baseline.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Features {
+    /// An indirect branch must arrive at a landing pad.
+    pub landing_pads: bool,
+    /// A return must go back to its call.
+    pub shadow_stack: bool,
+    /// Instructions may take their compressed forms.
+    pub compressed: bool,
+}
+
+/// A function's bytes, as the survey has swept them.
+pub struct Swept<'a> {
+    pub bytes: &'a [u8],
+    pub insns: &'a [Insn],
+    /// Whether it is known to hold nothing but instructions.
+    pub trusted: bool,
+    /// Whether the file is loaded at its link-time address, so that numbers can be addresses.
+    pub fixed_address: bool,
+    /// Where the file's code is.
+    pub code: Range<Addr>,
+}
+
+/// How sure it is that code forms some address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guess {
+    Likely,
+    /// One of many combinations, of interest only if it is a function's entry.
+    Conceivable,
 }
 
 /// What a relocation type says about the bytes at its offset.
@@ -61,6 +104,9 @@ pub enum Relocation {
     Distance(u8),
     /// They refer to a GOT slot, unless the linker has put the symbol's 32-bit address there.
     Relaxable,
+    /// They are half of a pair of instructions that takes an address. The pair starts this many bytes earlier, if
+    /// its halves are together.
+    Half(u8),
     /// A dynamic relocation whose addend is the address of an IFUNC resolver.
     Resolver,
     /// Nothing that takes a function's address unseen by the decoder.
@@ -71,6 +117,9 @@ pub enum Relocation {
 pub trait Arch: Sync {
     fn facts(&self) -> &'static Facts;
 
+    /// `property` looks up a word of the file's GNU property note, and gives 0 if it is absent.
+    fn features(&self, header_flags: u32, property: &dyn Fn(u32) -> u32) -> Features;
+
     fn relocation(&self, kind: RelocationType) -> Relocation;
 
     /// Appends the instructions of a linear sweep. What does not decode becomes [`Kind::Invalid`].
@@ -79,15 +128,23 @@ pub trait Arch: Sync {
     /// Appends what each machine instruction in `bytes` does to registers and memory.
     fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
 
-    /// Reports each address that `bytes` might compute or jump to in a way that `insns`, their sweep, does not show,
-    /// with the place that might do so. `trusted` says that the sweep met nothing but instructions.
-    fn hidden_addresses(&self, bytes: &[u8], insns: &[Insn], trusted: bool, visit: &mut dyn FnMut(Addr, Addr));
+    /// Reports each place that might form an address in a way that the sweep does not show, and that address.
+    fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess));
+
+    /// A direct jump or call as the compiler wrote it, if `bytes`, at its target, are a linker's veneer or patch.
+    fn see_through(&self, insn: &Insn, bytes: &[u8]) -> Option<Insn>;
 
     /// Reports each PLT entry's address, and the GOT slot that it jumps through.
     fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr));
 
     /// Encodes a link in its shortest form of at least the size asked for, or gives `None` if no form reaches.
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded>;
+
+    /// Whether the code that starts with a pc-relative operand here would hit a processor's erratum at some addresses.
+    fn is_fragile(&self, bytes: &[u8]) -> bool;
+
+    /// Whether this is one of those addresses.
+    fn is_hazardous(&self, address: Addr) -> bool;
 
     /// A template for [`LinkKind::Jump`].
     fn jump(&self) -> &'static [u8];

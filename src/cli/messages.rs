@@ -77,7 +77,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
         warning("debug info has been removed from the output, because it describes the old addresses");
     }
     if report.moved_program_headers {
-        warning("the program headers had no room to grow: do not strip the output, and run it on Linux 5.18 or later");
+        warning("the program headers had no room to grow in place: strip the output only with llvm-strip");
     }
 }
 

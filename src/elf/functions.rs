@@ -16,6 +16,8 @@ pub struct Functions {
     list: Vec<Function>,
     /// Indices into the symbol table, grouped by function.
     symbols: Vec<u32>,
+    /// Each function's start and limit, packed so that looking an address up seldom misses the cache.
+    bounds: Vec<Range<Addr>>,
     /// For each equal slice of the code's addresses, how many functions start before it.
     buckets: Vec<u32>,
     bucket_shift: u32,
@@ -70,7 +72,14 @@ impl Functions {
 
         let sections: Vec<_> = image.loaded_sections().filter(|section| section.is_code()).collect();
         let span = sections[0].address..sections[sections.len() - 1].end();
-        let mut functions = Self { list: Vec::new(), symbols: Vec::new(), buckets: Vec::new(), bucket_shift: 0, span };
+        let mut functions = Self {
+            list: Vec::new(),
+            symbols: Vec::new(),
+            bounds: Vec::new(),
+            buckets: Vec::new(),
+            bucket_shift: 0,
+            span,
+        };
         let slots = plt_slots(image);
         for section in sections {
             let first = functions.list.len();
@@ -129,6 +138,7 @@ impl Functions {
     }
 
     fn index(&mut self) {
+        self.bounds = self.list.iter().map(|function| function.start..function.limit).collect();
         let width = self.span.end - self.span.start;
         self.bucket_shift = (width / (2 * self.list.len() as u64 + 1) + 1).next_power_of_two().ilog2();
         let mut before = 0;
@@ -163,12 +173,12 @@ impl Functions {
         let bucket = ((address - self.span.start) >> self.bucket_shift) as usize;
         let (first, end) = (self.buckets[bucket] as usize, self.buckets[bucket + 1] as usize);
         let index =
-            (first + self.list[first..end].partition_point(|function| function.start <= address)).checked_sub(1)?;
-        (address < self.list[index].limit).then(|| FuncId::new(index))
+            (first + self.bounds[first..end].partition_point(|bounds| bounds.start <= address)).checked_sub(1)?;
+        (address < self.bounds[index].end).then(|| FuncId::new(index))
     }
 
     pub fn starting_at(&self, address: Addr) -> Option<FuncId> {
-        self.around(address).filter(|&id| self.get(id).start == address)
+        self.around(address).filter(|id| self.bounds[id.index()].start == address)
     }
 
     /// The indices of the symbols at a function's start, in the table of [`Functions::table`].

@@ -7,8 +7,9 @@ use bstr::ByteSlice;
 use object::elf::{self, ProgramFlags, ProgramType, SectionFlags, SectionType};
 use object::read::elf::FileHeader as _;
 
+use super::notes::property;
 use super::{Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, records, string_at};
-use crate::arch::{self, Arch};
+use crate::arch::{self, Arch, Features};
 use crate::ir::Addr;
 
 /// No Linux process maps anything higher unless it asks to.
@@ -20,6 +21,7 @@ pub struct Image<'a> {
     pub bytes: &'a [u8],
     pub header: &'a FileHeader,
     pub arch: &'static dyn Arch,
+    pub features: Features,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section<'a>>,
     pub symtab: Symbols<'a>,
@@ -85,6 +87,7 @@ impl<'a> Image<'a> {
             bytes,
             header,
             arch,
+            features: arch.features(header.e_flags.get(LE).0, &|kind| property(&sections, kind)),
             segments,
             symtab: Symbols::find(&sections, elf::SHT_SYMTAB),
             dynsym: Symbols::find(&sections, elf::SHT_DYNSYM),

@@ -1,9 +1,9 @@
 //! ELF notes, with the file offsets that patching them needs.
 
 use object::elf::{self, NoteHeader64, NoteType};
-use object::{LittleEndian, pod};
+use object::{LittleEndian, U32, pod};
 
-use super::{LE, Section};
+use super::{LE, Section, records};
 
 pub struct Note<'a> {
     /// Without its terminating zero.
@@ -27,4 +27,19 @@ pub fn notes<'a>(section: &Section<'a>) -> impl Iterator<Item = Note<'a>> + use<
         next = (offset + contents.len()).next_multiple_of(alignment);
         Some(Note { owner: owner.strip_suffix(b"\0").unwrap_or(owner), kind: header.n_type.get(LE), contents, offset })
     })
+}
+
+/// The first word of a GNU property, or 0.
+pub(super) fn property(sections: &[Section<'_>], wanted: u32) -> u32 {
+    let mut all = sections.iter().flat_map(notes);
+    let mut rest = all
+        .find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_PROPERTY_TYPE_0)
+        .map_or(&[][..], |note| note.contents);
+    while let [kind, size, value, ..] = records::<U32<LittleEndian>>(rest) {
+        if kind.get(LE) == wanted {
+            return value.get(LE);
+        }
+        rest = rest.get(8 + (size.get(LE) as usize).next_multiple_of(8)..).unwrap_or_default();
+    }
+    0
 }

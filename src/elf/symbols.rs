@@ -38,6 +38,14 @@ impl<'a> Symbols<'a> {
         matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
     }
 
+    /// The places in code where a mapping symbol says that data starts.
+    pub fn data_markers(&self) -> impl Iterator<Item = Addr> {
+        let is_marker = |symbol: &&Sym| {
+            symbol.st_type() == elf::STT_NOTYPE && matches!(self.name(symbol), [b'$', b'd'] | [b'$', b'd', b'.', ..])
+        };
+        self.entries.iter().filter(is_marker).filter_map(Self::address)
+    }
+
     /// Whether it is an assembler's local label or a mapping symbol, which say nothing about functions.
     pub fn is_marker(&self, symbol: &Sym) -> bool {
         let name = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();

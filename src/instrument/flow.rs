@@ -73,18 +73,23 @@ impl Flow {
                 uncounted(tail(id), ELSEWHERE, Meaning::Nothing);
             }
 
-            let (at, free) = best_place(program, cfg, liveness, id, interruption);
-            let counter = Counter::Within { block: id, at, free };
-            arcs.push(Arc {
-                from: head(id),
-                to: tail(id),
-                meaning: Meaning::Body(id),
-                counter,
-                cost: frequency * 2 * arch.counter_cost(free),
-            });
+            let (counter, cost) = if block.exclusive {
+                (Counter::Impossible, u32::MAX - 1)
+            } else {
+                let (at, free) = best_place(program, cfg, liveness, id, interruption);
+                (Counter::Within { block: id, at, free }, frequency * 2 * arch.counter_cost(free))
+            };
+            arcs.push(Arc { from: head(id), to: tail(id), meaning: Meaning::Body(id), counter, cost });
 
             let edges = cfg.edges(block);
             for (index, edge) in edges.iter().enumerate() {
+                let meaning = Meaning::Edge(id, index);
+                if let Some(to) = edge.to.block().filter(|&to| block.exclusive && cfg.block(to).exclusive) {
+                    // Where these make a cycle one is taken to be zero, and a retry is the best guess.
+                    let cost = u32::MAX - 2 - u32::from(to <= id);
+                    arcs.push(Arc { from: tail(id), to: head(to), meaning, counter: Counter::Impossible, cost });
+                    continue;
+                }
                 let free = liveness.free_at(program, edge.to);
                 let (counter, jumps) = match block.exit {
                     Exit::FallThrough | Exit::Jump => (Counter::Within { block: id, at: block.span_end(), free }, 0),
@@ -102,7 +107,7 @@ impl Flow {
                 };
                 let to = edge.to.block().map_or(ELSEWHERE, head);
                 let cost = frequency * (2 * arch.counter_cost(free) + jumps);
-                arcs.push(Arc { from: tail(id), to, meaning: Meaning::Edge(id, index), counter, cost });
+                arcs.push(Arc { from: tail(id), to, meaning, counter, cost });
             }
         }
         Self { nodes: 2 * cfg.blocks.len() as u32 + 1, arcs }
@@ -135,10 +140,11 @@ fn best_place(
         cfg.sites(block).iter().any(|site| at > site.insn.addr && (at < site.insn.end() || site.insn.is_call()))
     };
     let places = liveness.free_within(id).filter(|&(at, _)| (first..=last).contains(&at));
-    let mut best = (first, RegSet::NONE, u32::MAX);
+    let mut best = (first, RegSet::NONE, program.arch.counter_cost(RegSet::NONE));
+    // A place where nothing is free may be inside a sequence that is not understood, and never wins over the first.
     for (at, free) in places {
         let cost = program.arch.counter_cost(free);
-        if cost < best.2 && !parts_a_site(at) {
+        if (cost < best.2 || (at == first && cost == best.2)) && !parts_a_site(at) {
             best = (at, free, cost);
         }
     }

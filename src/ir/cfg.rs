@@ -10,7 +10,7 @@ pub struct Cfg {
     /// The entry first, then the other lifted blocks by part and address, then any that passes have added.
     pub blocks: Vec<Block>,
     pub edges: Vec<Edge>,
-    /// Calls, system calls and instructions with a pc-relative operand. Every other instruction is copied unseen.
+    /// Calls, system calls, exclusive accesses, and instructions with a pc-relative operand. Every other instruction is copied unseen.
     pub sites: Vec<Site>,
     pub tables: Vec<Table>,
     /// Computed gotos that the profile saw. They guide layout, and need no code.
@@ -36,6 +36,8 @@ pub struct Block {
     pub last: Insn,
     pub exit: Exit,
     pub entrance: Entrance,
+    /// Whether it is part of a load-exclusive and store-exclusive loop, which nothing may be added to or taken from.
+    pub exclusive: bool,
     pub sites: Range<u32>,
     pub edges: Range<u32>,
     pub count: u64,
@@ -232,6 +234,7 @@ impl Cfg {
             last: Insn { len: 0, ..last },
             exit: Exit::FallThrough,
             entrance: Entrance::None,
+            exclusive: false,
             sites: 0..0,
             edges,
             count: onward.count,

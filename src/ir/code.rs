@@ -179,12 +179,8 @@ impl Code {
     }
 
     pub fn link(&mut self, kind: LinkKind, template: &[u8], target: Target) {
-        self.link_with(kind, template, target, None);
-    }
-
-    pub fn link_with(&mut self, kind: LinkKind, template: &[u8], target: Target, scratch: Option<Reg>) {
         let (at, len) = (self.bytes.len() as u32, template.len() as u8);
-        self.links.push(Link { target, at, growth: 0, kind, template_len: len, size: len, scratch });
+        self.links.push(Link { target, at, growth: 0, kind, template_len: len, size: len, scratch: None });
         self.put(template);
     }
 
@@ -218,6 +214,16 @@ impl Code {
 
     pub fn fragment_of(&self, label: Label) -> usize {
         self.labels[label.0 as usize].fragment as usize
+    }
+
+    /// The input instruction whose state holds at this offset in the bytes.
+    pub fn origin_at(&self, byte: u32) -> Option<Addr> {
+        let mark = self.marks[..self.marks.partition_point(|mark| mark.at <= byte)].last()?;
+        Some(mark.origin.advanced(byte - mark.at).address)
+    }
+
+    pub fn origin_of(&self, label: Label) -> Option<Addr> {
+        self.origin_at(self.labels[label.0 as usize].byte)
     }
 
     pub fn address(&self, label: Label) -> Addr {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::relax::relax_within;
-use crate::arch::{Dispatch, Insn, Kind, LinkKind, Operand, Reg};
+use crate::arch::{Arch, Dispatch, Insn, Kind, LinkKind, Operand};
 use crate::ir::cfg::{Addition, Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Splice};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Addr, BlockId};
@@ -20,6 +20,8 @@ pub struct Lowered {
     /// The blocks that can be entered from outside, by old address.
     pub entrances: Vec<(Addr, Label)>,
     pub ports: Vec<Port>,
+    /// The links of kind [`LinkKind::Fragile`].
+    pub fragile: Vec<u32>,
     pub entry_follows: bool,
     pub labels_follow: bool,
 }
@@ -38,7 +40,6 @@ pub struct Port {
     pub bytes: Range<Addr>,
     pub label: Label,
     pub skip: u8,
-    pub scratch: Option<Reg>,
 }
 
 struct Lowering<'a> {
@@ -67,7 +68,8 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         lowering.code.end_fragment();
     }
     let Lowering { mut code, tables, .. } = lowering;
-    relax_within(program.arch, &mut code);
+    let fragile = mark_fragile(program.arch, &mut code);
+    relax_within(program.image, &mut code);
     code.shrink_to_fit();
 
     let entered = cfg.ids().filter(|&id| cfg.block(id).entrance != Entrance::None);
@@ -75,7 +77,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     entrances.sort_unstable_by_key(|&(address, _)| address);
     let ports = cfg.ports.iter().map(|port| {
         let start = cfg.block(port.block).start + port.skip.into();
-        Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip, scratch: None }
+        Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip }
     });
     let ports = ports.collect();
     Lowered {
@@ -84,9 +86,21 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         tables,
         entrances,
         ports,
+        fragile,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
     }
+}
+
+fn mark_fragile(arch: &dyn Arch, code: &mut Code) -> Vec<u32> {
+    let mut fragile = Vec::new();
+    for (link, index) in code.links.iter_mut().zip(0..) {
+        if matches!(link.kind, LinkKind::Operand { .. }) && arch.is_fragile(&code.bytes[link.at as usize..]) {
+            link.kind = LinkKind::Fragile;
+            fragile.push(index);
+        }
+    }
+    fragile
 }
 
 impl Lowered {
@@ -154,16 +168,22 @@ impl<'a> Lowering<'a> {
         self.code.copying(range.start);
         let mut copied = 0;
         for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
-            let (kind, target) = match (insn.kind, insn.operand) {
-                (Kind::Call, _) => (LinkKind::Call, Target::Code(insn.target)),
-                (_, Operand::Address) => (LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target)),
-                _ if insn.is_pc_relative() => (LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)),
+            let link = match (insn.kind, insn.operand) {
+                (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
+                (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
+                (_, Operand::Memory | Operand::High) => {
+                    Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
+                }
+                (_, Operand::Displaced) => None,
                 _ => continue,
             };
             let start = (insn.addr - range.start) as usize;
             self.code.put(&bytes[copied..start]);
             copied = start + usize::from(insn.len);
-            self.code.link(kind, &bytes[start..copied], target);
+            match link {
+                Some((kind, target)) => self.code.link(kind, &bytes[start..copied], target),
+                None => self.code.put(self.program.image.code(insn.target..insn.target + insn.len.into())),
+            }
         }
         self.code.put(&bytes[copied..]);
     }

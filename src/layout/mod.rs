@@ -50,6 +50,8 @@ pub struct Layout<'a> {
     slots: Vec<Slot>,
     /// For each unit, its index in `moved`.
     indices: Vec<Option<u32>>,
+    /// For each function that leads a moved unit, its old and new entry. Most links are calls, and end here.
+    entries: Vec<Option<(Addr, Addr)>>,
     /// Each fragment, as an index in `moved` and one of that unit's fragments, in address order.
     order: Vec<(u32, u32)>,
     /// How many of those are hot.
@@ -69,7 +71,11 @@ impl Layout<'_> {
 
     /// Where to go for the old code at this address: to its new copy, if it can be entered there.
     pub fn code(&self, address: Addr) -> Addr {
-        self.moved_at(address).and_then(|moved| moved.lowered.entrance(address)).unwrap_or(address)
+        let Some(function) = self.program.functions.around(address) else { return address };
+        match self.entries[function.index()] {
+            Some((old, new)) if old == address => new,
+            _ => self.moved_at(address).and_then(|moved| moved.lowered.entrance(address)).unwrap_or(address),
+        }
     }
 
     /// The value that a pointer to this old code takes.

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::{Layout, Moved};
 use crate::arch::{Encoded, Encoding, LinkKind};
 use crate::ir::Addr;
+use crate::lift::scratch::{self, Arrival};
 use crate::survey::{How, Reference};
 
 #[derive(Clone, Copy)]
@@ -56,18 +57,25 @@ impl Layout<'_> {
         first.unwrap_or(address)
     }
 
-    pub fn port_patches<'b>(&'b self, moved: &'b Moved) -> impl Iterator<Item = Patch> + 'b {
+    fn port_patches<'b>(&'b self, moved: &'b Moved) -> impl Iterator<Item = Patch> + 'b {
         let arch = self.program.arch;
         moved.lowered.ports.iter().filter_map(move |port| {
             let (at, target) = (port.bytes.start, moved.lowered.code.address(port.label) + port.skip.into());
-            let bytes = arch.encode(&Encoding {
-                kind: LinkKind::Jump,
-                template: arch.jump(),
-                site: at,
-                target,
-                at_least: 0,
-                scratch: port.scratch,
-            })?;
+            let (template, features) = (arch.jump(), self.program.image.features);
+            let encode = |scratch| {
+                arch.encode(&Encoding {
+                    kind: LinkKind::Jump,
+                    template,
+                    site: at,
+                    target,
+                    at_least: 0,
+                    scratch,
+                    features,
+                })
+            };
+            let entered = at.offset(-i64::from(port.skip));
+            let bytes =
+                encode(None).or_else(|| encode(Some(scratch::free_at(self.program, entered, Arrival::Call)?)))?;
             (u64::from(bytes.size()) <= port.bytes.end - at).then_some(Patch { at, bytes })
         })
     }

@@ -72,8 +72,15 @@ impl Layout<'_> {
             _ => return None,
         };
         let template = self.program.image.read(site, len.into())?;
-        let encoded =
-            self.program.arch.encode(&Encoding { kind, template, site, target, at_least: len, scratch: None })?;
+        let encoded = self.program.arch.encode(&Encoding {
+            kind,
+            template,
+            site,
+            target,
+            at_least: len,
+            scratch: None,
+            features: self.program.image.features,
+        })?;
         (encoded.size() == len).then_some(encoded)
     }
 }

@@ -11,6 +11,8 @@ use crate::ir::Addr;
 
 /// New segments start on a cache line.
 const START_ALIGNMENT: u64 = 64;
+/// The output loads with any page size that the input does.
+const SMALLEST_PAGE: u64 = 1 << 12;
 /// A segment that asks for more wants huge pages, and is no reason to space the new ones out.
 const LARGEST_PAGE: u64 = 1 << 16;
 
@@ -46,7 +48,7 @@ impl Regions {
     /// Decides where code starts.
     pub(super) fn new(image: &Image<'_>) -> Self {
         let asked = image.loads().map(|load| load.alignment.min(LARGEST_PAGE));
-        let page_size = asked.fold(image.arch.facts().page_size, u64::max);
+        let page_size = asked.fold(SMALLEST_PAGE, u64::max);
         let old_end =
             image.loads().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size).max().unwrap_or(0);
         let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default();

@@ -6,11 +6,13 @@
 
 use rayon::prelude::*;
 
-use super::{Demand, Layout, Moved, Regions, Slot};
-use crate::arch::{Arch, Encoded, Encoding};
+use super::{Demand, Layout, Lowered, Moved, Regions, Slot};
+use crate::arch::{Encoded, Encoding, Features, LinkKind, Reg};
+use crate::elf::Image;
 use crate::instrument::{Runtime, Sizes};
 use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::lift::scratch::{self, Arrival};
 use crate::options::{FunctionOrder, Options};
 use crate::passes::reorder_functions;
 use crate::program::Program;
@@ -21,25 +23,26 @@ const ELSEWHERE: u64 = 1 << 16;
 /// An entry whose address is taken keeps its alignment up to this. C++ takes an odd member pointer for a virtual one.
 const KEPT_ALIGNMENT: u32 = 16;
 
+const NUDGE_LIMIT: u64 = 32;
+
 /// Placement failed because these units cannot reach something. The units are handed back for another try.
 pub struct Stuck {
     pub moved: Vec<Moved>,
     pub pins: Vec<(UnitId, Pin)>,
 }
 
-fn encode(arch: &dyn Arch, code: &Code, link: &Link, site: Addr, target: Addr, at_least: u8) -> Option<Encoded> {
-    arch.encode(&Encoding {
-        kind: link.kind,
-        template: code.template(link),
-        site,
-        target,
-        at_least,
-        scratch: link.scratch,
-    })
+/// A link that needs a longer form, and the register that the form goes through.
+type Growth = (usize, u8, Option<Reg>);
+
+fn encode(image: &Image<'_>, code: &Code, link: &Link, site: Addr, target: Addr, at_least: u8) -> Option<Encoded> {
+    // The runtime's entry points have landing pads.
+    let landing_pads = image.features.landing_pads && !matches!(link.target, Target::Runtime(_));
+    let (template, features) = (code.template(link), Features { landing_pads, ..image.features });
+    image.arch.encode(&Encoding { kind: link.kind, template, site, target, at_least, scratch: link.scratch, features })
 }
 
 /// Sizes the links that stay within a fragment, and gives the others a first size.
-pub(super) fn relax_within(arch: &dyn Arch, code: &mut Code) {
+pub(super) fn relax_within(image: &Image<'_>, code: &mut Code) {
     let mut local = Vec::new();
     for (number, fragment) in code.fragments.clone().iter().enumerate() {
         for index in fragment.links.clone().map(|index| index as usize) {
@@ -48,7 +51,7 @@ pub(super) fn relax_within(arch: &dyn Arch, code: &mut Code) {
             if link.kind.is_transfer() {
                 let target = Addr(if is_local { 0 } else { ELSEWHERE });
                 code.links[index].size =
-                    encode(arch, code, &link, Addr(0), target, 0).map_or(link.size, |it| it.size());
+                    encode(image, code, &link, Addr(0), target, 0).map_or(link.size, |it| it.size());
             }
             local.extend(is_local.then_some((number, index)));
         }
@@ -59,7 +62,7 @@ pub(super) fn relax_within(arch: &dyn Arch, code: &mut Code) {
             let link = &code.links[index];
             let Target::Label(label) = link.target else { return None };
             let size = encode(
-                arch,
+                image,
                 code,
                 link,
                 code.link_address(&code.fragments[fragment], index),
@@ -111,6 +114,7 @@ pub fn place<'a>(
         moved,
         slots,
         indices,
+        entries: vec![None; program.functions.len()],
         order: Vec::new(),
         hot: 0,
         regions: Regions::new(program.image),
@@ -131,7 +135,9 @@ pub fn place<'a>(
         }
         let grew = layout.moved.par_iter_mut().zip(checked).map(|(moved, grown)| {
             let (code, grown) = (&mut moved.lowered.code, grown.unwrap_or_default());
-            grown.iter().for_each(|&(index, size)| code.links[index].size = size);
+            grown.iter().for_each(|&(index, size, scratch)| {
+                (code.links[index].size, code.links[index].scratch) = (size, scratch)
+            });
             if !grown.is_empty() {
                 code.settle();
             }
@@ -176,15 +182,30 @@ impl Layout<'_> {
         let mut next = self.regions.hot.start;
         let mut hot_end = next;
         for (position, &(owner, fragment)) in self.order.iter().enumerate() {
-            let code = &mut self.moved[owner as usize].lowered.code;
+            let Lowered { code, fragile, .. } = &mut self.moved[owner as usize].lowered;
             let size = code.size(&code.fragments[fragment as usize]);
-            let mut start = next.align_up(if fragment == 0 { alignments[owner as usize] } else { least }.into());
+            let alignment = u64::from(if fragment == 0 { alignments[owner as usize] } else { least });
+            let mut start = next.align_up(alignment);
             // Starting on a cache line is worth some padding, but never more than the code itself takes.
             let preferred = next.align_up(options.align_functions.into());
             if position < self.hot && preferred - next <= size.min(options.align_functions_max_bytes.into()) {
                 start = start.max(preferred);
             }
+            // Nudging a fragment is free, and settles at once. Padding a link would move all later ones into trouble.
+            let placed = &code.fragments[fragment as usize];
+            let offsets = fragile
+                .iter()
+                .filter(|link| placed.links.contains(link))
+                .map(|&link| code.link_address(placed, link as usize) - placed.address);
+            let mut nudges = (0..NUDGE_LIMIT).map(|nudge| start + nudge * alignment);
+            start = nudges
+                .find(|&start| !offsets.clone().any(|offset| self.program.arch.is_hazardous(start + offset)))
+                .unwrap_or(start);
             code.fragments[fragment as usize].address = start;
+            if fragment == 0 {
+                let unit = self.moved[owner as usize].unit;
+                self.entries[self.program.survey.units.leader(unit).index()] = Some((self.program.entry(unit), start));
+            }
             next = start + size;
             if position < self.hot {
                 hot_end = next;
@@ -194,22 +215,40 @@ impl Layout<'_> {
     }
 
     /// The links of one unit that need a longer form at their present addresses.
-    fn grown_links(&self, owner: usize) -> Result<Vec<(usize, u8)>, Pin> {
+    fn grown_links(&self, owner: usize) -> Result<Vec<Growth>, Pin> {
         let code = &self.moved[owner].lowered.code;
         let stuck = Obstacle::OutOfReach.at(self.program.entry(self.moved[owner].unit));
         let mut grown = Vec::new();
         for (index, link, site) in code.fragments.iter().flat_map(|fragment| code.links_of(fragment)) {
-            let size = self.encode(owner, link, site).ok_or(stuck)?.size();
-            if size > link.size {
-                grown.push((index, size));
+            let (encoded, scratch) = match self.encode(owner, link, site) {
+                Some(encoded) => (encoded, link.scratch),
+                None => {
+                    let mut far = *link;
+                    far.scratch = self.find_scratch(code, link);
+                    (self.encode(owner, &far, site).ok_or(stuck)?, far.scratch)
+                }
+            };
+            if encoded.size() > link.size || scratch != link.scratch {
+                grown.push((index, encoded.size(), scratch));
             }
         }
         self.jump_tables(owner).map(|_| grown).ok_or(stuck)
     }
 
+    /// Few links need a register, so the search for one waits until a link is found not to reach.
+    fn find_scratch(&self, code: &Code, link: &Link) -> Option<Reg> {
+        let (address, arrival) = match link.target {
+            Target::Code(address) if link.kind == LinkKind::Call => (address, Arrival::Call),
+            Target::Code(address) => (address, Arrival::TailCall),
+            Target::Label(label) => (code.origin_of(label)?, Arrival::Within),
+            _ => (code.origin_at(link.at)?, Arrival::Within),
+        };
+        scratch::free_at(self.program, address, arrival)
+    }
+
     pub fn encode(&self, owner: usize, link: &Link, site: Addr) -> Option<Encoded> {
         encode(
-            self.program.arch,
+            self.program.image,
             &self.moved[owner].lowered.code,
             link,
             site,

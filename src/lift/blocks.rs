@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Lifter;
 use super::tables::Jump;
-use crate::arch::{Insn, Kind};
+use crate::arch::{Insn, Kind, Operand};
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
 use crate::ir::{Addr, BlockId};
 use crate::survey::How;
@@ -54,7 +54,8 @@ impl Lifter<'_> {
             let mut index = first;
             let (last, next) = loop {
                 let insn = listing.insns[index];
-                if insn.is_call() || insn.is_pc_relative() || insn.kind == Kind::SystemCall {
+                let is_special = matches!(insn.kind, Kind::SystemCall | Kind::LoadExclusive | Kind::StoreExclusive);
+                if is_special || insn.is_call() || insn.is_pc_relative() || insn.operand == Operand::Displaced {
                     cfg.sites.push(Site { insn, ends_process: false });
                 }
                 if insn.kind != Kind::Nop || kept.contains(&insn.addr) {
@@ -98,6 +99,7 @@ impl Lifter<'_> {
                 last,
                 exit,
                 entrance: listing.states[first].entrance,
+                exclusive: false,
                 sites: first_site..cfg.sites.len() as u32,
                 edges: first_edge..cfg.edges.len() as u32,
                 count: 0,
@@ -111,7 +113,7 @@ impl Lifter<'_> {
         let listing = &self.listing;
         let following = |&index: &usize| listing.after(index).filter(|&next| !listing.states[next].starts_block);
         let mut insns = std::iter::successors(Some(first), following).map(|index| &listing.insns[index]).peekable();
-        let mut len = insns.next_if(|insn| insn.kind == Kind::LandingPad).map_or(0, |pad| u16::from(pad.len));
+        let mut len = insns.next_if(|insn| insn.is_landing_pad()).map_or(0, |pad| u16::from(pad.len));
         if insns.peek().is_some_and(|insn| kept.contains(&insn.addr)) {
             len = insns
                 .take_while(|insn| insn.kind == Kind::Nop)

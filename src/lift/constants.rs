@@ -1,5 +1,6 @@
 //! Which registers hold a known constant where each block starts. Compilers hoist a table's address out of loops.
 
+use super::effects;
 use crate::arch::{Effect, Op, Reg, RegSet, Sum};
 use crate::ir::cfg::{Cfg, Entrance};
 use crate::ir::{Addr, BlockId};
@@ -31,7 +32,7 @@ impl Constants {
         while let Some(id) = pending.pop_first() {
             let (block, mut values) = (cfg.block(id), starts.at(id));
             effects.clear();
-            program.arch.effects(program.image.code(block.start..block.end()), block.start, &mut effects);
+            effects::of_block(program, cfg, block, &mut effects);
             let mut goes_on = true;
             for effect in &effects {
                 step(&mut values, effect);
@@ -66,9 +67,9 @@ impl Constants {
     }
 
     pub fn before(&self, program: Program<'_>, cfg: &Cfg, block: BlockId, address: Addr) -> Values {
-        let (start, mut values, mut effects) = (cfg.block(block).start, self.at(block), Vec::new());
-        program.arch.effects(program.image.code(start..address), start, &mut effects);
-        effects.iter().for_each(|effect| step(&mut values, effect));
+        let (mut values, mut effects) = (self.at(block), Vec::new());
+        effects::of_block(program, cfg, cfg.block(block), &mut effects);
+        effects.iter().take_while(|effect| effect.addr < address).for_each(|effect| step(&mut values, effect));
         values
     }
 }

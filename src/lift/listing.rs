@@ -8,7 +8,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::arch::{Insn, Kind};
+use crate::arch::{Insn, Kind, Operand};
+use crate::elf::Function;
 use crate::ir::cfg::Entrance;
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::program::Program;
@@ -45,6 +46,12 @@ impl<'a> Listing<'a> {
             (part.range(), first..insns.len())
         });
         let parts = parts.collect();
+        if program.arch.facts().has_veneers {
+            insns
+                .iter_mut()
+                .filter(|insn| matches!(insn.kind, Kind::Jump | Kind::Call))
+                .for_each(|insn| *insn = see_through(program, *insn));
+        }
         Self { program, parts, states: vec![UNREACHED; insns.len()], insns, unswept: FxHashMap::default() }
     }
 
@@ -87,6 +94,11 @@ impl<'a> Listing<'a> {
             self.states[index].reached && address - self.insns[index].addr < self.insns[index].len.into()
         };
         self.swept_over(address).is_some_and(holds) || self.unswept.values().any(|&index| holds(index))
+    }
+
+    /// Whether the instruction before this address had been moved to a linker's patch, which jumps back here.
+    pub fn follows_displaced(&self, address: Addr) -> bool {
+        self.swept_over(address.offset(-1)).is_some_and(|index| self.insns[index].operand == Operand::Displaced)
     }
 
     pub fn is_padding(&self, insn: &Insn) -> bool {
@@ -137,4 +149,19 @@ impl<'a> Listing<'a> {
         }
         Ok(!before.is_target || entrance > before.entrance)
     }
+}
+
+/// Undoes a linker's veneer or patch, which was made for the old addresses.
+fn see_through(program: Program<'_>, insn: Insn) -> Insn {
+    let holder = program.functions.around(insn.target).map(|function| program.functions.get(function));
+    let is_compiled = |function: &Function| {
+        function.is_plt()
+            || (function.fde.is_some() && insn.target < function.end)
+            || function.range().contains(&insn.addr)
+    };
+    let section =
+        program.image.section_at(insn.target).filter(|section| section.is_code() && !holder.is_some_and(is_compiled));
+    section
+        .and_then(|section| program.arch.see_through(&insn, program.image.code(insn.target..section.end())))
+        .unwrap_or(insn)
 }

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::effects;
 use crate::arch::{Effect, Op, RegSet};
 use crate::ir::cfg::{Cfg, Dest, Exit};
 use crate::ir::{Addr, BlockId};
@@ -57,7 +58,7 @@ impl Liveness {
         let mut transfers = Vec::with_capacity(cfg.blocks.len());
         let blocks = cfg.blocks.iter().map(|block| {
             effects.clear();
-            program.arch.effects(program.image.code(block.start..block.end()), block.start, &mut effects);
+            effects::of_block(program, cfg, block, &mut effects);
             let first = steps.len();
             steps.extend(effects.iter().map(|effect| Step::of(program, effect)));
             let whole = Step { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };

@@ -6,10 +6,13 @@
 
 mod blocks;
 mod constants;
+mod effects;
+mod exclusive;
 mod listing;
 pub mod liveness;
 mod ports;
 mod references;
+pub mod scratch;
 mod symbolic;
 mod tables;
 
@@ -52,6 +55,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     let mut cfg = lifter.follow_indirect_flow()?;
     lifter.check(&cfg)?;
     lifter.mark_process_ends(&mut cfg);
+    exclusive::mark(&mut cfg);
     cfg.entry_follows = lifter.entry_follows();
     cfg.labels_follow = lifter.labels_follow();
     cfg.ports = lifter.ports(&cfg);
@@ -67,7 +71,9 @@ impl Lifter<'_> {
         }
         for reference in &self.references {
             // A jump from elsewhere may be data that was swept as code, so it must agree with this unit's sweep.
-            if reference.is_transfer() && !self.is_own(reference) && self.listing.is_boundary(reference.target) {
+            let is_foreign =
+                reference.is_transfer() && !self.is_own(reference) && !self.listing.follows_displaced(reference.target);
+            if is_foreign && self.listing.is_boundary(reference.target) {
                 self.listing.enter(reference.target, Entrance::Open)?;
             }
         }

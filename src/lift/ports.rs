@@ -4,7 +4,7 @@
 //! way in, the patch itself makes the old body dead, and the body's own jumps do not count.
 
 use super::Lifter;
-use crate::arch::Kind;
+
 use crate::ir::cfg::{Cfg, Entrance, Port, Table};
 use crate::ir::{Addr, BlockId};
 use crate::survey::How;
@@ -26,7 +26,11 @@ impl Lifter<'_> {
         let entered_inside = cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open)
             || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
         let jumps_inside = self.has_unproved_jump() && !self.jumps.is_empty() && !cfg.tables.is_empty();
-        let body_may_run = unknown_labels || entered_inside || jumps_inside || cfg.tables.iter().any(Table::may_leave);
+        let body_may_run = self.listing.has_unreached()
+            || unknown_labels
+            || entered_inside
+            || jumps_inside
+            || cfg.tables.iter().any(Table::may_leave);
 
         let mut taken: Vec<_> =
             self.references.iter().filter(|it| !matches!(it.how, How::Probe | How::TracingPad)).collect();
@@ -47,7 +51,7 @@ impl Lifter<'_> {
         };
         let ports = cfg.ids().filter(wanted).filter_map(|block| {
             let first = self.listing.find(cfg.block(block).start)?;
-            let pad = Some(&self.listing.insns[first]).filter(|insn| insn.kind == Kind::LandingPad);
+            let pad = Some(&self.listing.insns[first]).filter(|insn| insn.is_landing_pad());
             let first = if pad.is_some() { self.listing.after(first)? } else { first };
             let start = self.listing.insns[first].addr;
             if pad.is_some() && self.listing.states[first].starts_block {

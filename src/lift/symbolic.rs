@@ -51,6 +51,8 @@ pub struct Machine {
     stores: u32,
     /// What the flags compare, and with which constant.
     comparison: Option<(Value, u64)>,
+    /// Whether a branch on the path compared two registers, neither of them known.
+    pub compared_registers: bool,
 }
 
 impl Value {
@@ -88,8 +90,13 @@ impl Value {
 
 impl Machine {
     pub fn new(known: &Values) -> Self {
-        let mut machine =
-            Self { atoms: Vec::new(), registers: [Value::default(); Reg::GENERAL], stores: 0, comparison: None };
+        let mut machine = Self {
+            atoms: Vec::new(),
+            registers: [Value::default(); Reg::GENERAL],
+            stores: 0,
+            comparison: None,
+            compared_registers: false,
+        };
         machine.registers = known.map(|value| value.map_or_else(|| machine.unknown(u64::MAX), Value::constant));
         machine
     }
@@ -147,6 +154,15 @@ impl Machine {
         total.unwrap_or_else(|| self.unknown(u64::MAX))
     }
 
+    /// Shifting left and then less far right is how an index is widened and scaled at once.
+    fn shift_right(&mut self, value: Value, by: u8) -> Value {
+        let scaled = value.only_term().filter(|term| value.constant == 0 && term.shift >= by && term.shift > 0);
+        let shifted = scaled.and_then(|term| {
+            self.extend(Value::of(term.atom), Extend::unsigned(64 - term.shift)).shifted(term.shift - by)
+        });
+        shifted.unwrap_or_else(|| self.unknown(u64::MAX >> by))
+    }
+
     fn load(&mut self, position: usize, effect: &Effect, bits: u8) -> Value {
         let Some(address) = effect.memory.map(|address| self.sum(&address)) else { return self.unknown(u64::MAX) };
         let atom = self.intern(Origin::Loaded { address, bits, stores: self.stores }, Extend::unsigned(bits).keeps());
@@ -167,6 +183,7 @@ impl Machine {
                 Some((to, self.extend(loaded, extend)))
             }
             Op::Limit { to, max } => Some((to, self.unknown(max))),
+            Op::ShiftRight { to, from, by } => Some((to, self.shift_right(self.registers[from.index()], by))),
             Op::Compare { register, bits, with } => {
                 let left = match register {
                     Some(register) => self.extend(self.registers[register.index()], Extend::unsigned(bits)),
@@ -200,6 +217,7 @@ impl Machine {
             Some((left, right)) => {
                 let (left, right, or_equal) =
                     if taken == was_taken { (left, right, or_equal) } else { (right, left, !or_equal) };
+                self.compared_registers |= self.registers[right.index()].as_constant().is_none();
                 self.registers[right.index()].as_constant().map(|with| (self.registers[left.index()], with, or_equal))
             }
         };

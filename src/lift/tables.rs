@@ -10,6 +10,7 @@ use object::elf;
 use smallvec::SmallVec;
 
 use super::constants::{Constants, UNKNOWN, Values};
+use super::effects;
 use super::listing::Listing;
 use super::symbolic::{AtomId, Machine, Origin, Registers, Term, Value};
 use crate::arch::{Dispatch, Effect, Extend, Guard, Kind, Op, Reg, RegSet, Span};
@@ -110,11 +111,17 @@ impl<'a> Prover<'a> {
         let path = self.path(block);
         let (machine, target) = self.run(&path, &UNKNOWN);
         let Some(target) = target else { return Jump::Plain };
-        if let Some(table) = self.table(&machine, target, block) {
+        // The bound may be in a register that was set before the path.
+        if let Some(table) =
+            self.table(&machine, target, block).filter(|table| !(table.may_leave() && machine.compared_registers))
+        {
             return Jump::Table(table);
         }
         let is_plain = target.as_atom().is_some() || target.as_constant().is_some();
-        let is_indexed = |term: &Term| entry(&machine, term.atom).is_some_and(|entry| entry.address.terms[1].is_some());
+        let is_indexed = |term: &Term| {
+            entry(&machine, term.atom)
+                .is_some_and(|entry| entry.address.terms[1].is_some() || machine.compared_registers)
+        };
         if !is_plain || target.terms.iter().flatten().any(is_indexed) {
             let known = self.constants.get_or_init(|| Constants::solve(self.program, self.cfg, self.frame)).at(path[0]);
             let (machine, target) = self.run(&path, &known);
@@ -165,11 +172,7 @@ impl<'a> Prover<'a> {
         self.effects.clear();
         for (step, &id) in path.iter().enumerate() {
             let (block, first) = (self.cfg.block(id), self.effects.len());
-            self.program.arch.effects(
-                self.program.image.code(block.start..block.end()),
-                block.start,
-                &mut self.effects,
-            );
+            effects::of_block(self.program, self.cfg, block, &mut self.effects);
             // Only the end of a very long block can matter, and the machine's searches are linear.
             let skipped = self.effects[first..].len().saturating_sub(PATH_BYTES as usize);
             if skipped > 0 {
@@ -205,6 +208,7 @@ impl<'a> Prover<'a> {
                 .memory?
                 .registers()
                 .iter()
+                .chain(RegSet::GENERAL.iter())
                 .find(|it| entry.registers[it.index()].as_constant() == Some(table.0)),
             free: RegSet::NONE,
             guard: None,

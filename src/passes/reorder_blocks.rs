@@ -7,6 +7,26 @@ use crate::order::{self, Jump, Node};
 use crate::profile::Detail;
 
 pub fn reorder_blocks(cfg: &Cfg, detail: Detail, wanted: BlockOrder) -> Vec<BlockId> {
+    let order = choose(cfg, detail, wanted);
+    if cfg.blocks.iter().any(|block| block.exclusive) { keep_exclusive_loops(cfg, &order) } else { order }
+}
+
+/// Such a loop is only promised to finish in its original shape. It goes, whole, where its first block would.
+fn keep_exclusive_loops(cfg: &Cfg, order: &[BlockId]) -> Vec<BlockId> {
+    let (mut placed, mut kept) = (vec![false; order.len()], Vec::with_capacity(order.len()));
+    for &id in order {
+        let is_exclusive = |index: &usize| cfg.block(id).exclusive && cfg.blocks[*index].exclusive;
+        if !placed[id.index()] {
+            let first = (0..id.index()).rev().take_while(is_exclusive).last().unwrap_or(id.index());
+            let last = (id.index()..order.len()).take_while(is_exclusive).last().unwrap_or(id.index());
+            placed[first..=last].fill(true);
+            kept.extend((first..=last).map(BlockId::new));
+        }
+    }
+    kept
+}
+
+fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder) -> Vec<BlockId> {
     match wanted {
         BlockOrder::Reverse => cfg.ids().take(1).chain(cfg.ids().rev().take(cfg.blocks.len() - 1)).collect(),
         BlockOrder::ExtTsp if detail != Detail::Nothing && cfg.blocks.len() > 2 => {

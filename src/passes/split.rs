@@ -15,8 +15,12 @@ pub fn split(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
         };
         block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad)
     };
-    let may_leave =
-        |id: BlockId| id != Cfg::ENTRY && cfg.block(id).count == 0 && (how.landing_pads || !handles_exceptions(id));
+    let may_leave = |id: BlockId| {
+        id != Cfg::ENTRY
+            && cfg.block(id).count == 0
+            && !cfg.block(id).exclusive
+            && (how.landing_pads || !handles_exceptions(id))
+    };
     let last_run = order.iter().rposition(|&id| cfg.block(id).count > 0).unwrap_or(0);
     let mut is_cold = vec![false; cfg.blocks.len()];
     for &id in &order[if how.all_cold { 0 } else { last_run }..] {

@@ -4,7 +4,8 @@
 //! address, an instruction may be named by any of its bytes, and fall-throughs that were left out are inferred.
 
 use super::{NOWHERE, Profile, Transfer, within};
-use crate::ir::cfg::{Cfg, Dest, Edge, Entrance, Exit};
+use crate::arch::Kind;
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, Entrance, Exit};
 use crate::ir::{Addr, BlockId, UnitId};
 use crate::program::Program;
 
@@ -99,7 +100,7 @@ impl Binder<'_> {
     /// `called` is the sum of the calls from this place so far.
     fn transfer(&mut self, id: BlockId, &Transfer { from, to, count }: &Transfer, called: &mut u64) -> bool {
         let block = self.cfg.block(id).clone();
-        let is_step = to > from && to - from <= STEP_LIMIT && to <= block.end();
+
         let in_last = from >= block.last.addr;
         let call = self.cfg.calls(&block).find(|call| from - call.addr < call.len.into()).copied();
         if let Some(call) = call.filter(|call| to != call.end() && !(in_last && self.edge_to(id, to).is_some())) {
@@ -115,7 +116,7 @@ impl Binder<'_> {
             let edge = self.edge_to(id, to).filter(|_| leaves);
             edge.into_iter()
                 .for_each(|edge| self.cfg.edges[edge].count = self.cfg.edges[edge].count.saturating_add(count));
-            return edge.is_some() || is_step;
+            return edge.is_some() || call.is_some() || self.is_step(&block, from, to);
         }
         match (block.exit, self.starting_at(to)) {
             (Exit::Stop, _) => self.at_least(id, count),
@@ -136,6 +137,14 @@ impl Binder<'_> {
             }
         }
         true
+    }
+
+    /// Whether `to` is the instruction after the one at `from`, apart from padding.
+    fn is_step(&self, block: &Block, from: Addr, to: Addr) -> bool {
+        let mut insns = Vec::new();
+        self.program.arch.decode(self.program.image.code(block.start..block.end()), block.start, &mut insns);
+        let mut following = insns.iter().skip_while(|insn| insn.addr <= from);
+        following.find(|insn| insn.addr == to || insn.kind != Kind::Nop).map_or(block.end(), |insn| insn.addr) == to
     }
 
     fn at_least(&mut self, block: BlockId, count: u64) {

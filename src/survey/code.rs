@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::usage::usage;
 use super::{Behaviour, How, Reference, Usage};
-use crate::arch::{Insn, Kind, Operand};
+use crate::arch::{Guess, Insn, Kind, Operand, Swept};
 use crate::elf::{Evidence, Function, Functions, Image};
 use crate::ir::{Addr, FuncId, Obstacle};
 
@@ -49,6 +49,8 @@ const END_PROCESS: &[&str] = &[
     "execvpe",
     "fexecve",
 ];
+
+const LARGEST_OUTLINED: u64 = 256;
 
 #[derive(Default)]
 pub struct Findings {
@@ -132,6 +134,8 @@ impl Scanner<'_> {
                 ..behaviour
             };
         }
+        behaviour.may_be_outlined = function.end - function.start <= LARGEST_OUTLINED
+            && names().all(|name| name.starts_with(b"OUTLINED_FUNCTION"));
         behaviour.splits_stack = names().any(|name| name.starts_with(b"__morestack"));
 
         let bytes = self.sweep(function.range());
@@ -150,10 +154,10 @@ impl Scanner<'_> {
                 leaves |= insn.kind != Kind::Call;
                 self.transfer(insn, patchable);
             } else if insn.operand != Operand::None {
-                self.operand(insn, &bytes[(insn.addr - function.start) as usize..], patchable, Some((id, switches)));
+                self.operand(insn, &bytes[(insn.addr - function.start) as usize..], patchable, Some(id));
             }
         }
-        self.hidden(bytes, &insns, valid && function.fde.is_some());
+        self.hidden(bytes, &insns, valid && function.fde.is_some(), Some(id));
 
         let last = insns.iter().rfind(|insn| insn.kind != Kind::Nop && insn.kind != Kind::Breakpoint);
         if last.is_none_or(|last| last.falls_through() && !last.is_call()) {
@@ -169,6 +173,7 @@ impl Scanner<'_> {
             self.refer(function.start, function.start, How::Maybe);
         }
         self.insns = insns;
+        behaviour.switches = switches;
         behaviour.never_returns = !returns && !leaves;
         behaviour.is_leaf = !calls && !leaves;
         behaviour.is_padded = self.gap(function.end..function.limit);
@@ -203,7 +208,7 @@ impl Scanner<'_> {
                     self.operand(insn, rest(insn), false, None);
                 }
             }
-            self.hidden(bytes, &insns, false);
+            self.hidden(bytes, &insns, false, None);
             // What lies just before a function may be read through its address.
             self.refer(range.end, range.start, How::Maybe);
         }
@@ -215,11 +220,19 @@ impl Scanner<'_> {
         self.found.references.push(Reference::new(target, site, how));
     }
 
-    fn hidden(&mut self, bytes: &[u8], insns: &[Insn], trusted: bool) {
-        self.image.arch.hidden_addresses(bytes, insns, trusted, &mut |site, target| {
-            if self.functions.span.contains(&target) {
-                self.found.references.push(Reference::new(target, site, How::Maybe));
-            }
+    fn hidden(&mut self, bytes: &[u8], insns: &[Insn], trusted: bool, owner: Option<FuncId>) {
+        let (functions, found) = (self.functions, &mut self.found);
+        let swept = Swept {
+            bytes,
+            insns,
+            trusted,
+            fixed_address: !self.image.is_position_independent(),
+            code: functions.span.clone(),
+        };
+        self.image.arch.hidden_addresses(&swept, &mut |site, target, guess| match guess {
+            Guess::Conceivable if functions.starting_at(target).is_none() => {}
+            _ if functions.around(target).is_some() => found.references.push(Reference::new(target, site, How::Maybe)),
+            _ => found.bases.extend(owner.map(|id| (target, id))),
         });
     }
 
@@ -246,22 +259,17 @@ impl Scanner<'_> {
         }
     }
 
-    /// `bytes` start at the instruction. `owner` is its function, and whether that has an indirect jump.
-    fn operand(&mut self, insn: &Insn, bytes: &[u8], patchable: bool, owner: Option<(FuncId, bool)>) {
+    /// `bytes` start at the instruction. `owner` is its function.
+    fn operand(&mut self, insn: &Insn, bytes: &[u8], patchable: bool, owner: Option<FuncId>) {
         let (target, site) = (insn.target, insn.addr);
-        if !insn.is_pc_relative() && self.image.is_position_independent() {
+        if insn.operand == Operand::High || (!insn.is_pc_relative() && self.image.is_position_independent()) {
             return;
         }
         if !self.functions.span.contains(&target) || self.functions.around(target).is_none() {
             if insn.is_pc_relative() && self.head.contains(&target) {
                 self.found.head_references.push(target);
             }
-            if let Some((id, switches)) = owner.filter(|_| insn.operand != Operand::Memory) {
-                let entry = || self.image.word(target, 4).map(|entry| target.offset((entry as i32).into()));
-                if switches || entry().is_some_and(|entry| self.functions.span.contains(&entry)) {
-                    self.found.bases.push((target, id));
-                }
-            }
+            self.found.bases.extend(owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
             return;
         }
         match insn.operand {

@@ -7,10 +7,13 @@ use std::ops::Range;
 use object::elf;
 use rayon::prelude::*;
 
-use super::{How, Reference, Survey, next_base};
+use super::{Behaviour, How, Reference, Survey, next_base};
 use crate::arch::Relocation;
 use crate::elf::{Functions, Image, LE, Rela, Section, Symbols, notes};
 use crate::ir::{Addr, FuncId, Obstacle};
+
+/// The nearest address that code takes may be a neighbour's, biased into the middle of a table.
+const BASES_TRIED: usize = 32;
 
 #[derive(Default)]
 pub struct Findings {
@@ -122,6 +125,8 @@ impl Scanner<'_> {
             Relocation::Absolute(width) => self.refer(stored(width), place, How::Maybe),
             Relocation::Relaxable if stored(4) == symbol => self.pointer(symbol, place, 4, place),
             Relocation::Relaxable => {}
+            // The sweep explains this if it has found the whole pair.
+            Relocation::Half(back) => self.refer(named, place.offset(-i64::from(back)), How::Maybe),
             Relocation::Distance(4) if self.functions.span.contains(&symbol) => {
                 let symbol = if is_named { symbol } else { named };
                 self.found.distances.push(Distance { place, stored: stored(4).0 as i32, symbol, named });
@@ -206,9 +211,15 @@ impl Scanner<'_> {
 }
 
 /// Where other functions would be entered, if each base were a table of distances from itself.
-pub fn table_entries(image: &Image<'_>, functions: &Functions, bases: &[(Addr, FuncId)]) -> Vec<Reference> {
-    let entries = bases.par_chunk_by(|a, b| a.0 == b.0).flat_map_iter(|users| {
-        let (base, owner) = (users[0].0, functions.get(users[0].1));
+pub fn table_entries(
+    image: &Image<'_>,
+    functions: &Functions,
+    bases: &[(Addr, FuncId)],
+    behaviours: &[Behaviour],
+) -> Vec<Reference> {
+    let switching = bases.par_iter().filter(|(_, user)| behaviours[user.index()].switches);
+    let entries = switching.flat_map_iter(|&(base, user)| {
+        let owner = functions.get(user);
         let targets = (0..(next_base(bases, base) - base) / 4)
             .map_while(move |index| Some(base.offset((image.word(base + index * 4, 4)? as i32).into())))
             .take_while(|target| functions.span.contains(target));
@@ -221,14 +232,16 @@ pub fn table_entries(image: &Image<'_>, functions: &Functions, bases: &[(Addr, F
 /// Explains each distance as an entry of a jump table, or else assumes the worst of it.
 pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: &[Distance]) -> Vec<Reference> {
     let unit_at = |address| functions.around(address).map(|function| survey.units.of(function));
+    let switches =
+        |user: FuncId| survey.units.parts(survey.units.of(user)).iter().any(|&part| survey.behaviour(part).switches);
     let references = distances.par_iter().flat_map_iter(|distance| {
         let before = &survey.bases[..survey.bases.partition_point(|&(base, _)| base <= distance.place)];
-        let base = before.last().map_or(distance.place, |&(base, _)| base);
-        let from_base = base.offset(distance.stored.into());
-        // An entry for a case that cannot happen may point just past its function.
-        let lands_in = [unit_at(from_base), unit_at(from_base.offset(-1))];
-        let mut users = before.iter().rev().take_while(|user| user.0 == base);
-        let explained = users.any(|user| lands_in.contains(&Some(survey.units.of(user.1))));
+        let from_base = before.last().map_or(distance.place, |&(base, _)| base).offset(distance.stored.into());
+        let explained = before.iter().rev().take(BASES_TRIED).any(|&(base, user)| {
+            // An entry for a case that cannot happen may point just past its function.
+            let target = base.offset(distance.stored.into());
+            [target, target.offset(-1)].map(unit_at).contains(&Some(survey.units.of(user))) && switches(user)
+        });
         let from_itself = distance.place.offset(distance.stored.into());
         let readings = [
             (distance.symbol, How::Maybe),

@@ -25,7 +25,7 @@ pub struct Survey {
     /// The direct calls of wanted functions that can safely be patched.
     pub calls: Vec<Reference>,
     facts: Vec<Behaviour>,
-    /// The data addresses at which a jump table may start, sorted, each with a function that takes it.
+    /// The data addresses that code takes, sorted, each with a function that does. A jump table runs from one to the next.
     bases: Vec<(Addr, FuncId)>,
     fences: Vec<(Range<Addr>, Obstacle)>,
     /// The addresses in the file's first sections that code or data refers to, which must then stay put.
@@ -92,6 +92,10 @@ pub struct Behaviour {
     /// It ends or replaces the process without running finalizers.
     pub ends_process: bool,
     pub splits_stack: bool,
+    /// It may be a piece of its callers that the compiler has shared, and so may change any register.
+    pub may_be_outlined: bool,
+    /// It has an indirect jump.
+    pub switches: bool,
     /// Only padding lies between its end and the next function.
     pub is_padded: bool,
 }
@@ -115,7 +119,7 @@ impl Survey {
         code.bases.dedup();
         let mut references = code.references;
         references.extend(data.references);
-        references.extend(data::table_entries(image, functions, &code.bases));
+        references.extend(data::table_entries(image, functions, &code.bases, &code.behaviours));
         sort(&mut references);
         let mut head_references = code.head_references;
         head_references.extend(data.head_references);
@@ -135,10 +139,41 @@ impl Survey {
         let unexplained = data::unexplained_distances(functions, &survey, &data.distances);
         survey.references.extend(unexplained);
         sort(&mut survey.references);
-        let fenced = |site: Addr| survey.fences.iter().any(|(range, _)| range.contains(&site));
-        survey.calls.retain(|call| !fenced(call.site));
-        survey.references.iter_mut().filter(|it| fenced(it.site)).for_each(|it| it.len = 0);
+        survey.protect(image, functions);
         survey
+    }
+
+    /// Forbids patches in fenced code, and in functions that hold data, where a sweep may have misread a constant.
+    fn protect(&mut self, image: &Image<'_>, functions: &Functions) {
+        let mut protected: Vec<_> = functions
+            .all()
+            .par_iter()
+            .map(|function| self.fence(function).is_some() || self.holds_data(function))
+            .collect();
+        for address in image.symtab.data_markers() {
+            functions.around(address).into_iter().for_each(|function| protected[function.index()] = true);
+        }
+        let is_protected = |site: Addr| functions.around(site).is_some_and(|function| protected[function.index()]);
+        if protected.contains(&true) {
+            self.calls.retain(|call| !is_protected(call.site));
+        }
+        // A relocation vouches for a stored pointer, so only a fence protects that.
+        let is_fenced = |site: Addr| self.fences.iter().any(|(range, _)| range.contains(&site));
+        let keeps = |it: &Reference| {
+            if matches!(it.how, How::Word { .. }) { is_fenced(it.site) } else { is_protected(it.site) }
+        };
+        self.references.par_iter_mut().filter(|it| keeps(it)).for_each(|it| it.len = 0);
+    }
+
+    /// Data in a function is of no use unless something refers to it.
+    fn holds_data(&self, function: &Function) -> bool {
+        self.references(function.start + 1..function.end).iter().any(|it| match it.how {
+            How::Taken(Usage::Kept | Usage::Arithmetic) => {
+                function.fde.is_none() || !function.range().contains(&it.site)
+            }
+            How::Taken(Usage::Dereferenced) | How::Pins(_) | How::Unexplained | How::Export => true,
+            _ => false,
+        })
     }
 
     pub fn references(&self, range: Range<Addr>) -> &[Reference] {
@@ -183,7 +218,8 @@ fn next_base(bases: &[(Addr, FuncId)], table: Addr) -> Addr {
 fn sort(references: &mut Vec<Reference>) {
     references.par_sort_by_key(|it| (it.target, it.site, it.how));
     references.dedup_by(|later, first| {
-        let explained = matches!(first.how, How::Word { .. } | How::TracingPad) && later.how != How::Unexplained;
+        let explained =
+            matches!(first.how, How::Word { .. } | How::TracingPad | How::Taken(_)) && later.how == How::Maybe;
         (later.target, later.site) == (first.target, first.site) && (explained || later.how == first.how)
     });
 }

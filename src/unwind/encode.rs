@@ -6,9 +6,9 @@ use gimli::DwEhPe;
 
 use super::lsda::CallSite;
 use super::pointer::{self, Pointer};
-use super::row::{Cfa, Row, Rule, rule_of};
+use super::row::{Cfa, Interner, Row, Rule, rule_of};
 use super::table::Cie;
-use super::{Frame, FrameTable, cfi};
+use super::{FdeId, Frame, FrameTable, cfi};
 use crate::arch::Facts;
 use crate::ir::Addr;
 use crate::ir::code::{Run, Spill};
@@ -41,7 +41,13 @@ pub struct FragmentTables {
     pub code: Range<Addr>,
     cie: u32,
     program: Vec<u8>,
-    lsda: Option<Blob>,
+    lsda: Lsda,
+}
+
+enum Lsda {
+    None,
+    Old(Addr),
+    New(Blob),
 }
 
 impl Frame {
@@ -76,7 +82,10 @@ impl Frame {
                 }
             }
         }
-        let lsda = self.exceptions.as_ref().map(|exceptions| exceptions.encode(code.clone(), &sites));
+        let lsda = self
+            .exceptions
+            .as_ref()
+            .map_or(Lsda::None, |exceptions| Lsda::New(exceptions.encode(code.clone(), &sites)));
         Some(FragmentTables { code, cie: self.cie, program: writer.bytes, lsda })
     }
 
@@ -95,12 +104,34 @@ impl Frame {
     }
 }
 
+impl FrameTable<'_> {
+    /// Describes old code again, if a row changes within one of its `patches`, each of which is a single jump now.
+    pub fn with_patches(&self, id: FdeId, patches: &[Range<Addr>]) -> Option<FragmentTables> {
+        let (fde, mut interner, mut rows) = (self.fde(id), Interner::default(), Vec::new());
+        let cie = &self.cies[fde.cie as usize];
+        let initial = cfi::evaluate(cie, fde, &mut interner, &mut rows)?;
+        let mut writer = cfi::Writer::new(cie, &interner.pool, initial, fde.start);
+        let mut changed = false;
+        for (at, row) in rows {
+            let before = patches[..patches.partition_point(|patch| patch.start < at)].last();
+            let delayed = before.map_or(at, |patch| patch.end.max(at));
+            changed |= delayed != at;
+            writer.row(delayed, row, None);
+        }
+        let lsda = fde.lsda.map_or(Lsda::None, |lsda| Lsda::Old(lsda.value));
+        changed.then_some(FragmentTables { code: fde.start..fde.end, cie: fde.cie, program: writer.bytes, lsda })
+    }
+}
+
 impl FragmentTables {
     /// Appends the exception table, if there is one, and gives its address or else 0.
     pub fn append_lsda(&self, section: &mut Vec<u8>, section_address: Addr) -> Option<Addr> {
-        let Some(lsda) = &self.lsda else { return Some(Addr(0)) };
         let address = section_address + section.len() as u64;
-        lsda.append_to(section, section_address).map(|()| address)
+        match &self.lsda {
+            Lsda::None => Some(Addr(0)),
+            Lsda::Old(address) => Some(*address),
+            Lsda::New(lsda) => lsda.append_to(section, section_address).map(|()| address),
+        }
     }
 
     /// Appends the FDE to a section that starts with a copy of `table`.

@@ -27,6 +27,12 @@ pub struct FrameTable<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FdeId(u32);
 
+impl FdeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Cie<'a> {
     pub offset: u32,
@@ -150,6 +156,13 @@ impl<'a> FrameTable<'a> {
 
     pub fn fde(&self, id: FdeId) -> &Fde<'a> {
         &self.fdes[id.0 as usize]
+    }
+
+    /// Makes an FDE cover nothing, in a copy of the section.
+    pub fn retire(&self, id: FdeId, copy: &mut [u8]) {
+        let fde = self.fde(id);
+        let width = pointer::width(self.cies[fde.cie as usize].address_encoding).unwrap_or(0);
+        copy[fde.offset as usize + 8 + width..][..width].fill(0);
     }
 
     /// Every pointer in the section.

@@ -23,7 +23,7 @@ use self::sections::{NewSegment, Sections};
 use crate::arch::Hook;
 use crate::instrument::{self, Runtime};
 use crate::ir::Addr;
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
 use crate::options::Options;
 use crate::program::Program;
 
@@ -42,7 +42,9 @@ pub fn write(
     options: &Options,
 ) -> Result<Written> {
     let (image, regions) = (program.image, &layout.regions);
-    let (mut old, unwind) = rayon::join(|| Old::new(image, layout), || unwind::encode(program, layout));
+    let patches = layout::patches(layout);
+    let unwind = unwind::encode(program, layout, &patches[1]);
+    let mut old = Old::new(image, patches);
     let adds_unwind_header =
         image.segment(elf::PT_GNU_EH_FRAME).is_none() && (runtime.is_some() || !program.frames.bytes.is_empty());
     let room = Room::make(
@@ -59,6 +61,10 @@ pub fn write(
         data.reserve(regions.data.end - regions.data.start);
     }
     let mut rodata = sections.segment_after(data.as_ref().unwrap_or(&text), regions.jump_tables.start, elf::PF_R);
+    if let Some(first) = image.loads().next().filter(|_| room.is_at_end()) {
+        // Kernels before 5.18 find the program headers by assuming that the whole file is mapped in one piece.
+        rodata.offset = rodata.offset.max(first.offset + (rodata.address - first.address));
+    }
     sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout)?);
     let unwind_header = unwind::add(&mut sections, &mut rodata, program, layout, runtime, unwind)?;
 

@@ -6,7 +6,7 @@ use super::file::Piece;
 use super::room::Room;
 use crate::elf::Image;
 use crate::ir::Addr;
-use crate::layout::{self, Layout, Patch};
+use crate::layout::Patch;
 
 /// Large enough that a write costs little, and small enough to stay in cache.
 pub const PIECE_SIZE: u64 = 1 << 20;
@@ -28,8 +28,8 @@ fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
 }
 
 impl<'a> Old<'a> {
-    pub fn new(image: &'a Image<'a>, layout: &Layout<'_>) -> Self {
-        Self { image, patches: layout::patches(layout), replaced: Vec::new() }
+    pub fn new(image: &'a Image<'a>, patches: [Vec<Patch>; 2]) -> Self {
+        Self { image, patches, replaced: Vec::new() }
     }
 
     pub fn replace(&mut self, at: Addr, bytes: Vec<u8>) {

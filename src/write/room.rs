@@ -15,6 +15,9 @@ use crate::program::Program;
 
 pub const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
 
+/// Many systems set `vm.mmap_min_addr` to this.
+const LOWEST_MAPPING: Addr = Addr(0x1_0000);
+
 #[derive(Debug, Default)]
 pub struct Room {
     pub table_size: u64,
@@ -86,7 +89,7 @@ impl Room {
         self.shift = block.end.checked_add_signed(distance)?.next_multiple_of(first.alignment.max(page_size));
         self.slide = distance - self.shift as i64;
         self.vacated = HEADER_SIZE..if self.slid.is_empty() { HEADER_SIZE } else { block.end };
-        (!image.is_position_independent() && first.address > Addr(self.shift)).then_some(self)
+        (!image.is_position_independent() && first.address >= LOWEST_MAPPING + self.shift).then_some(self)
     }
 }
 

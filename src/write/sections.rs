@@ -131,6 +131,8 @@ impl<'a> Sections<'a> {
                 _ => Contents::Moved(index),
             };
             let &Section { kind, flags, size, link, info, alignment, entry_size, .. } = section;
+            // A static executable's IFUNC relocations name no symbol, and llvm-strip rejects their link to the full table.
+            let link = if section.is_loaded() && link as usize == image.symtab.section { 0 } else { link };
             let (address, offset) =
                 (section.address.offset(slide), (section.offset + room.shift).wrapping_add_signed(slide));
             Output {

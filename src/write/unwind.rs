@@ -9,14 +9,14 @@ use rayon::prelude::*;
 use super::sections::{NewSegment, Sections};
 use crate::instrument::Runtime;
 use crate::ir::Addr;
-use crate::layout::Layout;
+use crate::layout::{Layout, Patch};
 use crate::program::Program;
 use crate::unwind::{FragmentTables, FrameTable, Pointer};
 
 const TOO_FAR: &str = "its new unwind tables would lie too far from the code that they describe";
 
-/// Describes every fragment that has unwind information, in address order.
-pub fn encode(program: Program<'_>, layout: &Layout<'_>) -> Vec<FragmentTables> {
+/// Describes every fragment that has unwind information, and any old code whose description `ports` have outdated.
+pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
     let fragments: Vec<_> = layout.fragments().collect();
     let tables = fragments.par_iter().map_init(Vec::new, |runs, &(owner, fragment)| {
         let lowered = &layout.moved[owner].lowered;
@@ -24,7 +24,17 @@ pub fn encode(program: Program<'_>, layout: &Layout<'_>) -> Vec<FragmentTables> 
         lowered.code.runs(fragment, |run| runs.push(run));
         lowered.frame.as_ref()?.encode(program.frames, program.arch.facts(), runs, |pad| layout.code(pad))
     });
-    tables.flatten().collect()
+    // Only a target with far jumps has ports of more than one instruction.
+    let ports = if program.arch.facts().scratch.is_empty() { &[] } else { ports };
+    let patched =
+        ports.par_chunk_by(|a, b| program.frames.covering(a.at) == program.frames.covering(b.at)).map(|ports| {
+            let ranges: Vec<_> = ports.iter().map(|port| port.at..port.at + port.bytes.size().into()).collect();
+            let is_long = |port: &Patch| usize::from(port.bytes.size()) > program.arch.jump().len();
+            program
+                .frames
+                .with_patches(program.frames.covering(ports[0].at).filter(|_| ports.iter().any(is_long))?, &ranges)
+        });
+    patched.chain(tables).flatten().collect()
 }
 
 /// Adds the sections, and gives the index of the search table's.
@@ -43,7 +53,14 @@ pub fn add(
     let mut frames = Frames { bytes: Vec::new(), address: segment.next(8), index: Vec::new() };
     frames.copy(program.frames, 0).context(TOO_FAR)?;
     for (fragment, lsda) in fragments.iter().zip(lsdas.context(TOO_FAR)?) {
-        frames.index.push((fragment.code.start, frames.address + frames.bytes.len() as u64));
+        let entry = (fragment.code.start, frames.address + frames.bytes.len() as u64);
+        match program.frames.covering(fragment.code.start) {
+            Some(outdated) => {
+                program.frames.retire(outdated, &mut frames.bytes);
+                frames.index[outdated.index()] = entry;
+            }
+            None => frames.index.push(entry),
+        }
         fragment.append_fde(program.frames, lsda, &mut frames.bytes, frames.address).context(TOO_FAR)?;
     }
     if let Some(runtime) = runtime {

@@ -195,7 +195,7 @@ fn op(decoded: &Instruction, address: Option<Sum>) -> Option<Op> {
         (Mnemonic::Shr, _, Some(shift)) => {
             return Some(Op::Limit { to, max: extend.keeps() >> (shift as u8 & (bits - 1)) });
         }
-        (Mnemonic::And, _, Some(mask)) => return Some(Op::Limit { to, max: extend.apply(mask) }),
+        (Mnemonic::And, _, Some(mask)) => return Some(Op::mask(to, to, extend.apply(mask))),
         _ => return None,
     };
     Some(Op::Set { to, sum, extend })

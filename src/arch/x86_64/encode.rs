@@ -4,38 +4,51 @@ use crate::arch::{Encoded, Encoding, LinkKind};
 
 pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
     let template = encoding.template;
-    // Each form ends in its displacement, which counts from the end of the form.
-    let distance = |size: usize| encoding.target.from(encoding.site + size as u64);
-    let short = |opcode: &[u8]| {
-        let size = opcode.len() + 1;
-        let distance = i8::try_from(distance(size)).ok().filter(|_| size >= encoding.at_least.into())?;
-        Some(Encoded::of(&[opcode, &distance.to_le_bytes()]))
-    };
-    let long =
-        |opcode: &[u8]| Some(Encoded::of(&[opcode, &i32::try_from(distance(opcode.len() + 4)).ok()?.to_le_bytes()]));
-    let with_field = |field: u8, value: i64| {
-        let (before, rest) = template.split_at(field.into());
-        Some(Encoded::of(&[before, &i32::try_from(value).ok()?.to_le_bytes(), &rest[4..]]))
-    };
     match encoding.kind {
-        LinkKind::Jump => short(&[0xeb]).or_else(|| long(&[0xe9])),
-        LinkKind::Call => long(&template[..template.len() - 4]),
-        LinkKind::Operand { field } => with_field(field, distance(template.len())),
-        LinkKind::Number { field } => with_field(field, encoding.target.0 as i64),
+        LinkKind::Jump => short(encoding, &[0xeb]).or_else(|| long(encoding, &[0xe9])),
+        LinkKind::Call if template.len() == 5 => long(encoding, &[0xe8]),
+        LinkKind::Call => long(encoding, &template[..template.len() - 4]),
+        LinkKind::Operand { field } => with_field(template, field, distance(encoding, template.len())),
+        LinkKind::Fragile => None,
+        LinkKind::Number { field } => with_field(template, field, encoding.target.0 as i64),
         LinkKind::Branch { inverted } => match (branch(template), inverted) {
             (Branch::Condition(condition), _) => {
                 let condition = condition ^ u8::from(inverted);
-                short(&[0x70 | condition]).or_else(|| long(&[0x0f, 0x80 | condition]))
+                short(encoding, &[0x70 | condition]).or_else(|| long(encoding, &[0x0f, 0x80 | condition]))
             }
             // These have no opposite and only one reach, so they hop to, or over, an ordinary jump.
             (Branch::Counted(opcode), false) => {
-                short(opcode).or_else(|| long(Encoded::of(&[opcode, &[2, 0xeb, 5, 0xe9]]).bytes()))
+                short(encoding, opcode).or_else(|| long(encoding, &[opcode, &[2, 0xeb, 5, 0xe9]].concat()))
             }
-            (Branch::Counted(opcode), true) => long(Encoded::of(&[opcode, &[5, 0xe9]]).bytes()),
-            (Branch::Transaction, false) => long(&[0xc7, 0xf8]),
-            (Branch::Transaction, true) => long(&[0xc7, 0xf8, 5, 0, 0, 0, 0xe9]),
+            (Branch::Counted(opcode), true) => long(encoding, &[opcode, &[5, 0xe9]].concat()),
+            (Branch::Transaction, false) => long(encoding, &[0xc7, 0xf8]),
+            (Branch::Transaction, true) => long(encoding, &[0xc7, 0xf8, 5, 0, 0, 0, 0xe9]),
         },
     }
+}
+
+/// A displacement counts from the end of its form.
+fn distance(encoding: &Encoding<'_>, size: usize) -> i64 {
+    encoding.target.from(encoding.site + size as u64)
+}
+
+// Inlined, these copy a constant number of bytes. Layout calls them tens of millions of times.
+#[inline(always)]
+fn short(encoding: &Encoding<'_>, opcode: &[u8]) -> Option<Encoded> {
+    let size = opcode.len() + 1;
+    let distance = i8::try_from(distance(encoding, size)).ok().filter(|_| size >= encoding.at_least.into())?;
+    Some(Encoded::of(&[opcode, &distance.to_le_bytes()]))
+}
+
+#[inline(always)]
+fn long(encoding: &Encoding<'_>, opcode: &[u8]) -> Option<Encoded> {
+    Some(Encoded::of(&[opcode, &i32::try_from(distance(encoding, opcode.len() + 4)).ok()?.to_le_bytes()]))
+}
+
+fn with_field(template: &[u8], field: u8, value: i64) -> Option<Encoded> {
+    let mut encoded = Encoded::of(&[template]);
+    encoded.bytes_mut()[field.into()..][..4].copy_from_slice(&i32::try_from(value).ok()?.to_le_bytes());
+    Some(encoded)
 }
 
 enum Branch<'a> {
@@ -82,7 +95,9 @@ mod tests {
             let distance = (rng.i64(20..1 << 30) >> rng.u32(..26)).max(20);
             let target = site.offset(if rng.bool() { distance } else { -distance });
             let kind = LinkKind::Branch { inverted };
-            let encoded = link(&Encoding { kind, template, site, target, at_least, scratch: None }).unwrap();
+            let encoded =
+                link(&Encoding { kind, template, site, target, at_least, scratch: None, features: Default::default() })
+                    .unwrap();
             assert!(encoded.size() >= at_least);
             let mut insns = Vec::new();
             sweep(encoded.bytes(), site, &mut insns);
@@ -102,6 +117,7 @@ mod tests {
             target,
             at_least: 0,
             scratch: None,
+            features: Default::default(),
         };
         assert_eq!(link(&encoding(Addr(0x8000_0004))).unwrap().bytes(), [0xe9, 0xff, 0xff, 0xff, 0x7f]);
         assert!(link(&encoding(Addr(0x8000_0005))).is_none());

@@ -9,7 +9,7 @@ mod snippets;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Insn, Reg, RegSet, Relocation};
+use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
@@ -28,12 +28,17 @@ static FACTS: Facts = Facts {
     name: "x86-64",
     machine: elf::EM_X86_64,
     code_alignment: 1,
-    page_size: 0x1000,
+
     lite_by_default: true,
     filler: 0xcc,
     stack_pointer: gimli::X86_64::RSP,
     program_counter: Some(gimli::X86_64::RA),
     plt_clobbers: RegSet::of(&[R11, CARRY, STATUS]),
+    scratch: &[],
+    call_scratch: RegSet::NONE,
+    tail_call_scratch: RegSet::NONE,
+    temporaries: RegSet::NONE,
+    has_veneers: false,
     system_call_number: RAX,
     process_enders: [231, 59, 322],
     relative_relocation: elf::R_X86_64_RELATIVE,
@@ -43,6 +48,11 @@ static FACTS: Facts = Facts {
 impl Arch for X86_64 {
     fn facts(&self) -> &'static Facts {
         &FACTS
+    }
+
+    /// No form that rbolt adds is an indirect branch.
+    fn features(&self, _: u32, _: &dyn Fn(u32) -> u32) -> Features {
+        Features::default()
     }
 
     fn relocation(&self, kind: RelocationType) -> Relocation {
@@ -76,10 +86,14 @@ impl Arch for X86_64 {
         effects::sweep(bytes, address, out);
     }
 
-    fn hidden_addresses(&self, bytes: &[u8], insns: &[Insn], trusted: bool, visit: &mut dyn FnMut(Addr, Addr)) {
-        if !trusted {
-            decode::displacements(bytes, insns, visit);
+    fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {
+        if !swept.trusted {
+            decode::displacements(swept.bytes, swept.insns, &mut |site, target| visit(site, target, Guess::Likely));
         }
+    }
+
+    fn see_through(&self, _: &Insn, _: &[u8]) -> Option<Insn> {
+        None
     }
 
     fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
@@ -88,6 +102,14 @@ impl Arch for X86_64 {
 
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
         encode::link(encoding)
+    }
+
+    fn is_fragile(&self, _: &[u8]) -> bool {
+        false
+    }
+
+    fn is_hazardous(&self, _: Addr) -> bool {
+        false
     }
 
     fn jump(&self) -> &'static [u8] {

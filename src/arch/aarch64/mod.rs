@@ -1,0 +1,154 @@
+//! AArch64.
+
+mod decode;
+mod effects;
+mod encode;
+mod snippets;
+mod words;
+
+use capstone::prelude::*;
+use object::elf::{self, RelocationType};
+
+use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept};
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Target};
+
+const LINK: Reg = Reg(30);
+/// The stack pointer, or in some fields the zero register.
+const SP: Reg = Reg(31);
+const FLAGS: Reg = Reg(32);
+/// The registers that the ABI gives to the linker's veneers.
+const VENEER: RegSet = RegSet::of(&[Reg(16), Reg(17)]);
+/// x0 to x17, which no unwind rule mentions.
+const CALLER_SAVED: RegSet = RegSet((1 << 18) - 1);
+
+pub struct AArch64;
+
+#[rustfmt::skip]
+static FACTS: Facts = Facts {
+    name: "AArch64",
+    machine: elf::EM_AARCH64,
+    code_alignment: 4,
+    lite_by_default: false,
+    filler: 0,
+    stack_pointer: gimli::AArch64::SP,
+    program_counter: Some(gimli::AArch64::PC),
+    plt_clobbers: VENEER,
+    scratch: &[
+        Reg(16), Reg(17), Reg(15), Reg(14), Reg(13), Reg(12), Reg(11), Reg(10), Reg(9), Reg(8), Reg(7), Reg(6), Reg(5),
+        Reg(4), Reg(3), Reg(2), Reg(1), Reg(0),
+    ],
+    call_scratch: VENEER,
+    tail_call_scratch: VENEER,
+    temporaries: RegSet::NONE,
+    has_veneers: true,
+    system_call_number: Reg(8),
+    process_enders: [94, 221, 281],
+    relative_relocation: elf::R_AARCH64_RELATIVE,
+    runtime: include_bytes!("../../../runtime/images/aarch64.elf"),
+};
+
+impl Arch for AArch64 {
+    fn facts(&self) -> &'static Facts {
+        &FACTS
+    }
+
+    fn features(&self, _: u32, property: &dyn Fn(u32) -> u32) -> Features {
+        // Bit 0 is BTI, and bit 2 the guarded control stack.
+        let bits = property(elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND.0);
+        Features { landing_pads: bits & 1 != 0, shadow_stack: bits & 4 != 0, compressed: false }
+    }
+
+    fn relocation(&self, kind: RelocationType) -> Relocation {
+        let between = |first: RelocationType, last: RelocationType| (first.0..=last.0).contains(&kind.0);
+        match kind {
+            elf::R_AARCH64_ABS64 => Relocation::Absolute(8),
+            elf::R_AARCH64_ABS32 => Relocation::Absolute(4),
+            elf::R_AARCH64_PREL32 => Relocation::Distance(4),
+            elf::R_AARCH64_ADD_ABS_LO12_NC => Relocation::Half(4),
+            elf::R_AARCH64_IRELATIVE => Relocation::Resolver,
+            elf::R_AARCH64_NONE | elf::R_AARCH64_LDST128_ABS_LO12_NC => Relocation::Harmless,
+            _ if between(elf::R_AARCH64_LD_PREL_LO19, elf::R_AARCH64_LDST64_ABS_LO12_NC)
+                || between(elf::R_AARCH64_GOT_LD_PREL19, elf::R_AARCH64_LD64_GOTPAGE_LO15)
+                || between(elf::R_AARCH64_TLSGD_ADR_PREL21, elf::R_AARCH64_TLSLD_LDST128_DTPREL_LO12_NC) =>
+            {
+                Relocation::Harmless
+            }
+            _ => Relocation::Unknown,
+        }
+    }
+
+    fn decode(&self, bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
+        decode::sweep(bytes, address, out);
+    }
+
+    fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+        out.extend(
+            words::words(bytes).zip((0..).step_by(4)).map(|(word, offset)| effects::effect(word, address + offset)),
+        );
+    }
+
+    fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {
+        decode::split_addresses(swept, visit);
+    }
+
+    fn see_through(&self, insn: &Insn, bytes: &[u8]) -> Option<Insn> {
+        decode::see_through(insn, bytes)
+    }
+
+    fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
+        decode::plt_entries(bytes, address, visit);
+    }
+
+    fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
+        encode::link(encoding)
+    }
+
+    fn is_fragile(&self, bytes: &[u8]) -> bool {
+        decode::starts_erratum_843419(bytes)
+    }
+
+    fn is_hazardous(&self, address: Addr) -> bool {
+        encode::ends_page(address)
+    }
+
+    fn jump(&self) -> &'static [u8] {
+        &[0, 0, 0, 0x14]
+    }
+
+    fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool {
+        snippets::can_dispatch(dispatch, bytes)
+    }
+
+    fn guard(&self, code: &mut Code, dispatch: &Dispatch, fallback: Label) {
+        snippets::guard(code, dispatch, fallback);
+    }
+
+    fn dispatch(&self, code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
+        snippets::dispatch(code, dispatch, table, at, bytes);
+    }
+
+    fn counter_cost(&self, free: RegSet) -> u32 {
+        6 + snippets::missing(free).div_ceil(2) as u32 * 2
+    }
+
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
+        snippets::count(code, counter, free);
+    }
+
+    fn record_target(&self, code: &mut Code, site: Target, _: &Insn, bytes: &[u8]) {
+        snippets::record_target(code, site, bytes);
+    }
+
+    fn dump(&self, code: &mut Code) {
+        snippets::dump(code);
+    }
+
+    fn disassembler(&self) -> CsResult<Capstone> {
+        Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build()
+    }
+
+    fn register_name(&self, register: gimli::Register) -> Option<&'static str> {
+        gimli::AArch64::register_name(register)
+    }
+}

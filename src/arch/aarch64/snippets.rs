@@ -1,0 +1,138 @@
+//! The code that rbolt adds: counters, calls of the runtime, and table dispatch. None of it changes the flags, or
+//! needs more than Armv8.0.
+
+use super::words::{B, BL, Word, add, adrp, bytes_of, first};
+use super::{CALLER_SAVED, LINK, SP};
+use crate::arch::{Dispatch, Hook, LinkKind, Reg, RegSet};
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Spill, Target};
+
+const NONE: Reg = Reg(0);
+
+fn put(code: &mut Code, words: &[Word]) {
+    code.bytes.extend(bytes_of(words));
+}
+
+fn load_address(code: &mut Code, to: Reg, target: Target) {
+    let template = u64::from(add(to, to, 0).0) << 32 | u64::from(adrp(to).0);
+    code.link(LinkKind::Operand { field: 0 }, &template.to_le_bytes(), target);
+}
+
+fn push(code: &mut Code, [low, high]: [Reg; 2], depth: u8, link_saved: bool) {
+    put(code, &[Word(0xa9bf_0000).on(low, SP, NONE).with(10, 5, high.0.into())]); // stp low, high, [sp, #-16]!
+    code.spilled(Spill { depth, link_saved });
+}
+
+fn pop(code: &mut Code, [low, high]: [Reg; 2], depth: u8) {
+    put(code, &[Word(0xa8c1_0000).on(low, SP, NONE).with(10, 5, high.0.into())]); // ldp low, high, [sp], #16
+    code.stack(depth);
+}
+
+/// How many of a counter's three registers have to be saved.
+pub fn missing(free: RegSet) -> usize {
+    3 - (free & CALLER_SAVED).iter().take(3).count()
+}
+
+pub fn count(code: &mut Code, counter: Target, free: RegSet) {
+    let mut borrowed = (CALLER_SAVED & !free).iter();
+    let pairs: Vec<_> =
+        (0..missing(free).div_ceil(2)).map(|_| [(); 2].map(|()| borrowed.next().unwrap_or(NONE))).collect();
+    let mut usable = (free & CALLER_SAVED).iter().chain(pairs.iter().copied().flatten());
+    let [address, value, failed] = [(); 3].map(|()| usable.next().unwrap_or(NONE));
+    for (&pair, depth) in pairs.iter().zip([16, 32]) {
+        push(code, pair, depth, false);
+    }
+    load_address(code, address, counter);
+    let load = Word(0xc85f_7c00).on(value, address, NONE); // ldxr value, [address]
+    let store = Word(0xc800_7c00).on(value, address, failed); // stxr failed, value, [address]
+    let retry = Word(0x35ff_ffa0).on(failed, NONE, NONE); // cbnz failed, load
+    put(code, &[load, add(value, value, 1), store, retry]);
+    for (index, &pair) in pairs.iter().enumerate().rev() {
+        pop(code, pair, 16 * index as u8);
+    }
+}
+
+/// The runtime takes the site in x0 and the target in x1.
+pub fn record_target(code: &mut Code, site: Target, bytes: &[u8]) {
+    let arguments = [Reg(0), Reg(1)];
+    push(code, arguments, 16, false);
+    put(code, &[Word(0xaa00_0000).on(Reg(1), SP, first(bytes).rn())]); // mov x1, target
+    load_address(code, Reg(0), site);
+    call(code, Hook::Record, 16);
+    pop(code, arguments, 0);
+}
+
+pub fn dump(code: &mut Code) {
+    call(code, Hook::Dump, 0);
+}
+
+fn call(code: &mut Code, hook: Hook, depth: u8) {
+    push(code, [LINK, NONE], depth + 16, true);
+    code.link(LinkKind::Call, &BL.0.to_le_bytes(), Target::Runtime(hook));
+    pop(code, [LINK, NONE], depth);
+}
+
+/// A register to hold the copy's address, and whether it must get the table's back afterwards.
+fn spare(dispatch: &Dispatch) -> Option<(Reg, bool)> {
+    let free = (dispatch.free & RegSet::GENERAL).iter().next();
+    free.map(|register| (register, false)).or(dispatch.table_register.map(|register| (register, true)))
+}
+
+/// The register that indexes a load with a register offset, if the other holds the table.
+fn index_of(dispatch: &Dispatch, load: Word) -> Option<Reg> {
+    let is_plain_sum = load.bits(12, 4) == 0b0110;
+    match dispatch.table_register.filter(|_| load.is(0x3f20_0c00, 0x3820_0800) && load.rn() != load.rm())? {
+        table if table == load.rn() => Some(load.rm()),
+        table => (table == load.rm() && is_plain_sum).then_some(load.rn()),
+    }
+}
+
+pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
+    let load = first(bytes);
+    let Some(index) = index_of(dispatch, load) else { return false };
+    // Narrow entries are widened, so the one instruction that uses the entry must change too.
+    let adds_entry = |sum: crate::arch::Span| {
+        let word = first(&bytes[(sum.addr - dispatch.load.addr) as usize..]);
+        word.is(0xff00_0000, 0x8b00_0000) && word.rm() == load.rd() && word.rn() != load.rd()
+    };
+    let is_scaled = dispatch.entry.bits == 8 || load.bits(12, 1) == 1;
+    let widens =
+        dispatch.entry.bits >= 32 || (is_scaled && dispatch.steps == 1 && dispatch.sum.is_some_and(adds_entry));
+    widens && dispatch.guard.is_none_or(|guard| guard.register == index && guard.bias == 0 && guard.limit < 1 << 12)
+}
+
+pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
+    let (Some(guard), Some((spare, restore))) = (dispatch.guard, spare(dispatch)) else { return };
+    let subtract = |from| Word(0xd100_0000).on(spare, from, NONE).with(10, 12, guard.limit);
+    // Either way the top bit of `spare` ends up set exactly if the index is in range.
+    if guard.extend.bits == 32 {
+        put(code, &[Word(0x2a00_0000).on(spare, SP, guard.register), subtract(spare)]); // mov w; sub
+    } else {
+        put(code, &[subtract(guard.register), Word(0x8a20_0000).on(spare, spare, guard.register)]); // sub; bic
+    }
+    let in_range = code.new_label();
+    let test = Word(0xb7f8_0000).on(spare, NONE, NONE); // tbnz spare, #63
+    code.link(LinkKind::Branch { inverted: false }, &test.0.to_le_bytes(), Target::Label(in_range));
+    if restore {
+        load_address(code, spare, Target::Fixed(dispatch.table));
+    }
+    code.link(LinkKind::Jump, &B.0.to_le_bytes(), Target::Label(fallback));
+    code.bind(in_range);
+}
+
+pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
+    let (word, widen) = (first(bytes), dispatch.entry.bits < 32);
+    if at != dispatch.load.addr {
+        // add to, anchor, entry, lsl #shift
+        let wide = Word(0x8b00_0000).on(word.rd(), word.rn(), word.rm()).with(10, 6, dispatch.shift.into());
+        return put(code, &[if widen { wide } else { word }]);
+    }
+    let (Some(index), Some((spare, restore))) = (index_of(dispatch, word), spare(dispatch)) else { return };
+    // ldrsw, scaled, with the index extended as before
+    let load = if widen { Word(0xb8a0_1800).with(13, 3, word.bits(13, 3)) } else { word.with(0, 10, 0).with(16, 5, 0) };
+    load_address(code, spare, Target::Table(table));
+    put(code, &[load.on(word.rd(), spare, index)]);
+    if restore && spare != word.rd() {
+        load_address(code, spare, Target::Fixed(dispatch.table));
+    }
+}

@@ -1,0 +1,102 @@
+//! The code that rbolt adds: counters, calls of the runtime, and table dispatch.
+
+use super::instruction::opcode::*;
+use super::instruction::{I, S, Word, addi, first};
+use super::{A0, A1, CALLER_SAVED, RA, SP, ZERO};
+use crate::arch::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet};
+use crate::ir::Addr;
+use crate::ir::code::{Code, Label, Spill, Target};
+
+fn put(code: &mut Code, words: &[Word]) {
+    code.bytes.extend(words.iter().flat_map(|word| word.0.to_le_bytes()));
+}
+
+fn set(code: &mut Code, upper: u32, to: Reg, target: Target) {
+    let template = u64::from(addi(to, to, 0).0) << 32 | u64::from(Word::new(upper, 0, to, ZERO, ZERO).0);
+    let kind = if upper == AUIPC { LinkKind::Operand { field: 0 } } else { LinkKind::Number { field: 0 } };
+    code.link(kind, &template.to_le_bytes(), target);
+}
+
+/// Emits `body` with these registers saved on the stack. The link register, if it is one, comes first.
+fn saving(code: &mut Code, registers: &[Reg], body: impl FnOnce(&mut Code)) {
+    if registers.is_empty() {
+        return body(code);
+    }
+    let depth = (8 * registers.len() as u8).next_multiple_of(16);
+    let slots = || registers.iter().copied().zip((0..).step_by(8));
+    put(code, &[addi(SP, SP, -i64::from(depth))]);
+    code.stack(depth);
+    slots().for_each(|(register, offset)| put(code, &[Word::new(STORE, 3, ZERO, SP, register).with(S, offset)]));
+    code.spilled(Spill { depth, link_saved: registers[0] == RA });
+    body(code);
+    slots().for_each(|(register, offset)| put(code, &[Word::new(LOAD, 3, register, SP, ZERO).with(I, offset)]));
+    put(code, &[addi(SP, SP, depth.into())]);
+    code.stack(0);
+}
+
+pub fn count(code: &mut Code, counter: Target, free: RegSet) {
+    let mut usable = (free & CALLER_SAVED).iter().chain((CALLER_SAVED & !free).iter());
+    let registers @ [address, one] = [(); 2].map(|()| usable.next().unwrap_or(A0));
+    saving(code, &registers[registers.partition_point(|&register| free.contains(register))..], |code| {
+        set(code, AUIPC, address, counter);
+        put(code, &[addi(one, ZERO, 1), Word::new(AMO, 3, ZERO, address, one)]); // amoadd.d zero, one, (address)
+    });
+}
+
+fn call(code: &mut Code, hook: Hook) {
+    code.link(LinkKind::Call, &Word::new(JAL, 0, RA, ZERO, ZERO).0.to_le_bytes(), Target::Runtime(hook));
+}
+
+/// The runtime takes the site in a0 and the target in a1.
+pub fn record_target(code: &mut Code, site: Target, bytes: &[u8]) {
+    let jump = first(bytes).word;
+    saving(code, &[RA, A0, A1], |code| {
+        put(code, &[addi(A1, jump.rs1(), jump.immediate(I))]);
+        set(code, AUIPC, A0, site);
+        call(code, Hook::Record);
+    });
+}
+
+pub fn dump(code: &mut Code) {
+    saving(code, &[RA], |code| call(code, Hook::Dump));
+}
+
+/// A register to work in, and whether it must get the table's address back afterwards.
+fn spare(dispatch: &Dispatch) -> Option<(Reg, bool)> {
+    let free = (dispatch.free & RegSet::GENERAL).iter().next();
+    free.map(|register| (register, false)).or(dispatch.table_register.map(|register| (register, true)))
+}
+
+pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
+    let offset = first(bytes).word.immediate(I);
+    let guardable = dispatch.guard.is_none_or(|guard| {
+        guard.extend == Extend::NONE && Addr(guard.bias).offset(offset) == dispatch.table && guard.limit < 1 << 11
+    });
+    guardable && dispatch.entry.bits >= 32 && spare(dispatch).is_some()
+}
+
+pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
+    let (Some(guard), Some((spare, restore))) = (dispatch.guard, spare(dispatch)) else { return };
+    set(code, AUIPC, spare, Target::Fixed(Addr(guard.bias)));
+    let subtract = Word(Word::new(OP, 0, spare, guard.register, spare).0 | 1 << 30);
+    put(code, &[subtract, Word::new(OP_IMM, 3, spare, spare, ZERO).with(I, guard.limit.into())]); // sub; sltiu
+    let (in_range, test) = (code.new_label(), Word::new(BRANCH, 1, ZERO, spare, ZERO)); // bnez
+    code.link(LinkKind::Branch { inverted: false }, &test.0.to_le_bytes(), Target::Label(in_range));
+    if restore {
+        set(code, AUIPC, spare, Target::Fixed(dispatch.table));
+    }
+    code.link(LinkKind::Jump, &JAL.to_le_bytes(), Target::Label(fallback));
+    code.bind(in_range);
+}
+
+/// The load's address is already computed, so the distance to the copy is added to it.
+pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
+    let Some((spare, restore)) = spare(dispatch).filter(|_| at == dispatch.load.addr) else { return code.put(bytes) };
+    let load = first(bytes).word;
+    set(code, LUI, spare, Target::TableShift(table));
+    let moved = Word::new(LOAD, load.funct3(), load.rd(), spare, ZERO).with(I, load.immediate(I));
+    put(code, &[Word::new(OP, 0, spare, spare, load.rs1()), moved]);
+    if restore && spare != load.rd() {
+        set(code, AUIPC, spare, Target::Fixed(dispatch.table));
+    }
+}
