@@ -31,5 +31,5 @@ mod write;
 
 pub use driver::rewrite;
 pub use ir::Obstacle;
-pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, Splitting};
+pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting};
 pub use report::{DynoStats, Pinned, ProfileReport, Report};

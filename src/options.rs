@@ -26,6 +26,8 @@ pub struct Options {
     pub order_by_hot_size: bool,
     /// Move cold blocks out of hot functions.
     pub split: Option<Splitting>,
+    /// Decides the random orders and splits.
+    pub seed: u64,
     /// The boundary that functions start on: a power of two.
     pub align_functions: u32,
     /// The most padding spent on that boundary.
@@ -62,6 +64,7 @@ impl Options {
             function_order: FunctionOrder::None,
             order_by_hot_size: true,
             split: None,
+            seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,
             lite: None,
@@ -114,6 +117,8 @@ pub enum BlockOrder {
     Reverse,
     /// Favour fall-throughs and short jumps, by the extended travelling-salesman score.
     ExtTsp,
+    /// The entry, then the rest at random. It needs no profile, and is meant for testing.
+    Random,
 }
 
 /// How functions are ordered.
@@ -126,6 +131,8 @@ pub enum FunctionOrder {
     CdSort,
     /// Call-chain clustering, which llvm-bolt calls `hfsort`.
     C3,
+    /// At random. It needs no profile, and is meant for testing.
+    Random,
 }
 
 /// Which blocks leave a hot function.
@@ -136,6 +143,23 @@ pub struct Splitting {
     pub all_cold: bool,
     /// Landing pads too, and blocks whose calls have one.
     pub landing_pads: bool,
+    /// Where the cuts go.
+    pub strategy: SplitStrategy,
+}
+
+/// Where a function is cut. All but the first need no profile, and are meant for testing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SplitStrategy {
+    /// Between the blocks that ran and those that did not.
+    #[default]
+    Profile,
+    /// At one random place.
+    RandomTwo,
+    /// At any number of random places.
+    RandomMany,
+    /// Before every block.
+    All,
 }
 
 /// Regular expressions, each of which must match the whole of one of a function's names.

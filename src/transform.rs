@@ -8,7 +8,7 @@ use crate::lift::lift;
 use crate::lift::liveness::Liveness;
 use crate::options::Options;
 use crate::passes::{CallGraphNode, reorder_blocks, split};
-use crate::profile::{Detail, Heat, Profile, bind};
+use crate::profile::{Heat, Profile, bind};
 use crate::program::Program;
 use crate::report::{DynoStats, print_cfg};
 
@@ -54,9 +54,11 @@ impl Transformer<'_> {
                 findings,
             ));
         }
-        let order = reorder_blocks(&cfg, detail, options.block_order);
+        // Each unit has its own generator, so that the thread count does not matter.
+        let mut rng = fastrand::Rng::with_seed(options.seed ^ program.entry(unit).0.rotate_left(32));
+        let order = reorder_blocks(&cfg, detail, options.block_order, &mut rng);
         let arrangement = match options.split {
-            Some(how) if may_split && detail == Detail::Exact => split(&cfg, order, how),
+            Some(how) if may_split => split(&cfg, order, detail, how, &mut rng),
             _ => Arrangement::whole(order),
         };
         if options.dyno_stats {

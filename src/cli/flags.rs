@@ -5,11 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser, ValueEnum};
-use rbolt::{BlockOrder, FunctionOrder, Instrumentation, Options, Splitting};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
+use rbolt::{Instrumentation, Options, Splitting};
 
 use super::Invocation;
 use super::functions::{Reading, Selection};
+use super::orders::{BlockOrderName, FunctionOrderName, SplitStrategyName};
 use super::syntax::{Given, Spec};
 use super::values::{boolean, integer};
 
@@ -72,10 +73,10 @@ struct Counting {
 
 #[derive(Args)]
 struct Layout {
-    /// The order of blocks in a function: ext-tsp (best), reverse (for testing) or none (default)
+    /// The order of blocks in a function: ext-tsp (best) or none (default); for testing, reverse or cluster-shuffle
     #[arg(long, value_name = "ORDER", hide_possible_values = true)]
     reorder_blocks: Option<BlockOrderName>,
-    /// The order of functions: cdsort (best), hfsort or none (default)
+    /// The order of functions: cdsort (best), hfsort or none (default); for testing, random
     #[arg(long, value_name = "ORDER", hide_possible_values = true)]
     reorder_functions: Option<FunctionOrderName>,
     /// Order functions by the size of their executed blocks [default: true]
@@ -90,6 +91,12 @@ struct Layout {
     /// When splitting, move exception handlers too
     #[arg(long)]
     split_eh: bool,
+    /// Where to split: profile2 (default); for testing, random2, randomN or all
+    #[arg(long, value_name = "STRATEGY", hide_possible_values = true)]
+    split_strategy: Option<SplitStrategyName>,
+    /// The seed of the random orders and splits [default: 42]
+    #[arg(long, value_name = "N", value_parser = integer::<u64>)]
+    bolt_seed: Option<u64>,
     /// Start functions on this boundary [default: 64]
     #[arg(long, value_name = "BYTES", value_parser = alignment)]
     align_functions: Option<u32>,
@@ -171,29 +178,6 @@ struct Needless {
     /// It steers LLVM's assembler, which rbolt does not use
     #[arg(long)]
     riscv_uleb128_reloc: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum BlockOrderName {
-    None,
-    #[value(aliases = ["cache", "cache+"])]
-    ExtTsp,
-    Reverse,
-    Normal,
-    BranchPredictor,
-    ClusterShuffle,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum FunctionOrderName {
-    None,
-    #[value(alias = "hfsort+")]
-    Cdsort,
-    Hfsort,
-    ExecCount,
-    PettisHansen,
-    Random,
-    User,
 }
 
 /// Old releases had levels of splitting.
@@ -314,44 +298,13 @@ impl Layout {
             let mut splitting = Splitting::default();
             splitting.all_cold = self.split_all_cold;
             splitting.landing_pads = self.split_eh;
+            splitting.strategy = self.split_strategy.map(|name| name.resolve(warnings)).unwrap_or_default();
             options.split = Some(splitting);
         }
+        options.seed = self.bolt_seed.unwrap_or(options.seed);
         options.align_functions = self.align_functions.unwrap_or(options.align_functions);
         options.align_functions_max_bytes = self.align_functions_max_bytes.unwrap_or(options.align_functions_max_bytes);
     }
-}
-
-impl BlockOrderName {
-    fn resolve(self, warnings: &mut Vec<String>) -> BlockOrder {
-        let nearest = match self {
-            Self::None => return BlockOrder::None,
-            Self::ExtTsp => return BlockOrder::ExtTsp,
-            Self::Reverse => return BlockOrder::Reverse,
-            Self::Normal | Self::BranchPredictor | Self::ClusterShuffle => Self::ExtTsp,
-        };
-        warnings.push(substitution("-reorder-blocks", self, nearest));
-        nearest.resolve(warnings)
-    }
-}
-
-impl FunctionOrderName {
-    fn resolve(self, warnings: &mut Vec<String>) -> FunctionOrder {
-        let nearest = match self {
-            Self::None => return FunctionOrder::None,
-            Self::Cdsort => return FunctionOrder::CdSort,
-            Self::Hfsort => return FunctionOrder::C3,
-            Self::ExecCount | Self::PettisHansen => Self::Hfsort,
-            // Neither looks at the profile.
-            Self::Random | Self::User => Self::None,
-        };
-        warnings.push(substitution("-reorder-functions", self, nearest));
-        nearest.resolve(warnings)
-    }
-}
-
-fn substitution<T: ValueEnum>(flag: &str, asked: T, used: T) -> String {
-    let name = |order: T| order.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-    format!("{flag}={} is not implemented yet; using {}", name(asked), name(used))
 }
 
 impl Choice {

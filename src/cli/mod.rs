@@ -6,6 +6,7 @@
 mod flags;
 mod functions;
 pub mod messages;
+mod orders;
 mod pending;
 mod response_file;
 mod syntax;

@@ -105,7 +105,6 @@ const FLAGS: &[(&str, Kind)] = &[
     ("reorder-data-max-bytes", TUNING),
     ("reorder-data-max-symbols", TUNING),
     ("runtime-hugify-lib", File),
-    ("split-strategy", Choice(&["profile2", "cdsplit", "random2", "randomN", "all"])),
     ("split-threshold", ZERO),
     ("use-gnu-stack", Switch),
     ("use-old-text", Switch),

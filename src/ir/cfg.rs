@@ -247,17 +247,17 @@ impl Cfg {
 #[derive(Debug, Clone)]
 pub struct Arrangement {
     pub order: Vec<BlockId>,
-    /// How many leading blocks form the main fragment. The rest are the cold one.
-    pub hot: usize,
+    /// The positions in that order at which a new fragment starts, rising.
+    pub cuts: Vec<usize>,
 }
 
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { hot: order.len(), order }
+        Self { order, cuts: Vec::new() }
     }
 
     pub fn fragments(&self) -> impl Iterator<Item = &[BlockId]> {
-        let (hot, cold) = self.order.split_at(self.hot);
-        [hot, cold].into_iter().filter(|blocks| !blocks.is_empty())
+        let ends = self.cuts.iter().copied().chain([self.order.len()]);
+        ends.scan(0, |start, end| Some(&self.order[std::mem::replace(start, end)..end]))
     }
 }

@@ -119,7 +119,7 @@ pub fn place<'a>(
         hot: 0,
         regions: Regions::new(program.image),
     };
-    layout.choose_order(options.function_order);
+    layout.choose_order(options.function_order, options.seed);
     layout.choose_redirections();
     let alignments: Vec<_> = layout.moved.par_iter().map(|moved| entry_alignment(program, moved.unit)).collect();
     loop {
@@ -157,10 +157,14 @@ fn entry_alignment(program: Program<'_>, unit: UnitId) -> u32 {
 
 impl Layout<'_> {
     /// Profiled units come first. Their cold fragments follow, and then the units that never ran.
-    fn choose_order(&mut self, wanted: FunctionOrder) {
+    fn choose_order(&mut self, wanted: FunctionOrder, seed: u64) {
         let profiled: Vec<_> = self.moved.iter().filter_map(|moved| Some((moved.unit, moved.node.as_ref()?))).collect();
         let all = 0..self.moved.len() as u32;
-        let (hot, unprofiled): (Vec<u32>, Vec<u32>) = if profiled.is_empty() || wanted == FunctionOrder::None {
+        let (hot, unprofiled): (Vec<u32>, Vec<u32>) = if wanted == FunctionOrder::Random {
+            let mut all: Vec<_> = all.collect();
+            fastrand::Rng::with_seed(seed).shuffle(&mut all);
+            (all, Vec::new())
+        } else if profiled.is_empty() || wanted == FunctionOrder::None {
             (all.collect(), Vec::new())
         } else {
             let hot = reorder_functions(&profiled, wanted).into_iter().filter_map(|unit| self.indices[unit.index()]);

@@ -131,7 +131,10 @@ impl Lifter<'_> {
             || self.program.survey.references_at(function.start).iter().any(|it| it.is_transfer() && it.len > 0);
         let runs_off = cfg.blocks.iter().any(|block| {
             let leaves = matches!(cfg.edges(block).last().map(|edge| edge.to), Some(Dest::Outside(_)));
-            matches!(block.exit, Exit::FallThrough | Exit::Branch) && leaves && cfg.calls(block).next().is_none()
+            matches!(block.exit, Exit::FallThrough | Exit::Branch)
+                && leaves
+                && cfg.calls(block).next().is_none()
+                && block.last.kind != Kind::Breakpoint
         });
         let strays = cfg
             .sites

@@ -49,8 +49,11 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
             explorer.unknown |= !killed;
         }
     }
+    // What follows a function's last call is padding, and then the next function's entry.
+    let holder = program.functions.around(address).map(|function| program.functions.get(function));
+    let is_interior = holder.is_none_or(|function| function.start < address && address < function.end);
     let by_convention = match arrival {
-        _ if program.functions.starting_at(address).is_none() => RegSet::NONE,
+        _ if is_interior => RegSet::NONE,
         Arrival::Within => RegSet::NONE,
         Arrival::Call => facts.call_scratch | (facts.temporaries & explorer.lost),
         Arrival::TailCall => facts.tail_call_scratch | (facts.temporaries & explorer.lost),

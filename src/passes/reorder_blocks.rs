@@ -1,13 +1,15 @@
 //! Orders the blocks of one unit.
 
+use fastrand::Rng;
+
 use crate::ir::BlockId;
 use crate::ir::cfg::Cfg;
 use crate::options::BlockOrder;
 use crate::order::{self, Jump, Node};
 use crate::profile::Detail;
 
-pub fn reorder_blocks(cfg: &Cfg, detail: Detail, wanted: BlockOrder) -> Vec<BlockId> {
-    let order = choose(cfg, detail, wanted);
+pub fn reorder_blocks(cfg: &Cfg, detail: Detail, wanted: BlockOrder, rng: &mut Rng) -> Vec<BlockId> {
+    let order = choose(cfg, detail, wanted, rng);
     if cfg.blocks.iter().any(|block| block.exclusive) { keep_exclusive_loops(cfg, &order) } else { order }
 }
 
@@ -26,7 +28,7 @@ fn keep_exclusive_loops(cfg: &Cfg, order: &[BlockId]) -> Vec<BlockId> {
     kept
 }
 
-fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder) -> Vec<BlockId> {
+fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder, rng: &mut Rng) -> Vec<BlockId> {
     match wanted {
         BlockOrder::Reverse => cfg.ids().take(1).chain(cfg.ids().rev().take(cfg.blocks.len() - 1)).collect(),
         BlockOrder::ExtTsp if detail != Detail::Nothing && cfg.blocks.len() > 2 => {
@@ -38,6 +40,11 @@ fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder) -> Vec<BlockId> {
                 .filter_map(|(from, edge)| Some(Jump { from: from.0, to: edge.to.block()?.0, count: edge.count }))
                 .collect();
             order::ext_tsp(&nodes, &jumps).into_iter().map(BlockId).collect()
+        }
+        BlockOrder::Random => {
+            let mut order: Vec<_> = cfg.ids().collect();
+            rng.shuffle(&mut order[1..]);
+            order
         }
         BlockOrder::ExtTsp | BlockOrder::None => cfg.ids().collect(),
     }

@@ -22,9 +22,7 @@ impl CallGraphNode {
         for (position, &id) in arrangement.order.iter().enumerate() {
             offsets[id.index()] = size;
             let block = cfg.block(id);
-            if !by_hot_size
-                || (position < arrangement.hot && (block.count > 0 || arrangement.hot < arrangement.order.len()))
-            {
+            if !by_hot_size || arrangement.cuts.first().map_or(block.count > 0, |&cut| position < cut) {
                 size += block.size();
             }
         }
@@ -38,7 +36,7 @@ impl CallGraphNode {
 /// Takes the profiled units in address order.
 pub fn reorder_functions(units: &[(UnitId, &CallGraphNode)], wanted: FunctionOrder) -> Vec<UnitId> {
     let algorithm = match wanted {
-        FunctionOrder::None => return units.iter().map(|&(unit, _)| unit).collect(),
+        FunctionOrder::None | FunctionOrder::Random => return units.iter().map(|&(unit, _)| unit).collect(),
         FunctionOrder::CdSort => order::cdsort,
         FunctionOrder::C3 => order::c3,
     };

@@ -1,13 +1,35 @@
 //! Cuts the blocks that never ran off a unit.
 
+use fastrand::Rng;
+
 use crate::ir::BlockId;
 use crate::ir::cfg::{Arrangement, Cfg, Entrance};
-use crate::options::Splitting;
+use crate::options::{SplitStrategy, Splitting};
+use crate::profile::Detail;
 
 /// Roughly what a branch grows by when its target goes to another fragment.
 const CROSSING_COST: u64 = 4;
 
-pub fn split(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
+pub fn split(cfg: &Cfg, order: Vec<BlockId>, detail: Detail, how: Splitting, rng: &mut Rng) -> Arrangement {
+    let may_cut =
+        |&position: &usize| !(cfg.block(order[position - 1]).exclusive && cfg.block(order[position]).exclusive);
+    let mut cuts: Vec<_> = match how.strategy {
+        SplitStrategy::Profile if detail == Detail::Exact => return by_profile(cfg, order, how),
+        SplitStrategy::Profile => Vec::new(),
+        _ => (1..order.len()).filter(may_cut).collect(),
+    };
+    let kept = match how.strategy {
+        SplitStrategy::RandomTwo => 1,
+        SplitStrategy::RandomMany => rng.u32(..=cuts.len() as u32) as usize,
+        SplitStrategy::Profile | SplitStrategy::All => cuts.len(),
+    };
+    rng.shuffle(&mut cuts);
+    cuts.truncate(kept);
+    cuts.sort_unstable();
+    Arrangement { order, cuts }
+}
+
+fn by_profile(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
     let handles_exceptions = |id: BlockId| {
         let block = cfg.block(id);
         let has_pad = |call: &crate::arch::Insn| {
@@ -34,5 +56,5 @@ pub fn split(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
     if saved <= CROSSING_COST * crossings as u64 {
         return Arrangement::whole(order);
     }
-    Arrangement { hot: hot.len(), order: [hot, cold].concat() }
+    Arrangement { cuts: vec![hot.len()], order: [hot, cold].concat() }
 }
