@@ -11,20 +11,22 @@
 #[cfg_attr(target_arch = "riscv64", path = "arch/riscv64.rs")]
 mod arch;
 mod builtins;
+mod continuous;
 mod counters;
-mod format;
 mod output;
-mod profile;
+#[expect(dead_code, reason = "only rbolt writes a counter file's identifying fields")]
+mod shared;
 mod system;
-mod tables;
+mod watcher;
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use counters::Counters;
-use format::Field;
 use output::Output;
-use system::Memory;
-use tables::Tables;
+use shared::format::{self, Field, Flag};
+use shared::profile;
+use shared::tables::Tables;
+use system::{Lifeline, Memory};
 
 // rbolt stores the distance from this word to the tables in it.
 core::arch::global_asm!(
@@ -49,33 +51,70 @@ fn tables() -> Tables<'static> {
     }
 }
 
-/// Where the finalizer that the dynamic loader gave to the entry point is kept.
-fn loader_finalizer(tables: Tables<'static>) -> &'static AtomicUsize {
-    // SAFETY: rbolt has reserved an aligned, writable word there.
-    unsafe { &*(tables.loaded(Field::Private) as *const AtomicUsize) }
+/// Where the address in a field is, now that the file has been loaded.
+fn loaded(field: Field) -> usize {
+    let tables = tables();
+    (tables.0.as_ptr() as usize).wrapping_add(tables.get(field).wrapping_sub(tables.get(Field::Address)) as usize)
+}
+
+fn has(flag: Flag) -> bool {
+    tables().get(Field::Flags) & flag as u64 != 0
+}
+
+/// What a process does not share with its forks.
+#[repr(C)]
+struct Private {
+    /// What the dynamic loader gave to the entry point.
+    finalizer: AtomicUsize,
+    /// Whether the counters are a file already.
+    is_mapped: AtomicUsize,
+    /// The address of the watcher's lifeline, or 0.
+    lifeline: AtomicUsize,
+}
+
+const _: () = assert!(size_of::<Private>() == 8 * format::PRIVATE_WORDS);
+
+fn private() -> &'static Private {
+    // SAFETY: rbolt has reserved that many aligned, writable zeros there.
+    unsafe { &*(loaded(Field::Private) as *const Private) }
 }
 
 /// Runs in place of an executable's entry point, and gives the real one. libc is then handed `finish` as the
 /// loader's finalizer. It registers that first, so it runs after every other exit handler and destructor.
 extern "C" fn start(finalizer: usize) -> usize {
-    let tables = tables();
-    loader_finalizer(tables).store(finalizer, Relaxed);
-    share();
-    tables.loaded(Field::Entry)
+    private().finalizer.store(finalizer, Relaxed);
+    init();
+    loaded(Field::Entry)
 }
 
 extern "C" fn finish() {
     // SAFETY: the ABI says that the word is null or a function without arguments.
-    if let Some(finalizer) =
-        unsafe { core::mem::transmute::<usize, Option<extern "C" fn()>>(loader_finalizer(tables()).load(Relaxed)) }
-    {
+    let finalizer: Option<extern "C" fn()> = unsafe { core::mem::transmute(private().finalizer.load(Relaxed)) };
+    if let Some(finalizer) = finalizer {
         finalizer();
     }
     dump();
 }
 
-extern "C" fn share() {
-    Counters::new(tables()).share();
+extern "C" fn init() {
+    let tables = tables();
+    if has(Flag::Continuous) && continuous::attach(tables) {
+        return private().is_mapped.store(1, Relaxed);
+    }
+    Counters::new(tables).share();
+    if tables.get(Field::SleepTime) > 0 {
+        match watcher::start(tables) {
+            Ok(lifeline) => private().lifeline.store(lifeline, Relaxed),
+            Err(errno) => errno.complain(b"start the watcher for", tables.list(Field::Path)),
+        }
+    }
+}
+
+/// A library's counters go when it is unloaded, so its watcher has nothing more to wait for.
+extern "C" fn fini() {
+    dump();
+
+    Lifeline::release(private().lifeline.swap(0, Relaxed));
 }
 
 extern "C" fn record(site: usize, target: usize) {
@@ -83,10 +122,20 @@ extern "C" fn record(site: usize, target: usize) {
 }
 
 extern "C" fn dump() {
+    if private().is_mapped.load(Relaxed) != 0 {
+        return;
+    }
+    // Asking also tells the watcher that these counts have been written.
+    if tables().get(Field::SleepTime) == 0 || Counters::new(tables()).has_changed() {
+        write_profile();
+    }
+}
+
+fn write_profile() {
     let tables = tables();
     // The program's stack may be tiny, so all working memory is mapped.
     let words = profile::scratch_words(tables);
-    let Some(mut memory) = Memory::private(words * 8 + output::MEMORY_SIZE) else {
+    let Ok(mut memory) = Memory::private(words * 8 + output::MEMORY_SIZE) else {
         return system::complain(&[b"rbolt: no memory to write the profile\n"]);
     };
     let (scratch, buffers) = memory.split(words);

@@ -1,10 +1,11 @@
 //! The profile's file. It is opened at the first write, because merging tools reject an empty profile.
 
-use crate::format::Field;
+use crate::shared::digits;
+use crate::shared::format::{Field, Flag};
+use crate::shared::tables::Tables;
 use crate::system::{self, Errno, File, Mode};
-use crate::tables::Tables;
 
-const PATH_SIZE: usize = 4096 + 64;
+pub const PATH_SIZE: usize = 4096 + 64;
 pub const MEMORY_SIZE: usize = 2 * PATH_SIZE + (1 << 18);
 
 pub struct Output<'a> {
@@ -23,34 +24,26 @@ enum State {
     Failed(Errno),
 }
 
-pub fn digits<const RADIX: u64>(mut number: u64, buffer: &mut [u8; 20]) -> &[u8] {
-    let mut first = buffer.len();
-    for digit in buffer.iter_mut().rev() {
-        *digit = b"0123456789abcdef"[(number % RADIX) as usize];
-        (number, first) = (number / RADIX, first - 1);
-        if number == 0 {
-            break;
-        }
-    }
-    buffer.get(first..).unwrap_or(&[])
-}
-
 /// Joins the parts in zero-filled memory, and leaves a zero after them.
-fn join<'a>(memory: &'a mut [u8], parts: &[&[u8]]) -> &'a [u8] {
+pub fn join<'a>(memory: &'a mut [u8], parts: &[&[u8]]) -> &'a [u8] {
     let bytes = parts.iter().copied().flatten().take(PATH_SIZE - 1);
     let len = memory.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count();
     memory.get(..=len).unwrap_or(&[])
+}
+
+pub fn temporary_name<'a>(memory: &'a mut [u8], name: &[u8]) -> &'a [u8] {
+    join(memory, &[name, b".", digits::<10>(system::thread_id(), &mut [0; 20]), b".tmp"])
 }
 
 impl<'a> Output<'a> {
     pub fn new(tables: Tables<'_>, memory: &'a mut [u8]) -> Self {
         let (path, rest) = memory.split_at_mut(PATH_SIZE);
         let (temporary, buffer) = rest.split_at_mut(PATH_SIZE);
-        let (name, append) = (tables.list(Field::Path), tables.get(Field::AppendPid) != 0);
-        let (mut process, mut thread) = ([0; 20], [0; 20]);
+        let (name, append) = (tables.list(Field::Path), crate::has(Flag::AppendPid));
+        let mut process = [0; 20];
         let process = digits::<10>(system::process_id(), &mut process);
         let path = if append { join(path, &[name, b".", process, b".fdata"]) } else { join(path, &[name]) };
-        let temporary = join(temporary, &[name, b".", digits::<10>(system::thread_id(), &mut thread), b".tmp"]);
+        let temporary = temporary_name(temporary, name);
         Self { append, path, temporary, buffer, used: 0, state: State::Unopened }
     }
 
@@ -103,15 +96,8 @@ impl<'a> Output<'a> {
             State::Failed(errno) => Err(errno),
             _ => Ok(()),
         };
-        if let Err(Errno(errno)) = result {
-            let path = self.path.split_last().map_or(self.path, |(_, path)| path);
-            system::complain(&[
-                b"rbolt: cannot write the profile ",
-                path,
-                b" (errno ",
-                digits::<10>(errno, &mut [0; 20]),
-                b")\n",
-            ]);
+        if let Err(errno) = result {
+            errno.complain(b"write the profile", self.path.split_last().map_or(self.path, |(_, path)| path));
         }
     }
 }

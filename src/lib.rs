@@ -11,6 +11,9 @@
 //! ```
 
 mod arch;
+// The runtime compiles this too.
+#[path = "../runtime/shared/mod.rs"]
+mod counting;
 mod driver;
 mod elf;
 mod input;
@@ -31,5 +34,5 @@ mod write;
 
 pub use driver::rewrite;
 pub use ir::Obstacle;
-pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting};
+pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use report::{DynoStats, Pinned, ProfileReport, Report};

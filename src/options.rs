@@ -1,6 +1,6 @@
 //! What a run is asked to do.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -14,7 +14,7 @@ pub struct Options {
     pub input: PathBuf,
     /// Where the result goes. It may be the input.
     pub output: PathBuf,
-    /// An fdata profile of the input.
+    /// An fdata profile of the input, or a counter file.
     pub profile: Option<PathBuf>,
     /// Build a counting binary in place of an optimized one.
     pub instrument: Option<Instrumentation>,
@@ -99,11 +99,40 @@ pub struct Instrumentation {
     pub append_pid: bool,
     /// Count every edge, and infer none.
     pub conservative: bool,
+    /// Keep the counters in `file` itself, where all processes add to them and no crash can lose them.
+    pub continuous: bool,
+    /// Write the profile from another process too, every so often.
+    pub watcher: Option<Watcher>,
+}
+
+/// A process that writes the profile while the program runs, and once more when it has gone.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Watcher {
+    /// The time between writes.
+    pub seconds: NonZeroU32,
+    /// Write the counts since the start, and not only those since the last write.
+    pub keep_totals: bool,
+    /// Go on until the program's forks have gone too.
+    pub wait_for_forks: bool,
+}
+
+impl Watcher {
+    /// One that writes each period's counts, for as long as the program's first process lives.
+    pub fn new(seconds: NonZeroU32) -> Self {
+        Self { seconds, keep_totals: false, wait_for_forks: false }
+    }
 }
 
 impl Default for Instrumentation {
     fn default() -> Self {
-        Self { file: "/tmp/prof.fdata".into(), append_pid: false, conservative: false }
+        Self {
+            file: "/tmp/prof.fdata".into(),
+            append_pid: false,
+            conservative: false,
+            continuous: false,
+            watcher: None,
+        }
     }
 }
 

@@ -82,11 +82,11 @@ global_asm!(
     end rbolt_finish
 
     begin rbolt_init
-        b {share}
+        b {init}
     end rbolt_init
 
     begin rbolt_fini
-        b {dump}
+        b {fini}
     end rbolt_fini
 
     preserving rbolt_dump, {dump}
@@ -94,7 +94,8 @@ global_asm!(
     ",
     start = sym crate::start,
     finish = sym crate::finish,
-    share = sym crate::share,
+    init = sym crate::init,
+    fini = sym crate::fini,
     dump = sym crate::dump,
     record = sym crate::record,
 );

@@ -1,13 +1,30 @@
 //! The system call numbers that newer architectures share.
 
 pub const UNLINKAT: usize = 35;
+pub const LINKAT: usize = 37;
+pub const FTRUNCATE: usize = 46;
+pub const FALLOCATE: usize = 47;
 pub const OPENAT: usize = 56;
 pub const CLOSE: usize = 57;
+pub const LSEEK: usize = 62;
+pub const READ: usize = 63;
 pub const WRITE: usize = 64;
+pub const EXIT_GROUP: usize = 94;
+pub const NANOSLEEP: usize = 101;
+pub const RT_SIGPROCMASK: usize = 135;
+pub const SETSID: usize = 157;
 pub const GETPID: usize = 172;
 pub const GETTID: usize = 178;
+pub const SHMGET: usize = 194;
+pub const SHMCTL: usize = 195;
+pub const SHMAT: usize = 196;
+pub const SHMDT: usize = 197;
 pub const MUNMAP: usize = 215;
 pub const MREMAP: usize = 216;
+pub const CLONE: usize = 220;
 pub const MMAP: usize = 222;
+pub const MADVISE: usize = 233;
+pub const WAIT4: usize = 260;
 pub const RENAMEAT2: usize = 276;
 pub const STATX: usize = 291;
+pub const CLOSE_RANGE: usize = 436;

@@ -73,11 +73,11 @@ global_asm!(
     end rbolt_finish
 
     begin rbolt_init
-        tail {share}
+        tail {init}
     end rbolt_init
 
     begin rbolt_fini
-        tail {dump}
+        tail {fini}
     end rbolt_fini
 
     preserving rbolt_dump, {dump}
@@ -85,7 +85,8 @@ global_asm!(
     ",
     start = sym crate::start,
     finish = sym crate::finish,
-    share = sym crate::share,
+    init = sym crate::init,
+    fini = sym crate::fini,
     dump = sym crate::dump,
     record = sym crate::record,
 );

@@ -3,17 +3,34 @@
 use core::arch::{asm, global_asm};
 
 pub mod number {
+    pub const READ: usize = 0;
     pub const WRITE: usize = 1;
     pub const CLOSE: usize = 3;
+    pub const LSEEK: usize = 8;
     pub const MMAP: usize = 9;
     pub const MUNMAP: usize = 11;
+    pub const RT_SIGPROCMASK: usize = 14;
     pub const MREMAP: usize = 25;
+    pub const MADVISE: usize = 28;
+    pub const SHMGET: usize = 29;
+    pub const SHMAT: usize = 30;
+    pub const SHMCTL: usize = 31;
+    pub const NANOSLEEP: usize = 35;
     pub const GETPID: usize = 39;
+    pub const CLONE: usize = 56;
+    pub const WAIT4: usize = 61;
+    pub const SHMDT: usize = 67;
+    pub const FTRUNCATE: usize = 77;
+    pub const SETSID: usize = 112;
     pub const GETTID: usize = 186;
+    pub const EXIT_GROUP: usize = 231;
     pub const OPENAT: usize = 257;
     pub const UNLINKAT: usize = 263;
+    pub const LINKAT: usize = 265;
+    pub const FALLOCATE: usize = 285;
     pub const RENAMEAT2: usize = 316;
     pub const STATX: usize = 332;
+    pub const CLOSE_RANGE: usize = 436;
 }
 
 /// # Safety
@@ -76,12 +93,12 @@ global_asm!(
 
     begin rbolt_init
         endbr64
-        jmp {share}
+        jmp {init}
     end rbolt_init
 
     begin rbolt_fini
         endbr64
-        jmp {dump}
+        jmp {fini}
     end rbolt_fini
 
     // This target's code has no vector spills, so neither of these needs to align the stack.
@@ -115,7 +132,8 @@ global_asm!(
     ",
     start = sym crate::start,
     finish = sym crate::finish,
-    share = sym crate::share,
+    init = sym crate::init,
+    fini = sym crate::fini,
     dump = sym crate::dump,
     record = sym crate::record,
 );

@@ -1,12 +1,12 @@
 //! The flags that rbolt acts on. The comments on the fields are the text of `--help`.
 
 use std::ffi::{OsStr, OsString};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
-use rbolt::{Instrumentation, Options, Splitting};
+use rbolt::{Instrumentation, Options, Splitting, Watcher};
 
 use super::Invocation;
 use super::functions::{Reading, Selection};
@@ -40,7 +40,7 @@ pub struct Flags {
     /// Write the new binary here; it may be the input
     #[arg(short = 'o', value_name = "FILE", help_heading = "Files")]
     output: Option<OsString>,
-    /// Optimize for this fdata profile
+    /// Optimize for this fdata profile or counter file
     #[arg(long, alias = "b", value_name = "FILE", help_heading = "Files")]
     data: Option<OsString>,
     #[command(flatten, next_help_heading = "Collecting a profile")]
@@ -66,6 +66,18 @@ struct Counting {
     /// Write FILE.PID.fdata, one for each process
     #[arg(long)]
     instrumentation_file_append_pid: bool,
+    /// Keep the counts in FILE itself: all runs add to it, a crash loses nothing, and -data reads it
+    #[arg(long)]
+    instrumentation_continuous: bool,
+    /// Also write the latest counts every N seconds, and when the program dies
+    #[arg(long, value_name = "N", value_parser = integer::<u32>)]
+    instrumentation_sleep_time: Option<u32>,
+    /// With a sleep time, write the counts since the start
+    #[arg(long)]
+    instrumentation_no_counters_clear: bool,
+    /// With a sleep time, go on until the program's forks have ended too
+    #[arg(long)]
+    instrumentation_wait_forks: bool,
     /// Count every edge, and infer none
     #[arg(long)]
     conservative_instrumentation: bool,
@@ -281,6 +293,13 @@ impl Counting {
         }
         instrumentation.append_pid = self.instrumentation_file_append_pid;
         instrumentation.conservative = self.conservative_instrumentation;
+        instrumentation.continuous = self.instrumentation_continuous;
+        instrumentation.watcher = self.instrumentation_sleep_time.and_then(NonZeroU32::new).map(|seconds| {
+            let mut watcher = Watcher::new(seconds);
+            watcher.keep_totals = self.instrumentation_no_counters_clear;
+            watcher.wait_for_forks = self.instrumentation_wait_forks;
+            watcher
+        });
         self.instrument.then_some(instrumentation)
     }
 }

@@ -42,6 +42,9 @@ pub fn report(report: &Report, invocation: &Invocation) {
     if let Some(profile) = &report.profile {
         profile_lines(report, profile);
     }
+    if report.has_go_code {
+        info("Go code stays where it is, because Go's runtime finds frames by address");
+    }
     if invocation.verbosity > 0 {
         for pinned in &report.pinned {
             info(format_args!("pinned {} at {:#x}: {}", pinned.name, pinned.address, pinned.reason));
@@ -62,7 +65,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
         info(format_args!(
             "the profile will be written to {}{}",
             how.file.display(),
-            if how.append_pid { ".PID.fdata" } else { "" }
+            if how.append_pid && !how.continuous { ".PID.fdata" } else { "" }
         ));
     } else {
         info(format_args!(

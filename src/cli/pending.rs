@@ -74,9 +74,6 @@ const FLAGS: &[(&str, Kind)] = &[
     ("instrument-calls", Fixed),
     ("instrument-hot-only", Switch),
     ("instrumentation-max-size", TUNING),
-    ("instrumentation-no-counters-clear", Switch),
-    ("instrumentation-sleep-time", ZERO),
-    ("instrumentation-wait-forks", Switch),
     ("no-lse-atomics", Switch),
     ("runtime-lib-init-hook", Choice(&["entry_point", "init", "init_array"])),
     // Choosing functions.

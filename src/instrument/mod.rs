@@ -1,13 +1,12 @@
 //! Instrumentation: a pass that adds counters, and the tables from which the runtime writes a profile.
 
 mod flow;
-// Shared with the runtime, which reads what this side writes.
-#[path = "../../runtime/format.rs"]
-mod format;
+
 mod runtime;
 mod tables;
 mod tree;
 
+pub use crate::counting::format::PRIVATE_WORDS;
 pub use runtime::Runtime;
 pub use tables::{Addresses, Sizes, tables};
 

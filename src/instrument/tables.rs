@@ -1,5 +1,6 @@
-//! Writes the tables that the runtime reads. `runtime/format.rs` describes them.
+//! Writes the tables that the runtime reads. `runtime/shared/format.rs` describes them.
 
+use std::hash::Hasher;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
@@ -8,9 +9,9 @@ use rayon::prelude::*;
 
 use super::Counting;
 use super::flow::{Flow, Meaning};
-use super::format::{Field, HEADER_SIZE, Record};
 use super::tree::Tree;
 use crate::arch::Kind;
+use crate::counting::format::{Field, Flag, HEADER_SIZE, MAGIC, Record, VERSION};
 use crate::ir::cfg::{Cfg, Dest};
 use crate::ir::{Addr, FuncId};
 use crate::options::Instrumentation;
@@ -47,7 +48,7 @@ impl Sizes {
 
     /// The size of one of the two copies.
     pub fn bytes(&self) -> u64 {
-        8 * self.counters + 16 * (self.sites + self.overflow())
+        8 * (self.counters + 1) + 16 * (self.sites + self.overflow())
     }
 }
 
@@ -107,11 +108,14 @@ pub fn tables(
     let mut tables = Tables(vec![0; HEADER_SIZE]);
     for (field, value) in [
         (Field::Address, at.tables.0),
-        (Field::AppendPid, how.append_pid.into()),
+        (Field::Magic, MAGIC),
+        (Field::Version, VERSION),
+        (Field::Flags, flags(how)),
+        (Field::SleepTime, how.watcher.map_or(0, |watcher| watcher.seconds.get().into())),
         (Field::Entry, at.entry.0),
         (Field::Private, at.private.0),
         (Field::State, at.state.start.0),
-        (Field::StateSize, at.state.end - at.state.start),
+        (Field::StateSize, (at.state.end - at.state.start) / 2),
         (Field::Counters, sizes.counters),
         (Field::Overflow, sizes.overflow()),
         (Field::CodeStart, at.code.start.0),
@@ -152,7 +156,22 @@ pub fn tables(
     let list = tables.list(Field::Descriptions);
     units.iter().for_each(|unit| list.extend_from_slice(&unit.description));
     tables.list(Field::End);
+    let mut hasher = rustc_hash::FxHasher::default();
+    hasher.write(&tables.0);
+    tables.set(Field::Identity, hasher.finish());
     Ok(tables.0)
+}
+
+fn flags(how: &Instrumentation) -> u64 {
+    // If a counter file cannot be used, each process leaves a profile beside it.
+    let append_pid = how.append_pid || how.continuous;
+    let flags = [
+        (Flag::AppendPid, append_pid),
+        (Flag::Incremental, append_pid || how.watcher.is_some_and(|watcher| !watcher.keep_totals)),
+        (Flag::WaitForks, how.watcher.is_some_and(|watcher| watcher.wait_for_forks)),
+        (Flag::Continuous, how.continuous),
+    ];
+    flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag as u64).sum()
 }
 
 struct Tables(Vec<u8>);

@@ -27,7 +27,9 @@ use crate::program::Program;
 use crate::survey::Reference;
 use crate::unwind::Frame;
 
-/// A round can follow one more level of nested switches. The deepest seen in real code is under 30.
+/// Offsets in new code have 32 bits, and counters can make code many times larger.
+const SIZE_LIMIT: u64 = 64 << 20;
+/// A round can follow one more level of nested switches.
 const ROUND_LIMIT: usize = 100;
 
 struct Lifter<'a> {
@@ -44,6 +46,9 @@ struct Lifter<'a> {
 pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     if let Some(pin) = program.parts(unit).find_map(|part| Some(program.survey.fence(part)?.at(part.start))) {
         return Err(pin);
+    }
+    if program.parts(unit).map(|part| part.end - part.start).sum::<u64>() > SIZE_LIMIT {
+        return Err(Obstacle::TooLarge.at(program.entry(unit)));
     }
     let described: Vec<_> = program.parts(unit).filter_map(|part| Some((part.range(), part.fde?))).collect();
     let frame = (!described.is_empty()).then(|| Frame::read(program.image, program.frames, &described)).transpose()?;

@@ -1,6 +1,7 @@
 //! Profiles, by input address. Every format ends in this one type.
 
 mod bind;
+mod counter_file;
 pub mod fdata;
 
 use std::path::Path;
@@ -49,7 +50,8 @@ enum Resolved {
 
 impl Profile {
     pub fn read(path: &Path, functions: &Functions, names: &Names<'_>) -> Result<Self> {
-        let text = crate::input::Input::open(path)?;
+        let input = crate::input::Input::open(path)?;
+        let text = counter_file::to_fdata(&input).with_context(|| path.display().to_string())?;
         let unknown = Mutex::new(FxHashSet::default());
         let place = |location: Location<'_>| -> Place {
             let name = location.name?;

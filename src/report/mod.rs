@@ -30,6 +30,8 @@ pub struct Report {
     pub cold_bytes: u64,
     /// The functions that should have moved and could not, in address order.
     pub pinned: Vec<Pinned>,
+    /// Whether the input has Go code, all of which stays where it is.
+    pub has_go_code: bool,
     /// How the profile fitted, if there was one.
     pub profile: Option<ProfileReport>,
     /// How many edge counters an instrumented output has.

@@ -34,6 +34,7 @@ pub fn summarize(
     let mut report = Report {
         architecture: program.arch.facts().name,
         has_relocations: program.image.has_relocations,
+        has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
         functions: functions().count(),
         moved: layout.moved.len(),
         split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),

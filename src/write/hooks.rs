@@ -15,8 +15,8 @@ use crate::elf::{Dyn, Image, LE, Rela, Role};
 use crate::ir::Addr;
 use crate::layout::Layout;
 
-/// The runtime's own word comes first.
-const PRIVATE_SIZE: usize = 8;
+/// The runtime's own words come first.
+const PRIVATE_SIZE: usize = 8 * crate::instrument::PRIVATE_WORDS;
 /// The two arrays and the relocation table have seven tags between them, and a terminator follows.
 const MOST_NEW_TAGS: usize = 8;
 

@@ -10,4 +10,5 @@ mod cli;
 mod instrumentation;
 mod optimization;
 mod output;
+mod survival;
 mod toolchains;

@@ -3,10 +3,16 @@
 //! Only the edges off a spanning tree have counters. What flows into a node flows out of it, so a node with one edge
 //! of unknown count gives that count away, and the tables list the tree's edges in an order where one always does.
 
-use crate::counters::Counters;
-use crate::format::{Field, Record};
-use crate::output::digits;
-use crate::tables::{Function, Numbers, Tables};
+use super::digits;
+use super::format::{Field, OUTSIDE, Record};
+use super::tables::{Function, Numbers, Tables};
+
+/// The counters, by index.
+pub trait Counts {
+    fn key(&self, index: usize) -> u64;
+    /// A count to write. Each is taken once.
+    fn take(&self, index: usize) -> u64;
+}
 
 pub fn scratch_words(tables: Tables<'_>) -> usize {
     2 * tables.get(Field::LargestUnit) as usize + tables.function_count()
@@ -20,7 +26,7 @@ struct Writer<'a, W> {
 }
 
 /// `scratch` starts as zeros.
-pub fn write(tables: Tables<'_>, counters: &Counters, scratch: &mut [u64], out: &mut impl FnMut(&[u8])) {
+pub fn write(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], out: &mut impl FnMut(&[u8])) {
     let largest = tables.get(Field::LargestUnit) as usize;
     let Some((counts, rest)) = scratch.split_at_mut_checked(largest) else { return };
     let Some((surplus, unexplained)) = rest.split_at_mut_checked(largest) else { return };
@@ -33,8 +39,13 @@ pub fn write(tables: Tables<'_>, counters: &Counters, scratch: &mut [u64], out: 
             writer.unit(description, counts, surplus);
         }
     }
-    for (site, target, count) in counters.take_targets() {
-        writer.transfer(site, target.map(|target| tables.original(target)), count);
+    for (index, key) in tables.pairs().map(|index| (index, counters.key(index))).filter(|&(_, key)| key >> 32 != 0) {
+        let target = (key & OUTSIDE != OUTSIDE).then(|| tables.get(Field::CodeStart).wrapping_add(key & OUTSIDE));
+        writer.transfer(
+            tables.site((key >> 32) as usize - 1),
+            target.map(|target| tables.original(target)),
+            counters.take(index + 1),
+        );
     }
     for index in 0..tables.function_count() {
         let (function, count) = (tables.function(index), writer.unexplained.get(index).copied().unwrap_or(0));
@@ -45,9 +56,9 @@ pub fn write(tables: Tables<'_>, counters: &Counters, scratch: &mut [u64], out: 
 impl<W: FnMut(&[u8])> Writer<'_, W> {
     fn unit(&mut self, mut description: Numbers<'_>, counts: &[u64], surplus: &mut [u64]) {
         let base = description.unsigned();
-        let Some(surplus) = surplus.get_mut(..description.unsigned() as usize) else { return };
+        let Some(surplus) = surplus.get_mut(..description.count()) else { return };
         surplus.fill(0);
-        for edge in 0..description.unsigned() as usize {
+        for edge in 0..description.count() {
             let (from, to) = (description.unsigned() as usize, description.unsigned() as usize);
             let (to, to_is_known) = (to / 2, to % 2 == 1);
             let of = |node: usize| surplus.get(node).copied().unwrap_or(0);
@@ -57,7 +68,7 @@ impl<W: FnMut(&[u8])> Writer<'_, W> {
                     *surplus = surplus.wrapping_add(change);
                 }
             }
-            for _ in 0..description.unsigned() {
+            for _ in 0..description.count() {
                 let kind = description.unsigned();
                 let (from, to) =
                     (base.wrapping_add_signed(description.signed()), base.wrapping_add_signed(description.signed()));
@@ -104,7 +115,7 @@ impl<W: FnMut(&[u8])> Writer<'_, W> {
             (self.out)(b"1 ");
             (self.out)(self.tables.name(function));
             (self.out)(b" ");
-            (self.out)(digits::<16>(address - function.start, &mut buffer));
+            (self.out)(digits::<16>(address.wrapping_sub(function.start), &mut buffer));
             (self.out)(b" ");
         }
         (self.out)(b"0 ");

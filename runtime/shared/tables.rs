@@ -1,6 +1,6 @@
-//! Reads what [`crate::format`] describes.
+//! Reads what [`super::format`] describes.
 
-use crate::format::Field;
+use super::format::Field;
 
 #[derive(Clone, Copy)]
 pub struct Tables<'a>(pub &'a [u8]);
@@ -27,16 +27,6 @@ impl<'a> Tables<'a> {
         long(self.0, field as usize * 8)
     }
 
-    /// What loading has added to every address.
-    pub fn bias(self) -> usize {
-        (self.0.as_ptr() as usize).wrapping_sub(self.get(Field::Address) as usize)
-    }
-
-    /// Where the address in a field is now.
-    pub fn loaded(self, field: Field) -> usize {
-        self.bias().wrapping_add(self.get(field) as usize)
-    }
-
     pub fn list(self, field: Field) -> &'a [u8] {
         self.0.get(self.get(field) as usize..long(self.0, field as usize * 8 + 8) as usize).unwrap_or(&[])
     }
@@ -59,7 +49,7 @@ impl<'a> Tables<'a> {
 
     pub fn function_at(self, address: u64) -> Option<Function> {
         let (index, entry) = self.search(Field::Functions, address)?;
-        (address - long(entry, 0) < short(entry, 8) as u64).then(|| self.function(index))
+        (address.wrapping_sub(long(entry, 0)) < short(entry, 8) as u64).then(|| self.function(index))
     }
 
     pub fn name(self, function: &Function) -> &'a [u8] {
@@ -82,13 +72,19 @@ impl<'a> Tables<'a> {
         long(self.list(Field::Sites), index * 8)
     }
 
+    /// The index among the counters of each pair's key.
+    pub fn pairs(self) -> impl Iterator<Item = usize> {
+        let count = self.site_count() + self.get(Field::Overflow) as usize;
+        (self.get(Field::Counters) as usize..).step_by(2).take(count)
+    }
+
     /// Each unit's counters and description.
     pub fn units(self) -> impl Iterator<Item = (core::ops::Range<usize>, Numbers<'a>)> {
         let (units, descriptions) = (self.list(Field::Units), self.list(Field::Descriptions));
         (8..units.len()).step_by(8).map(move |next| {
             (
                 short(units, next - 8)..short(units, next),
-                Numbers(descriptions.get(short(units, next - 4)..).unwrap_or(&[])),
+                Numbers(descriptions.get(short(units, next - 4)..short(units, next + 4)).unwrap_or(&[])),
             )
         })
     }
@@ -97,15 +93,20 @@ impl<'a> Tables<'a> {
 impl Numbers<'_> {
     /// A number's bits, and how many there were.
     fn bits(&mut self) -> (u64, u32) {
-        let (mut value, mut shift) = (0, 0);
+        let (mut value, mut shift) = (0, 0_u32);
         while let Some(&byte) = self.0.split_off_first() {
             value |= u64::from(byte & 0x7f).wrapping_shl(shift);
-            shift += 7;
+            shift = shift.saturating_add(7);
             if byte < 0x80 {
                 break;
             }
         }
         (value, shift)
+    }
+
+    /// A count of things that each take at least a byte of what follows.
+    pub fn count(&mut self) -> usize {
+        (self.unsigned() as usize).min(self.0.len())
     }
 
     pub fn unsigned(&mut self) -> u64 {

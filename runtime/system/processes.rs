@@ -1,0 +1,104 @@
+//! Processes, and how the watcher learns of their end.
+
+use super::{Errno, call};
+use crate::arch::number;
+
+pub fn process_id() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(number::GETPID, [0; 6]) }.unwrap_or(0) as u64
+}
+
+pub fn thread_id() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(number::GETTID, [0; 6]) }.unwrap_or(0) as u64
+}
+
+pub fn sleep(nanoseconds: u64) {
+    let time = [0, nanoseconds];
+    // SAFETY: the kernel only reads the time.
+    let _ = unsafe { call(number::NANOSLEEP, [time.as_ptr() as usize, 0, 0, 0, 0, 0]) };
+}
+
+/// Gives the child's id in the parent, and 0 in the child.
+fn fork() -> Result<usize, Errno> {
+    const SIGCHLD: usize = 17;
+    // SAFETY: the child has its own copy of memory, and never returns to the program.
+    let clone = |signal| unsafe { call(number::CLONE, [signal, 0, 0, 0, 0, 0]) };
+    // A child that signals nothing is hidden from the program's handlers and waits. Emulators refuse to make one.
+    clone(0).or_else(|_| clone(SIGCHLD))
+}
+
+/// Runs `work` in a grandchild, whose parent has gone by the time that this returns.
+pub fn spawn_orphan(work: impl FnOnce()) -> Result<(), Errno> {
+    const ALL_CHILDREN: usize = 0x4000_0000;
+    let child = fork()?;
+    if child == 0 {
+        if fork() == Ok(0) {
+            work();
+        }
+        // SAFETY: it ends only this copy.
+        let _ = unsafe { call(number::EXIT_GROUP, [0; 6]) };
+    }
+    // SAFETY: it is given nowhere to write.
+    while unsafe { call(number::WAIT4, [child, 0, ALL_CHILDREN, 0, 0, 0]) } == Err(Errno::INTERRUPTED) {}
+    Ok(())
+}
+
+/// Also blocks every signal, so that none of the program's handlers runs here.
+pub fn detach_from_terminal_and_files() {
+    const SIG_BLOCK: usize = 0;
+    let all = u64::MAX;
+    // SAFETY: the kernel only reads the set, and this process needs none of the descriptors.
+    unsafe {
+        let _ = call(number::RT_SIGPROCMASK, [SIG_BLOCK, &raw const all as usize, 0, 8, 0, 0]);
+        let _ = call(number::SETSID, [0; 6]);
+        if call(number::CLOSE_RANGE, [0, u32::MAX as usize, 0, 0, 0, 0]).is_err() {
+            for descriptor in 0..4096 {
+                let _ = call(number::CLOSE, [descriptor, 0, 0, 0, 0, 0]);
+            }
+        }
+    }
+}
+
+/// An empty System V segment, which goes when no process holds it.
+pub struct Lifeline {
+    id: usize,
+    pub address: usize,
+}
+
+impl Lifeline {
+    const SIZE: usize = 1;
+
+    pub fn new() -> Result<Self, Errno> {
+        const IPC_RMID: usize = 0;
+        // SAFETY: the segment is new, and the kernel picks unused addresses.
+        unsafe {
+            let id = call(number::SHMGET, [0, Self::SIZE, 0o600, 0, 0, 0])?;
+            let address = call(number::SHMAT, [id, 0, 0, 0, 0, 0]);
+            call(number::SHMCTL, [id, IPC_RMID, 0, 0, 0, 0])?;
+            Ok(Self { id, address: address? })
+        }
+    }
+
+    pub fn withhold_from_forks(&self) {
+        const MADV_DONTFORK: usize = 10;
+        // SAFETY: nothing reads the segment.
+        let _ = unsafe { call(number::MADVISE, [self.address, Self::SIZE, MADV_DONTFORK, 0, 0, 0]) };
+    }
+
+    pub fn holders(&self) -> u64 {
+        const IPC_STAT: usize = 2;
+        let mut status = [0_u64; 14];
+        // SAFETY: `status` has the size of a `struct shmid64_ds`.
+        let _ = unsafe { call(number::SHMCTL, [self.id, IPC_STAT, status.as_mut_ptr() as usize, 0, 0, 0]) };
+        status[11]
+    }
+
+    /// Lets go of the lifeline at this address, if there is one.
+    pub fn release(address: usize) {
+        if address != 0 {
+            // SAFETY: nothing reads the segment.
+            let _ = unsafe { call(number::SHMDT, [address, 0, 0, 0, 0, 0]) };
+        }
+    }
+}
