@@ -26,7 +26,7 @@ fn assert_input_refused(script: &str, cause: &str) {
 }
 
 fn program_for(triple: &str) -> String {
-    format!("clang --target={triple} -nostdlib -static -fuse-ld=lld -xc - -o suspect <<<'void _start(void) {{}}'")
+    format!("$CLANG --target={triple} -nostdlib -static -fuse-ld=lld -xc - -o suspect <<<'void _start(void) {{}}'")
 }
 
 #[test]

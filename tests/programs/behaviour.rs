@@ -19,6 +19,27 @@ macro_rules! cases {
 }
 
 cases! {
+    aarch64_64k_pages
+    aarch64_adr_arithmetic
+    aarch64_adrp_far_from_use
+    aarch64_assembly_plugin
+    aarch64_baseline_processor
+    aarch64_bti
+    aarch64_erratum_843419
+    aarch64_exclusive_loop
+    aarch64_far_from_old_code
+    aarch64_jump_table_clang
+    aarch64_jump_table_gcc
+    aarch64_ld_veneers
+    aarch64_literal_pool
+    aarch64_lld_relaxed
+    aarch64_lld_veneers
+    aarch64_lto_cxx_no_rosegment
+    aarch64_nothing_free
+    aarch64_pac_ret
+    aarch64_short_branch_range
+    aarch64_tiny_model
+    aarch64_tlsdesc_library
     backtrace_and_longjmp
     cfi_remember_at_entry
     cfi_restore_without_remember
@@ -29,20 +50,48 @@ cases! {
     exit_status
     forks
     function_identity
+    huge_bss
     ifunc_resolvers
     label_differences
     layout
     library_exceptions
     mixed
+    patchable_function_entry
     plain
+    plugin_without_fini
+    relative_code_pointers
+    riscv_absolute_address
+    riscv_call_pair_profile
+    riscv_drifted_relocations
+    riscv_extensions
+    riscv_gp_relative
+    riscv_label_differences
+    riscv_lld_data_pointers
+    riscv_lld_private_relocations
+    riscv_lr_sc
+    riscv_no_scratch_register
+    riscv_outliner
+    riscv_relaxed_calls
+    riscv_save_restore
+    riscv_short_branch_range
+    riscv_split_pcrel_pairs
+    riscv_tls_executable
+    riscv_tls_library
+    riscv_uleb128_relocations
+    riscv_unrelocated_pairs
     rust_library
     rust_panics
+    section_bounds
     static_glibc
     switch_without_default
     threads
+    usdt_probes
+    x86_cet
     x86_data_in_text
     x86_fall_through
+    x86_large_code_model
     x86_lazy_plt_with_ifunc
+    x86_lock_prefix
     x86_own_address
     x86_red_zone_and_flags
     x86_shared_switch_tables

@@ -11,4 +11,5 @@ mod instrumentation;
 mod optimization;
 mod output;
 mod survival;
+mod targets;
 mod toolchains;

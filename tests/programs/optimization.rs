@@ -144,7 +144,7 @@ fn dyno_stats_show_fewer_taken_branches() {
 fn print_cfg_shows_only_the_chosen_function() {
     with_layout("-print-cfg -print-only=choose", |_, output| {
         let log = &output.log.stdout;
-        for shown in ["choose", r"\b1221\b", r"\bret", "(?i)cfa"] {
+        for shown in ["choose", r"\b1221\b", r"\bret|\bc\.jr ra", "(?i)cfa"] {
             assert_matches(log, shown);
         }
         assert!(!log.contains("hot_caller"), "{log}");
@@ -204,7 +204,8 @@ fn profiled_functions_are_counted_in_the_log() {
 fn a_record_that_fits_no_branch_makes_its_function_stale() {
     with_program("layout", |program| {
         let profile = program.train();
-        program.write("prof.fdata", format!("{profile}1 choose 0 1 choose 1 0 50\n"));
+        // No instruction starts at offset 3.
+        program.write("prof.fdata", format!("{profile}1 choose 0 1 choose 3 0 50\n"));
         let log = program.rewrite("optimized", OPTIMIZE).log.stderr;
         let stale = r"invalid \(possibly stale\) profile\.";
         assert_matches(&log, &format!(r"^BOLT-WARNING: 1 \([\d.]+% of all profiled\) functions? have {stale}"));

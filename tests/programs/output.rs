@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::{fs, thread};
 
-use crate::harness::{Case, OPTIMIZE, Program, assert_matches, with_program};
+use crate::harness::{Arch, Case, OPTIMIZE, Program, assert_matches, with_program};
 
 const INSTRUMENT: &str = "-instrument -instrumentation-file=counts.fdata";
 
@@ -55,7 +55,10 @@ fn protections_stay() {
 
 fn check_packaging(program: &Program) {
     program.train();
-    program.rewrite("optimized", OPTIMIZE);
+    let log = program.rewrite("optimized", OPTIMIZE).log;
+    // A static RISC-V executable starts at 0x10000, the lowest address that can be mapped, so its headers cannot grow.
+    let cramped = program.arch == Arch::RiscV64 && program.case.flags == "-static";
+    assert_eq!(log.stderr.contains("strip the output only with llvm-strip"), cramped, "{log}");
     for file in ["instrumented", "optimized"] {
         let complaints = program.shell(&format!("readelf -aW --debug-dump=frames {file} >/dev/null")).stderr;
         assert_eq!(complaints, "", "readelf on {file}");
@@ -66,6 +69,9 @@ fn check_packaging(program: &Program) {
             ("llvm-strip", "llvm-strip $from -o $to"),
             ("eu-strip", "eu-strip $from -o $to"),
         ] {
+            if cramped && tool != "llvm-strip" {
+                continue;
+            }
             let copy = format!("{file}-by-{tool}");
             program.shell(&format!("from={file} to={copy}; {command}"));
             program.assert_behaves(&copy);

@@ -33,8 +33,15 @@ fn check_cxx(kind: Kind, compiler: &str, linker: &str, relocs: &str) {
         // These calls go through the PLT, under its names.
         case.calls.clear();
     }
-    // gold has no RISC-V port.
-    case.arches.retain(|&arch| (linker, arch) != ("gold", Arch::RiscV64));
+    case.arches.retain(|&arch| match (arch, linker, &kind) {
+        // gold has no RISC-V port.
+        (Arch::RiscV64, "gold", _) => false,
+        // Debian 12's C library has no start file for this.
+        (Arch::RiscV64, _, Kind::StaticPie) => false,
+        // This program aborts even before it is rewritten.
+        (Arch::AArch64, "gold", Kind::Static) => false,
+        _ => true,
+    });
     case.each_arch(|program| program.check_whole_cycle());
 }
 

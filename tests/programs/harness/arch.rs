@@ -1,9 +1,14 @@
 //! The architectures under test, and the tools that build and run their programs.
 
-use std::env;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 /// Every test runs on each of these that its case allows.
-pub const ENABLED: &[Arch] = &[Arch::X86_64];
+pub const ENABLED: &[Arch] = &[Arch::X86_64, Arch::AArch64, Arch::RiscV64];
+
+/// The version of clang and lld that builds the cases. Debian's default ones are too old to relax RISC-V code.
+const LLVM: u32 = 22;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arch {
@@ -36,10 +41,18 @@ impl Arch {
 
     /// The words that go before a program to start it.
     pub fn launcher(self) -> Vec<String> {
-        if self.is_native() {
-            return Vec::new();
+        match self {
+            _ if self.is_native() => Vec::new(),
+            // qemu's default algorithm for signing pointers is many times slower.
+            Self::AArch64 => self.emulator("max,pauth-impdef=on"),
+            Self::RiscV64 => self.emulator("rv64"),
+            Self::X86_64 => self.emulator("max"),
         }
-        vec![format!("qemu-{}", self.name()), "-L".into(), format!("/usr/{}", self.triple())]
+    }
+
+    /// The words that start a program on a certain processor.
+    pub fn emulator(self, cpu: &str) -> Vec<String> {
+        vec![format!("qemu-{}", self.name()), "-cpu".into(), cpu.into(), "-L".into(), format!("/usr/{}", self.triple())]
     }
 
     /// What shell commands in tests know about the toolchain.
@@ -48,12 +61,18 @@ impl Arch {
         let cross = if self.is_native() { String::new() } else { format!("{triple}-") };
         [
             ("ARCH", self.name().into()),
-            ("CC", format!("{cross}gcc")),
-            ("CXX", format!("{cross}g++")),
+            ("CC", format!("{cross}gcc -Blinkers")),
+            ("CXX", format!("{cross}g++ -Blinkers")),
             ("CLANG", format!("clang --target={triple}")),
             ("CLANGXX", format!("clang++ --target={triple}")),
             ("CROSS", cross),
         ]
+    }
+
+    /// Overrides those variables with a recent clang, which finds the lld of its own version.
+    pub fn recent_clang(self) -> [(&'static str, String); 2] {
+        let command = |driver| format!("{driver}-{LLVM} --target={}", self.triple());
+        [("CLANG", command("clang")), ("CLANGXX", command("clang++"))]
     }
 
     /// Fails, with the command that mends it, unless every tool is installed.
@@ -68,6 +87,14 @@ impl Arch {
         }
     }
 
+    /// Makes the folder that gcc's `-B` names. A cross gcc would not find these linkers otherwise.
+    pub fn provide_linkers(folder: &Path) {
+        let linkers = folder.join("linkers");
+        fs::create_dir(&linkers).unwrap();
+        symlink(require(&format!("ld.lld-{LLVM}"), &format!("lld-{LLVM}")), linkers.join("ld.lld")).unwrap();
+        symlink(require("mold", "mold"), linkers.join("ld.mold")).unwrap();
+    }
+
     fn is_native(self) -> bool {
         self.name() == env::consts::ARCH
     }
@@ -77,7 +104,8 @@ impl Arch {
     }
 }
 
-fn require(command: &str, package: &str) {
-    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(command).is_file());
-    assert!(found, "{command} is missing. Run tests/run, or install it with: sudo apt-get install {package}");
+fn require(command: &str, package: &str) -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).map(|dir| dir.join(command)).find(|file| file.is_file());
+    found.unwrap_or_else(|| panic!("{command} is missing. Run tests/run, or: sudo apt-get install {package}"))
 }

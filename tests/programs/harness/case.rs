@@ -12,11 +12,15 @@
 //! | `flags` | added to the default build | |
 //! | `build` | shell commands that leave `prog` | `$CC` or `$CXX`, with `-O2 -Wl,--emit-relocs` |
 //! | `require` | a shell command that proves that the toolchain made what the case is about | |
+//! | `check` | a shell command that must succeed on every output, which is `$OUTPUT` | |
+//! | `instrument`, `optimize` | added to rbolt's flags | |
+//! | `cpu` | the processor that qemu emulates | |
 //! | `target` | the file to rewrite | `prog` |
 //! | `status` | the program's exit status | 0 |
 //!
-//! `calls`, `build` and `require` may repeat. Shell commands see `$MAIN` (the file with the comment), `$SRC` (its
-//! folder), `$ARCH`, `$CC`, `$CXX`, `$CLANG`, `$CLANGXX` and `$CROSS` (the prefix of binutils).
+//! `calls`, `build`, `require` and `check` may repeat, and a line that ends in `\` continues. Shell commands see
+//! `$MAIN` (the file with the comment), `$SRC` (its folder), `$ARCH`, `$CC`, `$CXX`, `$CLANG`, `$CLANGXX` and `$CROSS`
+//! (the prefix of binutils).
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -36,6 +40,10 @@ pub struct Case {
     pub flags: String,
     pub build: Vec<String>,
     pub require: Vec<String>,
+    pub check: Vec<String>,
+    pub instrument: String,
+    pub optimize: String,
+    pub cpu: Option<String>,
     pub target: String,
     pub status: i32,
 }
@@ -51,7 +59,7 @@ impl Case {
         let stem = if base.is_dir() { base.join("main") } else { base };
         let main = ["c", "cpp", "rs"].iter().map(|extension| stem.with_extension(extension)).find(|path| path.exists());
         let main = main.unwrap_or_else(|| panic!("no case is called {name}"));
-        let source = fs::read_to_string(&main).unwrap();
+        let source = fs::read_to_string(&main).unwrap().replace("\\\n//@ ", "");
         let mut case = Self { main, arches: ENABLED.to_vec(), target: "prog".into(), ..Self::default() };
         source.lines().filter_map(|line| line.strip_prefix("//@ ")).for_each(|directive| case.apply(directive));
         case
@@ -66,6 +74,10 @@ impl Case {
             ("flags", _) => self.flags = value.into(),
             ("build", _) => self.build.push(value.into()),
             ("require", _) => self.require.push(value.into()),
+            ("check", _) => self.check.push(value.into()),
+            ("instrument", _) => self.instrument = value.into(),
+            ("optimize", _) => self.optimize = value.into(),
+            ("cpu", &[cpu]) => self.cpu = Some(cpu.into()),
             ("target", &[file]) => self.target = file.into(),
             ("status", &[status]) => self.status = status.parse().unwrap(),
             _ => panic!("{}: cannot read `//@ {directive}`", self.main.display()),

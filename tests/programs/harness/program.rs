@@ -34,6 +34,7 @@ impl<'a> Program<'a> {
     pub(super) fn build(case: &'a Case, arch: Arch) -> Self {
         arch.require_tools();
         let folder = TempDir::with_prefix_in(format!("{}-", arch.name()), env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Arch::provide_linkers(folder.path());
         let mut program = Self { case, arch, folder, expected_stdout: String::new() };
         for script in case.build_commands().iter().chain(&case.require) {
             program.shell(script);
@@ -75,7 +76,9 @@ impl<'a> Program<'a> {
         }
         let main = PathBuf::from("src").join(self.case.main.file_name().unwrap());
         let mut bash = command(self.folder.path());
-        bash.args(["bash", "-euo", "pipefail", "-c", script]).envs(self.arch.variables());
+        bash.args(["bash", "-euo", "pipefail", "-c", script])
+            .envs(self.arch.variables())
+            .envs(self.arch.recent_clang());
         Outcome::of(bash.env("SRC", "src").env("MAIN", main)).expect_success(script)
     }
 
@@ -89,7 +92,8 @@ impl<'a> Program<'a> {
         // A copy would be open for writing while other tests fork, and then fail to start with "text file busy".
         fs::hard_link(self.path(file), self.path("next")).unwrap_or_else(|error| panic!("{file}: {error}"));
         fs::rename(self.path("next"), self.path(&self.case.target)).unwrap();
-        let outcome = Outcome::of(command(self.folder.path()).args(self.arch.launcher()).arg("./prog").args(arguments));
+        let launcher = self.case.cpu.as_ref().map_or_else(|| self.arch.launcher(), |cpu| self.arch.emulator(cpu));
+        let outcome = Outcome::of(command(self.folder.path()).args(launcher).arg("./prog").args(arguments));
         fs::remove_file(self.path(&self.case.target)).unwrap();
         outcome
     }
@@ -107,6 +111,9 @@ impl<'a> Program<'a> {
     pub fn rewrite(&self, output: &str, flags: &str) -> Rewritten {
         let arguments = format!("original -o {output} {flags}");
         let log = self.rbolt(arguments.trim_end()).expect_success(&format!("rbolt {arguments}"));
+        for check in &self.case.check {
+            self.shell(&format!("OUTPUT={output}; {check}"));
+        }
         Rewritten { run: self.assert_behaves(output), elf: self.elf(output), log }
     }
 
@@ -121,7 +128,7 @@ impl<'a> Program<'a> {
 
     #[track_caller]
     pub fn train(&self) -> Profile {
-        self.train_with("")
+        self.train_with(&self.case.instrument)
     }
 
     pub fn has_moved(&self, function: &str, output: &Rewritten) -> bool {
@@ -139,7 +146,7 @@ impl<'a> Program<'a> {
     pub fn check_whole_cycle(&self) {
         let profile = self.train();
         self.assert_call_counts(&profile);
-        let optimized = self.rewrite("optimized", &format!("{OPTIMIZE} -v=1"));
+        let optimized = self.rewrite("optimized", &format!("{OPTIMIZE} -v=1 {}", self.case.optimize));
         assert!(!optimized.log.stderr.contains("stale"), "a fresh profile was called stale: {}", optimized.log);
         for function in &self.case.hot {
             assert!(profile.has_counts_for(function), "the profile has no counts for {function}: {}", optimized.log);

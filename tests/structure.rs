@@ -1,0 +1,67 @@
+//! The architecture seam holds: only `src/arch` knows the targets, and each of them implements every hook.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+
+/// llvm-bolt's own flag names, which only the command line may spell.
+const FLAGS: [&str; 1] = ["riscv_uleb128_reloc"];
+
+fn rust_files(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = paths.flat_map(|path| if path.is_dir() { rust_files(&path) } else { vec![path] });
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
+}
+
+/// The source without its comments and literals. A string of one word stays, since code may compare with it.
+fn code_of(source: &str) -> String {
+    let prose = Regex::new(r##"(?s)//[^\n]*|/\*.*?\*/|\bb?r#".*?"#|\bb?r"[^"]*"|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'"##);
+    let word = Regex::new(r#"^"\w+"$"#).unwrap();
+    let keep = |found: &regex::Captures<'_>| if word.is_match(&found[0]) { found[0].to_owned() } else { " ".into() };
+    prose.unwrap().replace_all(source, keep).into_owned()
+}
+
+fn target_names(source: &str) -> Vec<String> {
+    let name = Regex::new(r"(?i)\w*(x86|amd64|aarch64|arm64|risc_?v|yaxpeax)\w*|\biced\w*").unwrap();
+    name.find_iter(&code_of(source)).map(|found| found.as_str().to_owned()).collect()
+}
+
+/// The text of the `Arch` trait, up to the first closing brace.
+fn arch_trait(source: &str) -> String {
+    let code = code_of(source);
+    let body = Regex::new(r"\btrait Arch\b[^{]*\{([^}]*)").unwrap().captures(&code).expect("the trait is here");
+    body[1].to_owned()
+}
+
+#[test]
+fn only_arch_names_an_architecture_or_a_decoder() {
+    let source = Path::new(SOURCE);
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        rust_files(source).into_iter().partition(|file| file.starts_with(source.join("arch")));
+    assert!(!inside.is_empty() && !outside.is_empty());
+    for file in outside {
+        let mut names = target_names(&fs::read_to_string(&file).unwrap());
+        names.retain(|name| !(file.starts_with(source.join("cli")) && FLAGS.contains(&name.as_str())));
+        assert!(names.is_empty(), "{} names {names:?}", file.display());
+    }
+}
+
+#[test]
+fn the_arch_trait_has_no_default_method() {
+    let body = arch_trait(&fs::read_to_string(Path::new(SOURCE).join("arch/mod.rs")).unwrap());
+    assert!(body.contains("fn ") && !body.contains('{'), "{body}");
+}
+
+#[test]
+fn the_checks_see_code_and_not_prose() {
+    let source = r#"
+        // Not on x86.
+        let quote = '"'; let sliced = warn("no RISCV // here");
+        if name == "aarch64" || machine == EM_X86_64 { iced_foo::decode() }
+    "#;
+    assert_eq!(target_names(source), ["aarch64", "EM_X86_64", "iced_foo"]);
+    assert!(arch_trait("pub trait Arch: Sync { fn a(&self); fn b(&self) { panic!() } }").contains('{'));
+}
