@@ -73,6 +73,11 @@ fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable
         "it has no static relocations; link it with --emit-relocs"
     );
     image.has_relocations &= options.relocs != Some(false);
+    let appended = image.appended().len();
+    ensure!(
+        appended == 0,
+        "{appended} bytes have been appended to it, which would be lost; rewrite it before packing it"
+    );
     let section = image.section(".eh_frame");
     ensure!(
         section.is_some() || image.segment(elf::PT_GNU_EH_FRAME).is_none(),

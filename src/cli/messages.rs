@@ -80,7 +80,10 @@ pub fn report(report: &Report, invocation: &Invocation) {
         warning("debug info has been removed from the output, because it describes the old addresses");
     }
     if report.moved_program_headers {
-        warning("the program headers had no room to grow in place: strip the output only with llvm-strip");
+        warning(
+            "the program headers had no room to grow in place, so the output must not be stripped \
+             (a static executable has room if it is linked with -Wl,-Ttext-segment=0x20000)",
+        );
     }
 }
 

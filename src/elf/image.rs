@@ -118,6 +118,18 @@ impl<'a> Image<'a> {
         Ok(())
     }
 
+    /// What follows everything that the headers describe, such as a self-extracting archive, unless it is all zeros.
+    pub fn appended(&self) -> &'a [u8] {
+        let sections = self.sections.iter().filter(|it| !it.data.is_empty()).map(|it| it.offset + it.size);
+        let segments = self.loads().filter(|it| it.file_size > 0).map(|it| it.offset + it.file_size);
+        let tables = [
+            self.header.e_shoff.get(LE).saturating_add((self.sections.len() * size_of::<SectionHeader>()) as u64),
+            self.header.e_phoff.get(LE).saturating_add((self.segments.len() * size_of::<ProgramHeader>()) as u64),
+        ];
+        let end = sections.chain(segments).chain(tables).max().unwrap_or(0);
+        self.bytes.get(end as usize..).filter(|rest| rest.iter().any(|&byte| byte != 0)).unwrap_or_default()
+    }
+
     pub fn entry(&self) -> Addr {
         Addr(self.header.e_entry.get(LE))
     }

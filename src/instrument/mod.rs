@@ -11,9 +11,10 @@ pub use runtime::Runtime;
 pub use tables::{Addresses, Sizes, tables};
 
 use self::flow::{Counter, Flow};
-use crate::arch::{Insn, Kind, Operand};
-use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, Exit, Splice};
+use crate::arch::{Insn, Kind};
+use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, Entrance, Exit, Splice};
 use crate::ir::{Addr, BlockId, Obstacle, Pin};
+use crate::lift::endings;
 use crate::lift::liveness::Liveness;
 use crate::options::Instrumentation;
 use crate::program::Program;
@@ -41,6 +42,7 @@ pub fn instrument(
     if cfg.frame.as_ref().is_some_and(|frame| frame.has_expression_over(program.arch.facts().stack_pointer)) {
         return Err(Obstacle::Unwind.at(entry));
     }
+    endings::mark(program, cfg);
     let flow = Flow::new(program, cfg, liveness);
     let tree = tree::span(&flow, how.conservative);
     let mut counting = Counting {
@@ -97,29 +99,22 @@ fn split_edge(program: Program<'_>, cfg: &mut Cfg, block: BlockId, edge: usize) 
 fn call_runtime(program: Program<'_>, cfg: &mut Cfg, counting: &mut Counting) {
     /// Enough for a virtual call with many receivers, since the sites share one table.
     const TARGETS_PER_CALL: u64 = 2;
-    let labels = cfg.blocks.iter().filter(|block| block.entrance == crate::ir::cfg::Entrance::Open).count() as u64;
-    let ends_process = |insn: &Insn| match insn.kind {
-        Kind::Call | Kind::Jump | Kind::Branch => {
-            program.is_plt(insn.target) && program.callee(insn.target).ends_process
-        }
-        _ => insn.operand == Operand::Memory && program.survey.ending_slots.contains(&insn.target),
-    };
+    let labels = cfg.blocks.iter().filter(|block| block.entrance == Entrance::Open).count() as u64;
+    let is_ending =
+        |insn: &Insn| insn.is_direct() && program.is_plt(insn.target) && program.callee(insn.target).ends_process;
     let mut added = Vec::new();
     for (id, block) in cfg.ids().zip(&cfg.blocks) {
-        let sites = cfg
-            .sites(block)
-            .iter()
-            .filter(|site| site.insn.kind != Kind::IndirectJump)
-            .map(|site| (site.insn, site.ends_process));
-        let jump = matches!(block.exit, Exit::Indirect | Exit::Jump).then_some((block.last, false));
-        for (insn, is_last_system_call) in sites.chain(jump) {
+        let sites =
+            cfg.sites(block).iter().filter(|site| site.insn.kind != Kind::IndirectJump || block.exit == Exit::Indirect);
+        let jump = (block.exit == Exit::Jump).then_some((block.last, false));
+        for (insn, ends_process) in sites.map(|site| (site.insn, site.ends_process)).chain(jump) {
             let mut add = |what| added.push(Splice { block: id, at: insn.addr, what });
             if matches!(insn.kind, Kind::IndirectCall | Kind::IndirectJump) {
                 add(Addition::RecordTarget { site: counting.sites.len() as u32, insn });
                 counting.sites.push(insn.addr);
                 counting.targets += TARGETS_PER_CALL + if insn.is_call() { 0 } else { labels - 1 };
             }
-            if is_last_system_call || ends_process(&insn) {
+            if ends_process || is_ending(&insn) {
                 add(Addition::Dump);
             }
         }

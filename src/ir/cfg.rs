@@ -10,7 +10,8 @@ pub struct Cfg {
     /// The entry first, then the other lifted blocks by part and address, then any that passes have added.
     pub blocks: Vec<Block>,
     pub edges: Vec<Edge>,
-    /// Calls, system calls, exclusive accesses, and instructions with a pc-relative operand. Every other instruction is copied unseen.
+    /// Calls, indirect jumps, system calls, exclusive accesses, and instructions with a pc-relative operand.
+    /// Every other instruction is copied unseen.
     pub sites: Vec<Site>,
     pub tables: Vec<Table>,
     /// Computed gotos that the profile saw. They guide layout, and need no code.
@@ -91,7 +92,7 @@ pub struct Branch {
 #[derive(Debug, Clone, Copy)]
 pub struct Site {
     pub insn: Insn,
-    /// For a system call, whether it is known to end or replace the process.
+    /// For a system call or an indirect transfer, whether it is known to end or replace the process.
     pub ends_process: bool,
 }
 

@@ -43,7 +43,7 @@ pub enum Obstacle {
     ExceptionTable,
     /// It is the frame that signal handlers return to, which unwinders recognise by its bytes.
     SignalFrame,
-    /// It is larger than 64 MiB.
+    /// It is larger than 64 MiB, or has switches nested a hundred deep.
     TooLarge,
     /// Its new copy could not reach something that it refers to.
     OutOfReach,
@@ -72,7 +72,7 @@ impl fmt::Display for Obstacle {
             Self::Unwind => "malformed or unsupported unwind information",
             Self::ExceptionTable => "malformed or unsupported exception table",
             Self::SignalFrame => "it is a signal return frame",
-            Self::TooLarge => "it is larger than 64 MiB",
+            Self::TooLarge => "it is too large or too deeply nested",
             Self::OutOfReach => "its new copy cannot reach a target",
         })
     }

@@ -54,7 +54,10 @@ impl Lifter<'_> {
             let mut index = first;
             let (last, next) = loop {
                 let insn = listing.insns[index];
-                let is_special = matches!(insn.kind, Kind::SystemCall | Kind::LoadExclusive | Kind::StoreExclusive);
+                let is_special = matches!(
+                    insn.kind,
+                    Kind::IndirectJump | Kind::SystemCall | Kind::LoadExclusive | Kind::StoreExclusive
+                );
                 if is_special || insn.is_call() || insn.is_pc_relative() || insn.operand == Operand::Displaced {
                     cfg.sites.push(Site { insn, ends_process: false });
                 }

@@ -2,8 +2,8 @@
 
 use super::effects;
 use crate::arch::{Effect, Op, Reg, RegSet, Sum};
+use crate::ir::BlockId;
 use crate::ir::cfg::{Cfg, Entrance};
-use crate::ir::{Addr, BlockId};
 use crate::program::Program;
 use crate::unwind::Frame;
 
@@ -65,16 +65,9 @@ impl Constants {
     pub fn at(&self, block: BlockId) -> Values {
         self.0[block.index()].as_deref().copied().unwrap_or(UNKNOWN)
     }
-
-    pub fn before(&self, program: Program<'_>, cfg: &Cfg, block: BlockId, address: Addr) -> Values {
-        let (mut values, mut effects) = (self.at(block), Vec::new());
-        effects::of_block(program, cfg, cfg.block(block), &mut effects);
-        effects.iter().take_while(|effect| effect.addr < address).for_each(|effect| step(&mut values, effect));
-        values
-    }
 }
 
-fn step(values: &mut Values, effect: &Effect) {
+pub fn step(values: &mut Values, effect: &Effect) {
     let set = match effect.op {
         Op::Set { to, sum, extend } => Some((to, evaluate(values, &sum).map(|value| extend.apply(value)))),
         _ => None,
@@ -85,7 +78,7 @@ fn step(values: &mut Values, effect: &Effect) {
     }
 }
 
-fn evaluate(values: &Values, sum: &Sum) -> Option<u64> {
+pub fn evaluate(values: &Values, sum: &Sum) -> Option<u64> {
     let base = sum.base.map_or(Some(0), |base| values[base.index()])?;
     let index =
         sum.index.map_or(Some(0), |index| Some(index.extend.apply(values[index.register.index()]?) << index.shift))?;

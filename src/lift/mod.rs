@@ -7,6 +7,7 @@
 mod blocks;
 mod constants;
 mod effects;
+pub mod endings;
 mod exclusive;
 mod listing;
 pub mod liveness;
@@ -59,7 +60,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     lifter.follow_direct_flow()?;
     let mut cfg = lifter.follow_indirect_flow()?;
     lifter.check(&cfg)?;
-    lifter.mark_process_ends(&mut cfg);
+
     exclusive::mark(&mut cfg);
     cfg.entry_follows = lifter.entry_follows();
     cfg.labels_follow = lifter.labels_follow();
@@ -114,7 +115,7 @@ impl Lifter<'_> {
                 return Ok(cfg);
             }
         }
-        Err(Obstacle::Undecodable.at(self.program.entry(self.unit)))
+        Err(Obstacle::TooLarge.at(self.program.entry(self.unit)))
     }
 
     fn is_own(&self, reference: &Reference) -> bool {
@@ -123,23 +124,5 @@ impl Lifter<'_> {
 
     fn has_unproved_jump(&self) -> bool {
         self.jumps.values().any(|jump| jump.table().is_none())
-    }
-
-    fn mark_process_ends(&self, cfg: &mut Cfg) {
-        if cfg.sites.iter().all(|site| site.insn.kind != Kind::SystemCall) {
-            return;
-        }
-        let facts = self.program.arch.facts();
-        let constants = constants::Constants::solve(self.program, cfg, self.frame.as_ref());
-        for id in cfg.ids() {
-            for index in cfg.block(id).sites.clone() {
-                let insn = cfg.sites[index as usize].insn;
-                let number =
-                    (insn.kind == Kind::SystemCall).then(|| constants.before(self.program, cfg, id, insn.addr));
-                let number = number.and_then(|values| values[facts.system_call_number.index()]);
-                cfg.sites[index as usize].ends_process =
-                    number.is_some_and(|number| facts.process_enders.contains(&number));
-            }
-        }
     }
 }

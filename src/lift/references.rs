@@ -57,10 +57,11 @@ impl Lifter<'_> {
         let anchors = self.references.iter().any(|it| it.how == How::Taken(Usage::Arithmetic) && self.is_own(it));
         let takes_label =
             self.inner_references().any(|it| matches!(it.how, How::Taken(_) | How::Word { .. } | How::Maybe));
+        let has_unreached = !self.jumps.is_empty() && self.listing.has_unreached();
         self.jumps.values().any(|jump| match jump {
-            Jump::Table(table) => table.may_leave() && self.listing.has_unreached(),
-            Jump::Plain => anchors || (takes_label && self.listing.has_unreached()),
-            Jump::Computed | Jump::Refuted => anchors || takes_label || self.listing.has_unreached(),
+            Jump::Table(table) => table.may_leave() && has_unreached,
+            Jump::Plain => anchors || (takes_label && has_unreached),
+            Jump::Computed | Jump::Refuted => anchors || takes_label || has_unreached,
         })
     }
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::usage::usage;
 use super::{Behaviour, How, Reference, Usage};
 use crate::arch::{Guess, Insn, Kind, Operand, Swept};
-use crate::elf::{Evidence, Function, Functions, Image};
+use crate::elf::{Evidence, Function, Functions, Image, LE};
 use crate::ir::{Addr, FuncId, Obstacle};
 
 const NEVER_RETURN: &[&str] = &[
@@ -118,7 +118,8 @@ pub fn scan(image: &Image<'_>, functions: &Functions, wanted: &[bool]) -> Findin
 pub fn ending_slots(image: &Image<'_>) -> Vec<Addr> {
     let name = |symbol: u32| image.dynsym.entries.get(symbol as usize).map(|symbol| image.dynsym.name(symbol));
     let ends = |symbol| symbol != 0 && END_PROCESS.iter().any(|known| name(symbol) == Some(known.as_bytes()));
-    image.dynamic.relocations(image).filter(|it| ends(it.symbol)).map(|it| it.place).collect()
+    let slots = image.dynamic.eager.entries.iter().filter(|rela| ends(rela.r_sym(LE, false)));
+    slots.map(|rela| Addr(rela.r_offset.get(LE))).collect()
 }
 
 impl Scanner<'_> {

@@ -99,6 +99,9 @@ impl Scanner<'_> {
                 self.refer(function.limit, site, How::Pins(Obstacle::TracingPad));
             }
             How::TracingPad
+        } else if section.is_some_and(|section| section.name == b".llvm_stackmaps") {
+            // A collector adds offsets from this table to the function's address.
+            How::Pins(Obstacle::ForeignRuntime)
         } else {
             How::Word { ordinary: !section.is_some_and(is_registry) }
         };

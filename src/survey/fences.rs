@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use object::elf;
 use rustc_hash::FxHashMap;
 
-use crate::elf::{Functions, Image, Symbols};
+use crate::elf::{Functions, Image, LE, Section, Symbols};
 use crate::ir::{Addr, Obstacle};
 
 /// The endings of the symbols that open and close such a range, whose names are otherwise the same.
@@ -26,10 +27,8 @@ pub fn find(image: &Image<'_>) -> Vec<(Range<Addr>, Obstacle)> {
 
     let table = Functions::table(image);
     let mut brackets: FxHashMap<(usize, &[u8]), [Option<Addr>; 2]> = FxHashMap::default();
-    for symbol in table
-        .entries
-        .iter()
-        .filter(|symbol| symbol.st_type() != elf::STT_SECTION && symbol.st_size.get(crate::elf::LE) < 16)
+    for symbol in
+        table.entries.iter().filter(|symbol| symbol.st_type() != elf::STT_SECTION && symbol.st_size.get(LE) < 16)
     {
         let name = table.name(symbol);
         for (kind, (opens, closes, _)) in BRACKETS.iter().enumerate() {
@@ -41,7 +40,12 @@ pub fn find(image: &Image<'_>) -> Vec<(Range<Addr>, Obstacle)> {
         }
     }
     let ranges = brackets.into_iter().filter_map(|((kind, _), [start, end])| Some((start?..end?, BRACKETS[kind].2)));
+    let known = fences.len();
     fences.extend(ranges);
+    fences.extend(haskell(image).map(|range| (range, Obstacle::ForeignRuntime)));
+    if fences.len() == known && is_stripped_ocaml(image) {
+        fences.push((Addr(0)..Addr(1 << 63), Obstacle::ForeignRuntime));
+    }
 
     // A program may have thousands of modules, side by side.
     fences.sort_by_key(|(range, why)| (range.start, range.end, *why));
@@ -53,4 +57,21 @@ pub fn find(image: &Image<'_>) -> Vec<(Range<Addr>, Obstacle)> {
         joins
     });
     fences
+}
+
+/// GHC puts a table before each entry and each return point, and its symbols for them end in `_info`.
+fn haskell(image: &Image<'_>) -> Option<Range<Addr>> {
+    let table = Functions::table(image);
+    let infos = || table.entries.iter().filter(|symbol| table.name(symbol).ends_with(b"_info"));
+    // Only a search for the runtime's prefix is cheap enough to do on every file.
+    table.strings.find("stg_").and_then(|_| infos().find(|symbol| table.name(symbol).starts_with(b"stg_")))?;
+    let code =
+        infos().filter_map(Symbols::address).filter(|&address| image.section_at(address).is_some_and(Section::is_code));
+    Some(code.clone().min()?..code.max()? + 1)
+}
+
+/// Without symbols, OCaml's code cannot be told from C. Its runtime still names the variable that configures it.
+fn is_stripped_ocaml(image: &Image<'_>) -> bool {
+    let mentions = |section: &Section<'_>| section.data.contains_str("\0OCAMLRUNPARAM\0");
+    image.symtab.entries.is_empty() && image.section(".rodata").is_some_and(mentions)
 }

@@ -51,7 +51,7 @@ impl Room {
         grown.flatten().unwrap_or(Self { table_size, at_end: true, ..Self::default() })
     }
 
-    /// Whether the table has to go in the new read-only segment, where it does not survive GNU strip.
+    /// Whether the table has to go in the new read-only segment, where it does not survive strip.
     pub fn is_at_end(&self) -> bool {
         self.at_end
     }

@@ -61,6 +61,11 @@ fn a_truncated_file() {
 }
 
 #[test]
+fn a_file_with_an_archive_appended() {
+    assert_input_refused("cp original bad; echo payload >>bad", "appended");
+}
+
+#[test]
 fn a_relocatable_file() {
     assert_input_refused("$CC -c $MAIN -o suspect", "relocatable");
 }

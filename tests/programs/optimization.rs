@@ -213,3 +213,12 @@ fn a_record_that_fits_no_branch_makes_its_function_stale() {
         assert_matches(&log, &format!("^BOLT-WARNING: {samples} belong to functions with {stale}"));
     });
 }
+
+#[test]
+fn an_index_beyond_a_copied_table_takes_the_original_jump() {
+    with_program("table_beyond_guard", |program| {
+        program.train();
+        let log = program.rewrite("optimized", &format!("{OPTIMIZE} -print-cfg -print-only=pick")).log;
+        assert_matches(&log.stdout, r"jump table at \w+: 2 entries, index checked$");
+    });
+}

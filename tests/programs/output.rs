@@ -56,9 +56,7 @@ fn protections_stay() {
 fn check_packaging(program: &Program) {
     program.train();
     let log = program.rewrite("optimized", OPTIMIZE).log;
-    // A static RISC-V executable starts at 0x10000, the lowest address that can be mapped, so its headers cannot grow.
-    let cramped = program.arch == Arch::RiscV64 && program.case.flags == "-static";
-    assert_eq!(log.stderr.contains("strip the output only with llvm-strip"), cramped, "{log}");
+    assert!(!log.stderr.contains("must not be stripped"), "{log}");
     for file in ["instrumented", "optimized"] {
         let complaints = program.shell(&format!("readelf -aW --debug-dump=frames {file} >/dev/null")).stderr;
         assert_eq!(complaints, "", "readelf on {file}");
@@ -69,9 +67,6 @@ fn check_packaging(program: &Program) {
             ("llvm-strip", "llvm-strip $from -o $to"),
             ("eu-strip", "eu-strip $from -o $to"),
         ] {
-            if cramped && tool != "llvm-strip" {
-                continue;
-            }
             let copy = format!("{file}-by-{tool}");
             program.shell(&format!("from={file} to={copy}; {command}"));
             program.assert_behaves(&copy);
@@ -91,7 +86,19 @@ fn a_fixed_executable_from_lld_survives_packaging() {
 
 #[test]
 fn a_static_executable_survives_packaging() {
-    Case { flags: "-static".into(), ..Case::load("mixed") }.each_arch(check_packaging);
+    let at_default_address = Case { flags: "-static".into(), ..Case::load("mixed") };
+    Case { arches: vec![Arch::X86_64, Arch::AArch64], ..at_default_address }.each_arch(check_packaging);
+    let flags = "-static -Wl,-Ttext-segment=0x20000".into();
+    Case { flags, arches: vec![Arch::RiscV64], ..Case::load("mixed") }.each_arch(check_packaging);
+}
+
+/// A static RISC-V executable starts at 0x10000, the lowest address that can be mapped, so its headers cannot grow.
+#[test]
+fn an_output_that_cannot_be_stripped_runs_and_says_so() {
+    Case { flags: "-static".into(), arches: vec![Arch::RiscV64], ..Case::load("mixed") }.each_arch(|program| {
+        program.train();
+        assert_matches(&program.rewrite("optimized", OPTIMIZE).log.stderr, "^BOLT-WARNING: .* must not be stripped");
+    });
 }
 
 #[test]

@@ -1,0 +1,57 @@
+//! Finds the calls and system calls that end or replace the process without running its finalizers.
+
+use super::constants::{Constants, evaluate, step};
+use super::effects;
+use crate::arch::{Kind, Op, RegSet};
+use crate::ir::cfg::Cfg;
+use crate::ir::{Addr, BlockId};
+use crate::program::Program;
+
+/// A slot's address is formed from a value no further from it than this.
+const PAGE: u64 = 0x1000;
+
+pub fn mark(program: Program<'_>, cfg: &mut Cfg) {
+    let is_near_slot = |address: Addr| program.survey.ending_slots.iter().any(|slot| slot.0.abs_diff(address.0) < PAGE);
+    if !cfg.sites.iter().any(|site| {
+        site.insn.kind == Kind::SystemCall || (site.insn.is_pc_relative() && is_near_slot(site.insn.target))
+    }) {
+        return;
+    }
+    let constants = Constants::solve(program, cfg, cfg.frame.as_ref());
+    for id in cfg.ids() {
+        let (endings, sites) = (endings(program, cfg, &constants, id), cfg.block(id).sites.clone());
+        for site in &mut cfg.sites[sites.start as usize..sites.end as usize] {
+            site.ends_process = endings.contains(&site.insn.addr);
+        }
+    }
+}
+
+fn endings(program: Program<'_>, cfg: &Cfg, constants: &Constants, id: BlockId) -> Vec<Addr> {
+    let (facts, block) = (program.arch.facts(), cfg.block(id));
+    let (mut values, mut all, mut endings) = (constants.at(id), Vec::new(), Vec::new());
+    effects::of_block(program, cfg, block, &mut all);
+    // The registers that hold what was loaded from the GOT slot of such a function.
+    let mut holders = RegSet::NONE;
+    for effect in &all {
+        let slot = effect.memory.and_then(|address| evaluate(&values, &address));
+        let reads_slot = slot.is_some_and(|slot| program.survey.ending_slots.contains(&Addr(slot)));
+        let uses_function = reads_slot || !(effect.reads & holders).is_empty();
+        let ends = match effect.op {
+            Op::Call(None) | Op::JumpTo(_) => uses_function,
+            _ => {
+                values[facts.system_call_number.index()].is_some_and(|number| facts.process_enders.contains(&number))
+                    && cfg
+                        .sites(block)
+                        .iter()
+                        .any(|site| (site.insn.addr, site.insn.kind) == (effect.addr, Kind::SystemCall))
+            }
+        };
+        endings.extend(ends.then_some(effect.addr));
+        holders = holders & !effect.writes;
+        if (reads_slot && effect.loads) || (uses_function && effect.copies().is_some()) {
+            holders |= effect.kills & RegSet::GENERAL;
+        }
+        step(&mut values, effect);
+    }
+    endings
+}
