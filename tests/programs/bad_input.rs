@@ -62,7 +62,7 @@ fn a_truncated_file() {
 
 #[test]
 fn a_file_with_an_archive_appended() {
-    assert_input_refused("cp original bad; echo payload >>bad", "appended");
+    assert_input_refused("cp original suspect; echo payload >>suspect", "appended");
 }
 
 #[test]

@@ -84,6 +84,7 @@ cases! {
     section_bounds
     static_glibc
     switch_without_default
+    table_beyond_guard
     threads
     usdt_probes
     x86_cet
