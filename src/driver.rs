@@ -99,7 +99,7 @@ fn transform_and_place<'a>(
     let Transformer { program, options, .. } = transformer;
     let data = runtime.map_or(0, |_| write::data_size(program.image));
     let (mut moved, mut outcomes) = (Vec::new(), BTreeMap::new());
-    let (mut pending, mut may_split) = (selected.to_vec(), true);
+    let (mut pending, mut may_split, mut order) = (selected.to_vec(), true, None);
     loop {
         let results: Vec<_> = phase("lift and transform", || {
             pending.par_iter().map(|&unit| transformer.transform(unit, may_split)).collect()
@@ -114,7 +114,10 @@ fn transform_and_place<'a>(
             );
         }
         moved.sort_by_key(|moved| moved.unit);
-        let stuck = match phase("lay out", || layout::place(program, moved, runtime, data, options)) {
+        let hot = order.get_or_insert_with(|| {
+            phase("order functions", || passes::reorder_functions(&moved, options.function_order, options.seed))
+        });
+        let stuck = match phase("lay out", || layout::place(program, moved, hot, runtime, data, options)) {
             Ok(layout) => return (layout, outcomes),
             Err(stuck) => stuck,
         };

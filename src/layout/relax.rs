@@ -13,8 +13,8 @@ use crate::instrument::{Runtime, Sizes};
 use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::lift::scratch::{self, Arrival};
-use crate::options::{FunctionOrder, Options};
-use crate::passes::reorder_functions;
+use crate::options::Options;
+
 use crate::program::Program;
 use crate::survey::How;
 
@@ -80,10 +80,11 @@ pub(super) fn relax_within(image: &Image<'_>, code: &mut Code) {
     }
 }
 
-/// `data` is the size of the writable data that the output needs.
+/// `hot` lists the units that go first, in order. `data` is the size of the writable data that the output needs.
 pub fn place<'a>(
     program: Program<'a>,
     moved: Vec<Moved>,
+    hot: &[UnitId],
     runtime: Option<&'a Runtime>,
     data: u64,
     options: &Options,
@@ -119,7 +120,7 @@ pub fn place<'a>(
         hot: 0,
         regions: Regions::new(program.image),
     };
-    layout.choose_order(options.function_order, options.seed);
+    layout.order_fragments(hot);
     layout.choose_redirections();
     let alignments: Vec<_> = layout.moved.par_iter().map(|moved| entry_alignment(program, moved.unit)).collect();
     loop {
@@ -130,9 +131,7 @@ pub fn place<'a>(
             .zip(&layout.moved)
             .filter_map(|(result, moved)| Some((moved.unit, *result.as_ref().err()?)))
             .collect();
-        if !pins.is_empty() {
-            return Err(Stuck { moved: layout.moved, pins });
-        }
+
         let grew = layout.moved.par_iter_mut().zip(checked).map(|(moved, grown)| {
             let (code, grown) = (&mut moved.lowered.code, grown.unwrap_or_default());
             grown.iter().for_each(|&(index, size, scratch)| {
@@ -143,7 +142,10 @@ pub fn place<'a>(
             }
             !grown.is_empty()
         });
-        if !grew.reduce(|| false, |a, b| a | b) && !layout.withdraw_unreachable_redirections() {
+        let grew = grew.reduce(|| false, |a, b| a | b);
+        if !pins.is_empty() {
+            return Err(Stuck { moved: layout.moved, pins });
+        } else if !grew && !layout.withdraw_unreachable_redirections() {
             return Ok(layout);
         }
     }
@@ -156,20 +158,12 @@ fn entry_alignment(program: Program<'_>, unit: UnitId) -> u32 {
 }
 
 impl Layout<'_> {
-    /// Profiled units come first. Their cold fragments follow, and then the units that never ran.
-    fn choose_order(&mut self, wanted: FunctionOrder, seed: u64) {
-        let profiled: Vec<_> = self.moved.iter().filter_map(|moved| Some((moved.unit, moved.node.as_ref()?))).collect();
-        let all = 0..self.moved.len() as u32;
-        let (hot, unprofiled): (Vec<u32>, Vec<u32>) = if wanted == FunctionOrder::Random {
-            let mut all: Vec<_> = all.collect();
-            fastrand::Rng::with_seed(seed).shuffle(&mut all);
-            (all, Vec::new())
-        } else if profiled.is_empty() || wanted == FunctionOrder::None {
-            (all.collect(), Vec::new())
-        } else {
-            let hot = reorder_functions(&profiled, wanted).into_iter().filter_map(|unit| self.indices[unit.index()]);
-            (hot.collect(), all.filter(|&index| self.moved[index as usize].node.is_none()).collect())
-        };
+    /// The hot units' cold fragments follow them, and then come the other units.
+    fn order_fragments(&mut self, hot: &[UnitId]) {
+        let hot: Vec<u32> = hot.iter().filter_map(|unit| self.indices[unit.index()]).collect();
+        let mut is_hot = vec![false; self.moved.len()];
+        hot.iter().for_each(|&index| is_hot[index as usize] = true);
+        let others: Vec<u32> = (0..self.moved.len() as u32).filter(|&index| !is_hot[index as usize]).collect();
         let from = |first: u32| {
             let moved = &self.moved;
             move |&index: &u32| {
@@ -177,7 +171,7 @@ impl Layout<'_> {
                     .map(move |fragment| (index, fragment))
             }
         };
-        let cold = hot.iter().flat_map(from(1)).chain(unprofiled.iter().flat_map(from(0)));
+        let cold = hot.iter().flat_map(from(1)).chain(others.iter().flat_map(from(0)));
         (self.order, self.hot) = (hot.iter().map(|&index| (index, 0)).chain(cold).collect(), hot.len());
     }
 

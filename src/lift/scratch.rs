@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::arch::{Insn, Kind, Reg, RegSet};
+use crate::arch::{Effect, Insn, Kind, Reg, RegSet};
 use crate::ir::Addr;
 use crate::program::Program;
 
@@ -29,13 +29,18 @@ struct Explorer {
     unknown: RegSet,
     /// What any caller must expect to lose.
     lost: RegSet,
+    /// Whether that matters enough to read on past a call.
+    tracks_lost: bool,
+    insns: Vec<Insn>,
+    effects: Vec<Effect>,
     /// Where to go on, with what has been overwritten on the way there.
     pending: Vec<(Addr, RegSet)>,
 }
 
 pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<Reg> {
     let facts = program.arch.facts();
-    let mut explorer = Explorer { pending: vec![(address, RegSet::NONE)], ..Explorer::default() };
+    let tracks_lost = arrival == Arrival::Call && !facts.temporaries.is_empty();
+    let mut explorer = Explorer { tracks_lost, pending: vec![(address, RegSet::NONE)], ..Explorer::default() };
     let (mut visited, mut spent) = (FxHashMap::<Addr, RegSet>::default(), 0);
     while let Some((address, killed)) = explorer.pending.pop() {
         let seen = visited.get(&address).copied();
@@ -45,7 +50,13 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
         let killed = seen.map_or(killed, |seen| seen & killed);
         visited.insert(address, killed);
         spent += STRIDE;
-        if spent > BUDGET || explorer.stride(program, address, killed).is_none() {
+        // Reading on could only find more registers, and one is enough.
+        let is_settled = explorer.pending.is_empty()
+            && facts.scratch.iter().any(|&it| (killed & !explorer.unknown & !explorer.read).contains(it));
+        if is_settled && arrival == Arrival::Within
+            || spent > BUDGET
+            || explorer.stride(program, address, killed).is_none()
+        {
             explorer.unknown |= !killed;
         }
     }
@@ -56,7 +67,7 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
         _ if is_interior => RegSet::NONE,
         Arrival::Within => RegSet::NONE,
         Arrival::Call => facts.call_scratch | (facts.temporaries & explorer.lost),
-        Arrival::TailCall => facts.tail_call_scratch | (facts.temporaries & explorer.lost),
+        Arrival::TailCall => facts.tail_call_scratch,
     };
     let free = (!explorer.unknown | by_convention) & !explorer.read;
     facts.scratch.iter().copied().find(|&register| free.contains(register))
@@ -66,23 +77,24 @@ impl Explorer {
     /// Follows a few instructions. Gives `None` if there is no code to follow.
     fn stride(&mut self, program: Program<'_>, address: Addr, mut killed: RegSet) -> Option<()> {
         let end = program.image.section_at(address).filter(|section| section.is_code())?.end().min(address + STRIDE);
-        let (bytes, mut insns, mut effects) = (program.image.code(address..end), Vec::new(), Vec::new());
-        program.arch.decode(bytes, address, &mut insns);
+        self.insns.clear();
+        program.arch.decode(program.image.code(address..end), address, &mut self.insns);
         // The last may have been cut short, or be half of a pair.
-        insns.truncate(insns.len().saturating_sub(2).max(1));
-        for insn in &insns {
-            effects.clear();
-            program.arch.effects(program.image.code(insn.addr..insn.end()), insn.addr, &mut effects);
-            for effect in &effects {
+        let whole = self.insns.len().saturating_sub(2).max(1);
+        for index in 0..whole {
+            let insn = *self.insns.get(index)?;
+            self.effects.clear();
+            program.arch.effects(program.image.code(insn.addr..insn.end()), insn.addr, &mut self.effects);
+            for effect in &self.effects {
                 self.read |= effect.reads & !killed;
                 self.lost |= effect.kills;
                 killed |= effect.kills;
             }
-            if !self.goes_on(program, insn, &mut killed) {
+            if !self.goes_on(program, &insn, &mut killed) {
                 return Some(());
             }
         }
-        self.pending.push((insns.last()?.end(), killed));
+        self.pending.push((self.insns[whole - 1].end(), killed));
         Some(())
     }
 
@@ -97,6 +109,7 @@ impl Explorer {
                 self.unknown |= !(*killed | if through_plt { program.arch.facts().plt_clobbers } else { RegSet::NONE });
                 // What follows can only add to what is lost.
                 *killed = RegSet::ALL;
+                return self.tracks_lost && self.lost != RegSet::ALL;
             }
             _ if !insn.falls_through() => self.unknown |= !*killed,
             _ => {}

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::UnitId;
 use crate::ir::cfg::{Arrangement, Cfg};
+use crate::layout::Moved;
 use crate::options::FunctionOrder;
 use crate::order::{self, Call, Node};
 use crate::profile::Heat;
@@ -33,10 +34,17 @@ impl CallGraphNode {
     }
 }
 
-/// Takes the profiled units in address order.
-pub fn reorder_functions(units: &[(UnitId, &CallGraphNode)], wanted: FunctionOrder) -> Vec<UnitId> {
+/// Takes the units in address order, and gives those that belong with the hot code in their new one.
+pub fn reorder_functions(moved: &[Moved], wanted: FunctionOrder, seed: u64) -> Vec<UnitId> {
+    let mut all: Vec<_> = moved.iter().map(|moved| moved.unit).collect();
+    let units: Vec<_> = moved.iter().filter_map(|moved| Some((moved.unit, moved.node.as_ref()?))).collect();
     let algorithm = match wanted {
-        FunctionOrder::None | FunctionOrder::Random => return units.iter().map(|&(unit, _)| unit).collect(),
+        FunctionOrder::Random => {
+            fastrand::Rng::with_seed(seed).shuffle(&mut all);
+            return all;
+        }
+        _ if units.is_empty() => return all,
+        FunctionOrder::None => return all,
         FunctionOrder::CdSort => order::cdsort,
         FunctionOrder::C3 => order::c3,
     };
