@@ -8,7 +8,7 @@ use object::elf::{self, ProgramFlags, ProgramType, SectionFlags, SectionType};
 use object::read::elf::FileHeader as _;
 
 use super::notes::property;
-use super::{Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, records, string_at};
+use super::{Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, consistency, records, string_at};
 use crate::arch::{self, Arch, Features};
 use crate::ir::Addr;
 
@@ -16,6 +16,8 @@ use crate::ir::Addr;
 const ADDRESS_LIMIT: u64 = 1 << 47;
 /// The largest segment alignment that is accepted: a gigantic page.
 const ALIGNMENT_LIMIT: u64 = 1 << 30;
+/// Linkers write about a dozen, and Linux starts no program with many more than this.
+const SEGMENT_LIMIT: usize = 1024;
 
 pub struct Image<'a> {
     pub bytes: &'a [u8],
@@ -75,6 +77,7 @@ impl<'a> Image<'a> {
             format!("it is for another processor ({machine:?}); rbolt supports {}", arch::supported_names())
         })?;
         let segments = header.program_headers(LE, bytes).ok().context("truncated or damaged program headers")?;
+        ensure!(segments.len() <= SEGMENT_LIMIT, "it has {} segments; the limit is {SEGMENT_LIMIT}", segments.len());
         let segments = segments.iter().map(|header| Segment::read(header, bytes)).collect::<Result<Vec<_>>>()?;
         let sections = sections(header, bytes)?;
         let mut by_address: Vec<u32> = (0..sections.len() as u32).collect();
@@ -96,26 +99,10 @@ impl<'a> Image<'a> {
             has_relocations,
             by_address,
         };
-        image.check_layout()?;
+        consistency::check(&image)?;
         image.dynamic = Dynamic::read(&image)?;
         image.has_relocations &= !image.symtab.entries.is_empty();
         Ok(image)
-    }
-
-    /// Later phases find bytes through sections and the loader through segments, so the two must agree.
-    fn check_layout(&self) -> Result<()> {
-        ensure!(self.loads().next().is_some(), "it has no loadable segment");
-        ensure!(self.loads().is_sorted_by_key(|load| load.address), "its segments are not in address order");
-        let mut end = Addr(0);
-        for section in self.loaded_sections() {
-            let name = section.name.as_bstr();
-            ensure!(section.address >= end, "section {name} overlaps another");
-            let mapped = self.offset_of(section.address, section.size) == Some(section.offset);
-            ensure!(mapped, "section {name} is not where its segment says");
-            end = section.end();
-        }
-        ensure!(self.loaded_sections().any(Section::is_code), "it has no code (is it a separate debug file?)");
-        Ok(())
     }
 
     /// What follows everything that the headers describe, such as a self-extracting archive, unless it is all zeros.
@@ -229,9 +216,12 @@ fn sections<'a>(header: &FileHeader, bytes: &'a [u8]) -> Result<Vec<Section<'a>>
     let headers = header.section_headers(LE, bytes).ok().context("truncated or damaged section headers")?;
     ensure!(!headers.is_empty(), "it has no section headers");
     ensure!(headers.len() < 0xfe00, "it has {} sections; the limit is 65,023", headers.len());
+    ensure!(headers[0].sh_type.get(LE) == elf::SHT_NULL, "its first section header is not the null one");
     let names = headers.get(usize::from(header.e_shstrndx.get(LE).0));
+    let names = names.filter(|names| names.sh_type.get(LE) == elf::SHT_STRTAB);
     let names = names.and_then(|names| slice(bytes, names.sh_offset.get(LE), names.sh_size.get(LE)));
     let names = names.context("truncated or missing section names")?;
+    consistency::check_names("section", headers, |header| string_at(names, header.sh_name.get(LE)), bytes)?;
     headers.iter().map(|header| Section::read(header, names, bytes)).collect()
 }
 

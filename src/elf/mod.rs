@@ -1,5 +1,6 @@
 //! Reading a linked ELF file, and finding its functions.
 
+mod consistency;
 mod dynamic;
 mod functions;
 mod image;
@@ -30,8 +31,8 @@ pub fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
 }
 
-/// The zero-terminated string at `offset`, or an empty one if there is none.
+/// The string at `offset`, up to its zero or the table's end.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
-    std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[], std::ffi::CStr::to_bytes)
+    std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, std::ffi::CStr::to_bytes)
 }

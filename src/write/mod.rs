@@ -12,7 +12,7 @@ mod sections;
 mod symbols;
 mod unwind;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 pub use hooks::data_size;
 use object::elf;
 
@@ -26,6 +26,9 @@ use crate::ir::Addr;
 use crate::layout::{self, Layout};
 use crate::options::Options;
 use crate::program::Program;
+
+/// The most that is skipped in the file to match a gap in memory. The hole takes no room until the file is copied.
+const HOLE_LIMIT: u64 = 1 << 30;
 
 /// What writing has to tell the user.
 #[derive(Debug, Clone, Copy, Default)]
@@ -42,6 +45,7 @@ pub fn write(
     options: &Options,
 ) -> Result<Written> {
     let (image, regions) = (program.image, &layout.regions);
+    let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
     let unwind = unwind::encode(program, layout, &patches[1]);
     let mut old = Old::new(image, patches);
@@ -63,10 +67,17 @@ pub fn write(
     let mut rodata = sections.segment_after(data.as_ref().unwrap_or(&text), regions.jump_tables.start, elf::PF_R);
     if let Some(first) = image.loads().next().filter(|_| room.is_at_end()) {
         // Kernels before 5.18 find the program headers by assuming that the whole file is mapped in one piece.
-        rodata.offset = rodata.offset.max(first.offset + (rodata.address - first.address));
+        let offset = rodata.offset.max(first.offset + (rodata.address - first.address));
+        ensure!(
+            offset - rodata.offset <= HOLE_LIMIT,
+            "{}: its program headers cannot grow in place, and moving them would add over 1 GiB to the file",
+            input()
+        );
+        rodata.offset = offset;
     }
-    sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout)?);
-    let unwind_header = unwind::add(&mut sections, &mut rodata, program, layout, runtime, unwind)?;
+    sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout).with_context(input)?);
+    let unwind_header =
+        unwind::add(&mut sections, &mut rodata, program, layout, runtime, unwind).with_context(input)?;
 
     let mut entry = layout.pointer(image.entry());
     let mut tags = dynamic::Tags::new(image, layout);
@@ -87,7 +98,7 @@ pub fn write(
             &mut rodata,
             ".rbolt.tables",
             8,
-            instrument::tables(program, how, &units, entrances.collect(), &addresses)?,
+            instrument::tables(program, how, &units, entrances.collect(), &addresses).with_context(input)?,
         );
         pieces.push(Piece::Bytes(
             text.offset_of(regions.runtime.start),

@@ -18,6 +18,9 @@ pub const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
 /// Many systems set `vm.mmap_min_addr` to this.
 const LOWEST_MAPPING: Addr = Addr(0x1_0000);
 
+/// Moving a section costs up to its alignment in padding. Linkers give those that can move 8 at most.
+const MOVABLE_ALIGNMENT: u64 = 64;
+
 #[derive(Debug, Default)]
 pub struct Room {
     pub table_size: u64,
@@ -94,7 +97,7 @@ impl Room {
 }
 
 fn is_slidable(section: &Section<'_>) -> bool {
-    section.kind == elf::SHT_NOTE || section.name == b".interp"
+    (section.kind == elf::SHT_NOTE || section.name == b".interp") && section.alignment <= MOVABLE_ALIGNMENT
 }
 
 fn is_evictable(section: &Section<'_>) -> bool {
@@ -111,4 +114,5 @@ fn is_evictable(section: &Section<'_>) -> bool {
         SHT_RELR,
     ]
     .contains(&section.kind)
+        && section.alignment <= MOVABLE_ALIGNMENT
 }

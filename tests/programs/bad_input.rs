@@ -1,6 +1,8 @@
 //! Bad input gets one clear error and exit status 1, and the output path is left as it was.
 
-use crate::harness::{Case, Program, assert_matches, with_program};
+use object::LittleEndian;
+
+use crate::harness::{Case, Elf, Program, assert_matches, with_program};
 
 /// The error must name the `culprit`, and match the regular expression `cause`.
 #[track_caller]
@@ -57,6 +59,46 @@ fn a_truncated_file() {
             program.write("suspect", &whole[..length]);
             assert_refused(program, "suspect", "suspect", "truncated");
         }
+    });
+}
+
+/// Expects the original to be refused once `damage` has changed its bytes.
+#[track_caller]
+fn assert_damage_refused(cause: &str, damage: impl Fn(&mut Elf)) {
+    with_program("plain", |program| {
+        let mut elf = program.elf("original");
+        damage(&mut elf);
+        program.write("suspect", elf.bytes);
+        assert_refused(program, "suspect", "suspect", cause);
+    });
+}
+
+#[test]
+fn sections_that_share_their_bytes() {
+    assert_damage_refused("overlaps", |elf| {
+        let offset = elf.section_header(".symtab").sh_offset;
+        elf.section_header(".comment").sh_offset = offset;
+    });
+}
+
+#[test]
+fn a_section_over_the_elf_header() {
+    assert_damage_refused("overlaps", |elf| elf.section_header(".comment").sh_offset.set(LittleEndian, 8));
+}
+
+#[test]
+fn names_out_of_proportion_to_the_file() {
+    let source = "for n in {1..500}; do echo \"f$n: .byte 0\"; done; printf 'x%0100000d: .byte 0\\n' 0";
+    Case::load("plain").built_by(&format!("({source}) >names.s; $CC $MAIN names.s -o prog")).each_arch(|program| {
+        let mut elf = program.elf("original");
+        let [start, size] = {
+            let strings = elf.section_header(".strtab");
+            [strings.sh_offset, strings.sh_size].map(|field| field.get(LittleEndian) as usize)
+        };
+        // Every name now runs to the end of the table.
+        elf.bytes[start..start + size - 1].fill(b'x');
+        program.write("suspect", elf.bytes);
+        assert_refused(program, "suspect", "suspect", "symbol names");
     });
 }
 

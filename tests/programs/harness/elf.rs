@@ -4,8 +4,9 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use object::elf::SectionHeader64;
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSymbol};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 
 pub struct Elf {
     pub bytes: Vec<u8>,
@@ -38,6 +39,14 @@ impl Elf {
 
     pub fn section_bytes(&self, name: &str) -> &[u8] {
         self.parse().section_by_name(name).unwrap_or_else(|| panic!("there is no section {name}")).data().unwrap()
+    }
+
+    /// For tests that damage a file.
+    pub fn section_header(&mut self, name: &str) -> &mut SectionHeader64<LittleEndian> {
+        let file = self.parse();
+        let index = file.section_by_name(name).unwrap_or_else(|| panic!("there is no section {name}")).index().0;
+        let table = file.elf_header().e_shoff.get(file.endian()) as usize;
+        &mut object::pod::slice_from_bytes_mut(&mut self.bytes[table..], index + 1).unwrap().0[index]
     }
 
     pub fn build_id(&self) -> Vec<u8> {
