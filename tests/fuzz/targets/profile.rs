@@ -1,0 +1,16 @@
+//! A sound program with a damaged profile. The input is a mode byte, then the profile.
+
+#![no_main]
+
+use rbolt::FunctionOrder;
+use rbolt_fuzz::{PROGRAMS, mutate, rewrite, with_profile};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&mode, profile)) = input.split_first() else { return };
+    let function_order = if mode % 2 == 1 { FunctionOrder::C3 } else { FunctionOrder::CdSort };
+    rewrite(&PROGRAMS[usize::from(mode % 3)], &with_profile(profile, function_order));
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate::word(data, size, max_size, seed)
+});
