@@ -1,5 +1,7 @@
 //! Picks a way to build a program, among those that the tools support.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 
 use crate::arch::Arch;
@@ -30,8 +32,8 @@ impl Toolchain {
             if one_in(random, 25) { Kind::Static } else { pick(random, &[Kind::Fixed, Kind::Pie, Kind::Shared]) };
         let linkers: &[_] = match (arch, kind) {
             (Arch::AArch64 | Arch::RiscV64, Kind::Static) => &["bfd"],
-            // gold has no RISC-V port, and lld before 15 cannot relax the C library's start files.
-            (Arch::RiscV64, _) => &["bfd", "bfd", "mold"],
+            // gold has no RISC-V port.
+            (Arch::RiscV64, _) => &["bfd", "lld", "mold"],
             _ => &["bfd", "gold", "lld", "mold"],
         };
         let language = pick(random, &[Language::C, Language::Cxx]);
@@ -45,7 +47,11 @@ impl Toolchain {
 
     /// Shell commands that leave the file to rewrite in `original`.
     pub fn script(&self, random: &mut Rng) -> String {
-        let tool = |name| self.arch.variables().into_iter().find(|(key, _)| *key == name).unwrap().1;
+        let mut tools = HashMap::from(self.arch.variables());
+        if random.bool() {
+            tools.extend(self.arch.recent_clang());
+        }
+        let tool = |name| tools[name].clone();
         let gcc = tool(if self.language == Language::C { "CC" } else { "CXX" });
         let compiler = if self.is_clang { tool("CLANG") } else { gcc.clone() };
         let (code, link) = match self.kind {
@@ -56,12 +62,10 @@ impl Toolchain {
         };
         let (source, linker) = (self.language.file(), self.linker);
         let (compile_flags, link_flags) = (self.compile_flags(random), self.link_flags(random));
-        let mut lines = vec![format!("{compiler} -w {code} {compile_flags} -c {source} -o main.o")];
-        if matches!(linker, "lld" | "mold") {
-            // A cross compiler does not look in PATH for a linker without its prefix.
-            lines.push(format!("ln -sf \"$(command -v ld.{linker})\" ."));
-        }
-        lines.push(format!("{gcc} -B. -fuse-ld={linker} {link} {link_flags} main.o routines.s -o original"));
+        let mut lines = vec![
+            format!("{compiler} -w {code} {compile_flags} -c {source} -o main.o"),
+            format!("{gcc} -fuse-ld={linker} {link} {link_flags} main.o routines.s -o original"),
+        ];
         if self.kind == Kind::Shared {
             // Even `main` is in the library.
             lines.push(format!("ln -f original lib.so; {} -o prog -L. -l:lib.so -Wl,-rpath,'$ORIGIN'", tool("CC")));

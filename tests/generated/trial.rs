@@ -8,6 +8,7 @@ use fastrand::Rng;
 use regex::Regex;
 use tempfile::TempDir;
 
+use crate::arch::Arch;
 use crate::process::{Outcome, command};
 use crate::toolchain::Toolchain;
 use crate::{assembly, one_in, pick, source};
@@ -38,6 +39,7 @@ fn check(seed: u64, folder: &Path) -> Tally {
     let random = &mut Rng::with_seed(seed);
     let toolchain = Toolchain::choose(random);
     toolchain.arch.require_tools();
+    Arch::provide_linkers(folder);
     let routines = random.usize(1..=4);
     fs::write(folder.join("routines.s"), assembly::generate(random, toolchain.arch, routines)).unwrap();
     fs::write(folder.join(toolchain.language.file()), source::generate(random, toolchain.language, routines)).unwrap();
