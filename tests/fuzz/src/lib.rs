@@ -51,11 +51,11 @@ pub fn rewrite(program: &[u8], options: &Options) {
     fs::write(&options.input, program).unwrap();
     match rbolt::rewrite(options) {
         Ok(_) => {
-            // Alignment, or program headers that follow `.bss`, may leave a hole of up to 1 GiB.
+            // Alignment, and program headers that follow `.bss`, may each leave a hole of up to 1 GiB.
             let output = fs::metadata(&options.output).unwrap();
             let (size, stored) = (output.len(), 512 * output.blocks());
             let limit = (4 << 20) + 64 * program.len() as u64;
-            assert!(stored < limit && size < limit + (1 << 30), "{} bytes became {size}", program.len());
+            assert!(stored < limit && size < limit + (2 << 30), "{} bytes became {size}", program.len());
         }
         Err(error) => {
             let message = format!("{error:#}");

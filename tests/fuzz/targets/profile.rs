@@ -1,4 +1,4 @@
-//! A sound program with a damaged profile. The input is a mode byte, then the profile.
+//! A sound program with a damaged profile. The input is a mode byte, then fdata or a counter file.
 
 #![no_main]
 
@@ -12,5 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
-    mutate::word(data, size, max_size, seed)
+    // The mode byte aside, only a counter file has zeros.
+    let is_binary = data[..size].iter().skip(1).any(|&byte| byte == 0);
+    if is_binary { mutate::field(data, size, max_size, seed) } else { mutate::word(data, size, max_size, seed) }
 });
