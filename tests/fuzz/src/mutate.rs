@@ -10,8 +10,13 @@ pub fn field(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize 
         return fuzzer_mutate(data, size, max_size);
     }
     let width = 1 << random.u32(..4);
-    let [to, from] = [(); 2].map(|()| width * random.usize(..size / width));
     let read = |at: usize| data[at..at + width].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let [to, from] = [(); 2].map(|()| {
+        // Padding and unused counters can be nearly all of a file, so most tries pass over zeros.
+        let tries = if random.u32(..4) == 0 { 0 } else { 200 };
+        let mut place = || width * random.usize(..size / width);
+        (0..tries).map(|_| place()).find(|&at| read(at) != 0).unwrap_or_else(place)
+    });
     let value = match random.u32(..6) {
         0 => boundary(&mut random, 8 * width as u32),
         1 => read(to).wrapping_add_signed(random.i64(-32..=32)),
