@@ -143,6 +143,11 @@ impl Binder<'_> {
     fn is_step(&self, block: &Block, from: Addr, to: Addr) -> bool {
         let mut insns = Vec::new();
         self.program.arch.decode(self.program.image.code(block.start..block.end()), block.start, &mut insns);
+        // A pair that acts as one instruction is two where something jumps to its second half.
+        if self.starting_at(to).is_some() && insns.iter().any(|insn| insn.addr <= from && from < to && to < insn.end())
+        {
+            return true;
+        }
         let mut following = insns.iter().skip_while(|insn| insn.addr <= from);
         following.find(|insn| insn.addr == to || insn.kind != Kind::Nop).map_or(block.end(), |insn| insn.addr) == to
     }

@@ -39,7 +39,9 @@ pub fn find(image: &Image<'_>) -> Vec<(Range<Addr>, Obstacle)> {
             }
         }
     }
-    let ranges = brackets.into_iter().filter_map(|((kind, _), [start, end])| Some((start?..end?, BRACKETS[kind].2)));
+    // The closing symbol may be a function itself, and its address is the bound.
+    let ranges =
+        brackets.into_iter().filter_map(|((kind, _), [start, end])| Some((start?..end? + 1, BRACKETS[kind].2)));
     let known = fences.len();
     fences.extend(ranges);
     fences.extend(haskell(image).map(|range| (range, Obstacle::ForeignRuntime)));

@@ -160,6 +160,19 @@ fn an_unknown_flag() {
 }
 
 #[test]
+fn a_write_that_fails_or_is_killed_leaves_the_old_output() {
+    with_program("plain", |program| {
+        program.write("out", "old");
+        let rbolt = format!("ulimit -c 0 -f 4; '{}' original -o out", env!("CARGO_BIN_EXE_rbolt"));
+        let refused = program.shell(&format!("trap '' XFSZ; {rbolt} || test $? = 1"));
+        crate::harness::assert_matches(&refused.stderr, "^BOLT-ERROR: out: cannot write it: File too large");
+        assert!(program.files().iter().all(|name| !name.starts_with(".rbolt")), "{:?}", program.files());
+        program.shell(&format!("{rbolt} || test $? -gt 128"));
+        assert_eq!(program.read("out"), "old");
+    });
+}
+
+#[test]
 fn an_output_in_a_missing_folder() {
     with_program("plain", |program| assert_refused(program, "original -o absent/out", "absent/out", "no such file"));
 }
