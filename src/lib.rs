@@ -30,9 +30,11 @@ mod report;
 mod survey;
 mod transform;
 mod unwind;
+mod verify;
 mod write;
 
 pub use driver::rewrite;
 pub use ir::Obstacle;
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use report::{DynoStats, Pinned, ProfileReport, Report};
+pub use verify::{Verdict, verify};

@@ -24,6 +24,7 @@ fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     match cli::parse(std::env::args_os().collect())? {
         Request::Print(text) => messages::print(&text),
+        Request::Verify { original, output } => messages::verdict(&rbolt::verify(&original, &output)?),
         Request::Rewrite(invocation) => {
             invocation.warnings.iter().for_each(messages::warning);
             if invocation.time_phases {

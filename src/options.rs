@@ -46,6 +46,8 @@ pub struct Options {
     pub print_only: Option<Patterns>,
     /// Put profile-weighted counts, before and after, in the report.
     pub dyno_stats: bool,
+    /// Check the output with [`verify`](crate::verify) before it appears.
+    pub verify: bool,
     /// Worker threads. `None` uses every core.
     pub threads: Option<NonZeroUsize>,
     /// The flags recorded in `.note.bolt_info`. They must not depend on paths or on the thread count.
@@ -74,6 +76,7 @@ impl Options {
             print_cfg: false,
             print_only: None,
             dyno_stats: false,
+            verify: false,
             threads: None,
             recorded_flags: String::new(),
         }

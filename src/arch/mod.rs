@@ -8,6 +8,7 @@ mod effect;
 mod insn;
 mod link;
 mod riscv64;
+pub mod verify;
 mod x86_64;
 
 use std::ops::Range;

@@ -24,6 +24,7 @@ Link the program with -Wl,--emit-relocs and do not strip it. Then instrument, ru
       -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
 
 const NOTES: &str = "\
+`rbolt verify ORIGINAL OUTPUT` checks a rewritten file against its original, without running it.
 Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VALUE.
 A switch is turned off with =false or =0. @FILE stands for the words in FILE.
 PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
@@ -31,7 +32,7 @@ A local function f is named f/1, so match it with 'f/.*'.
 llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
 
 /// Flags that say how to run and not what to make. They stay out of the output, as do all that hold a `FILE`.
-const UNRECORDED: [&str; 4] = ["thread_count", "no_threads", "verbosity", "time_phases"];
+const UNRECORDED: [&str; 5] = ["verify", "thread_count", "no_threads", "verbosity", "time_phases"];
 
 #[derive(Parser)]
 #[command(name = "rbolt", about = INTRODUCTION, after_help = NOTES, override_usage = "rbolt INPUT -o OUTPUT [FLAGS]")]
@@ -150,6 +151,9 @@ struct Running {
     /// Print profile-weighted counts, before and after
     #[arg(long)]
     dyno_stats: bool,
+    /// Check the output as `rbolt verify` does, and write it only if it passes
+    #[arg(long)]
+    verify: bool,
     /// Print each moved function's control flow
     #[arg(long)]
     print_cfg: bool,
@@ -348,6 +352,7 @@ impl Running {
         options.print_only = printed.compile("-print-only", warnings)?;
         options.print_cfg = self.print_cfg;
         options.dyno_stats = self.dyno_stats;
+        options.verify = self.verify;
         options.threads = NonZeroUsize::new(if self.no_threads { 1 } else { self.thread_count.unwrap_or(0).into() });
         Ok(())
     }

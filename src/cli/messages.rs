@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
 
-use rbolt::{DynoStats, ProfileReport, Report};
+use rbolt::{DynoStats, ProfileReport, Report, Verdict};
 
 use super::Invocation;
 
@@ -29,6 +29,18 @@ pub fn warning(message: impl Display) {
 
 pub fn error(error: &anyhow::Error) {
     let _ = stderr().write_all(line("BOLT-ERROR", format_args!("{error:#}")).as_bytes());
+}
+
+pub fn verdict(verdict: &Verdict) {
+    let Verdict { instructions, tables, .. } = verdict;
+    if verdict.is_instrumented {
+        info("verified the ELF structure");
+    } else {
+        info(format_args!(
+            "verified {instructions} moved instructions and {tables} jump tables, and every changed byte"
+        ));
+    }
+    verdict.limits().iter().for_each(|limit| info(format_args!("not proved: {limit}")));
 }
 
 fn percent(part: u64, whole: u64) -> String {
@@ -76,6 +88,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
     if let Some([before, after]) = &report.dyno_stats {
         dyno_stats(before, after);
     }
+    report.verdict.iter().for_each(verdict);
     if report.dropped_debug_info {
         warning("debug info has been removed from the output, because it describes the old addresses");
     }

@@ -15,6 +15,7 @@ mod tests;
 mod values;
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -34,6 +35,8 @@ const VERSION: &str = concat!(
 pub enum Request {
     /// Optimize or instrument a binary.
     Rewrite(Box<Invocation>),
+    /// Check an output against its original.
+    Verify { original: PathBuf, output: PathBuf },
     /// Write this text, which ends in a newline, to standard output, and succeed.
     Print(String),
 }
@@ -62,6 +65,13 @@ pub fn parse(args: Vec<OsString>) -> Result<Request> {
         Some("help") => return Ok(Request::Print(flags::help())),
         Some(_) => return Ok(Request::Print(VERSION.into())),
         None => {}
+    }
+    // With `-o`, it is the name of an input.
+    if positionals.first().is_some_and(|word| word == "verify") && flags.iter().all(|flag| flag.spec.id != "output") {
+        let ([_, original, output], []) = (&positionals[..], &flags[..]) else {
+            bail!("the usage is `rbolt verify ORIGINAL OUTPUT`, with no flags");
+        };
+        return Ok(Request::Verify { original: original.into(), output: output.into() });
     }
     let (ignored, acted_on): (Vec<&Given>, Vec<&Given>) = flags.iter().partition(|flag| pending::has(flag.spec.id));
     let mut warnings = pending::check(&ignored)?;

@@ -15,7 +15,7 @@ fn request(line: &str) -> Result<Request> {
 fn rewrite(line: &str) -> Invocation {
     match request(line).unwrap() {
         Request::Rewrite(invocation) => *invocation,
-        Request::Print(text) => panic!("`{line}` printed {text}"),
+        other => panic!("`{line}` asked for {other:?}"),
     }
 }
 

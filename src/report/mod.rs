@@ -40,6 +40,8 @@ pub struct Report {
     pub indirect_sites: u64,
     /// Profile-weighted counts before and after, if they were asked for.
     pub dyno_stats: Option<[DynoStats; 2]>,
+    /// What the verifier found, if it was asked for.
+    pub verdict: Option<crate::Verdict>,
     /// Each function's control flow, if it was asked for.
     pub cfgs: Vec<String>,
     /// Whether the input had debug information, which the output lacks.

@@ -46,6 +46,7 @@ pub fn summarize(
         dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
             .then(<[DynoStats; 2]>::default),
         dropped_debug_info: written.dropped_debug_info,
+        verdict: written.verdict,
         moved_program_headers: written.moved_headers,
         ..Report::default()
     };

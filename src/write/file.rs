@@ -5,6 +5,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use memmap2::Mmap;
 use rayon::prelude::*;
 
 /// Some bytes of the output, at an offset.
@@ -14,20 +15,32 @@ pub enum Piece<'a> {
     Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
 }
 
-/// No two pieces of one list overlap. The second list goes over the first.
-pub fn write(path: &Path, size: u64, below: Vec<Piece<'_>>, above: Vec<Piece<'_>>) -> Result<()> {
+/// No two pieces of one list overlap. The second list goes over the first. `check` sees the whole output before
+/// anything else can.
+pub fn write<T>(
+    path: &Path,
+    size: u64,
+    below: Vec<Piece<'_>>,
+    above: Vec<Piece<'_>>,
+    check: Option<impl FnOnce(&[u8]) -> Result<T>>,
+) -> Result<Option<T>> {
+    let mut checked = None;
     let fill = |file: &File| -> Result<()> {
         file.set_len(size)?;
         [below, above].into_iter().try_for_each(|pieces| {
             pieces.into_par_iter().with_max_len(1).try_for_each(|piece| match piece {
-                Piece::Bytes(offset, bytes) => Ok(file.write_all_at(&bytes, offset)?),
+                Piece::Bytes(offset, bytes) => anyhow::Ok(file.write_all_at(&bytes, offset)?),
                 Piece::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
             })
-        })
+        })?;
+        // SAFETY: the file is a temporary of this process, and nothing writes to it any more.
+        checked = check.map(|check| check(&unsafe { Mmap::map(file) }?)).transpose()?;
+        Ok(())
     };
     let is_special = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
     if is_special { stream(path, fill) } else { replace(path, fill) }
-        .with_context(|| format!("{}: cannot write it", path.display()))
+        .with_context(|| format!("{}: cannot write it", path.display()))?;
+    Ok(checked)
 }
 
 /// A device or a pipe is written to, never replaced, and may not be able to seek.

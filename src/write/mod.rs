@@ -5,6 +5,7 @@ mod dynamic;
 mod file;
 mod headers;
 mod hooks;
+mod map;
 mod notes;
 mod old;
 mod room;
@@ -26,6 +27,7 @@ use crate::ir::Addr;
 use crate::layout::{self, Layout};
 use crate::options::Options;
 use crate::program::Program;
+use crate::verify::{self, Verdict};
 
 /// The most that is skipped in the file to match a gap in memory. The hole takes no room until the file is copied.
 const HOLE_LIMIT: u64 = 1 << 30;
@@ -36,6 +38,7 @@ pub struct Written {
     pub dropped_debug_info: bool,
     /// The program headers had to leave the start of the file.
     pub moved_headers: bool,
+    pub verdict: Option<Verdict>,
 }
 
 pub fn write(
@@ -48,6 +51,7 @@ pub fn write(
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
     let unwind = unwind::encode(program, layout, &patches[1]);
+    let map = map::section(program, layout, &patches, runtime.is_some());
     let mut old = Old::new(image, patches);
     let adds_unwind_header =
         image.segment(elf::PT_GNU_EH_FRAME).is_none() && (runtime.is_some() || !program.frames.bytes.is_empty());
@@ -120,16 +124,18 @@ pub fn write(
         sections.add_zeroed(data, ".rbolt.counters", regions.counters.clone());
     }
 
+    sections.list.push(map);
     sections.number();
     notes::update(&mut old, &mut sections, layout, &options.recorded_flags);
     symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);
     let segments: Vec<NewSegment> = [Some(text), data, Some(rodata)].into_iter().flatten().collect();
     let places = headers::Places { entry, unwind_header, dynamic, header_table };
-    let written = Written { dropped_debug_info: sections.dropped_debug_info, moved_headers: room.is_at_end() };
+    let (dropped_debug_info, moved_headers) = (sections.dropped_debug_info, room.is_at_end());
     let size = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
 
     let text_offset = |address: Addr| segments[0].offset_of(address);
     let sources = old.pieces(&room, regions.old_end).chain(code::pieces(layout, &old, &text_offset));
-    file::write(&options.output, size, sources.collect(), pieces)?;
-    Ok(written)
+    let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
+    let verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
+    Ok(Written { dropped_debug_info, moved_headers, verdict })
 }

@@ -4,6 +4,7 @@ mod decode;
 mod effects;
 mod encode;
 mod snippets;
+pub(super) mod verify;
 mod words;
 
 use capstone::prelude::*;

@@ -5,6 +5,7 @@ mod effects;
 mod encode;
 mod instruction;
 mod snippets;
+pub(super) mod verify;
 
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};

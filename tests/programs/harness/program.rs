@@ -109,7 +109,7 @@ impl<'a> Program<'a> {
     /// Rewrites the original into `output`, and checks that it behaves the same.
     #[track_caller]
     pub fn rewrite(&self, output: &str, flags: &str) -> Rewritten {
-        let arguments = format!("original -o {output} {flags}");
+        let arguments = format!("original -o {output} -verify {flags}");
         let log = self.rbolt(arguments.trim_end()).expect_success(&format!("rbolt {arguments}"));
         for check in &self.case.check {
             self.shell(&format!("OUTPUT={output}; {check}"));

@@ -1,0 +1,186 @@
+//! What the verifier needs to know about a target. It reads capstone's text, and shares nothing with the lifter.
+
+use std::hash::BuildHasher;
+
+use capstone::{Capstone, CsResult};
+use object::elf;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use crate::ir::Addr;
+
+pub fn reader_for(machine: u16) -> Option<&'static dyn Reader> {
+    match elf::Machine(machine) {
+        elf::EM_X86_64 => Some(&super::x86_64::verify::Text),
+        elf::EM_AARCH64 => Some(&super::aarch64::verify::Text),
+        elf::EM_RISCV => Some(&super::riscv64::verify::Text),
+        _ => None,
+    }
+}
+
+pub trait Reader: Sync {
+    fn capstone(&self) -> CsResult<Capstone>;
+
+    /// Whose extensions the unwind tables use.
+    fn vendor(&self) -> gimli::Vendor;
+
+    /// A byte that traps, however often it is repeated.
+    fn filler(&self) -> u8;
+
+    /// What an instruction does. Its target is given as a distance from `line.address`, which starts a page.
+    fn step(&self, line: &Line, bytes: &[u8]) -> Option<Step>;
+
+    /// The same for an instruction that capstone does not know, if its format shows its length.
+    fn unknown(&self, bytes: &[u8]) -> Option<Step>;
+
+    /// Whether a linker's veneer that reads its target from memory may start with this.
+    fn may_start_veneer(&self, step: &Step) -> bool;
+
+    /// Where such a veneer leads. `word` reads eight bytes of the file.
+    fn veneer(&self, lines: &[Line], word: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr>;
+
+    /// Matches the start of `new` against the ways of making the load `old` read from a copy of its table.
+    fn lookup(&self, old: &Line, new: &[Line]) -> Option<Lookup>;
+
+    /// Matches `new` against the sum `old`, adapted to a widened entry. Gives the entry's shift, and if it is signed.
+    fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)>;
+}
+
+/// One instruction, as capstone prints it.
+#[derive(Default)]
+pub struct Line {
+    pub address: Addr,
+    pub len: u8,
+    pub text: String,
+}
+
+impl Line {
+    pub fn end(&self) -> Addr {
+        self.address + self.len.into()
+    }
+
+    /// The mnemonic and the operands, without punctuation.
+    pub fn words(&self) -> SmallVec<[&str; 8]> {
+        self.text.split([' ', '\t', ',', '#', '[', ']', '(', ')']).filter(|word| !word.is_empty()).collect()
+    }
+}
+
+pub fn number(word: &str) -> Option<i64> {
+    let (negative, digits) = word.strip_prefix('-').map_or((false, word), |digits| (true, digits));
+    let value = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
+    Some(if negative { value.wrapping_neg() } else { value } as i64)
+}
+
+/// A digest of the words that must not change when an instruction takes another form.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Shape(u64);
+
+impl Shape {
+    pub fn of(words: &[&str]) -> Self {
+        Self(FxBuildHasher.hash_one(words))
+    }
+}
+
+/// An instruction, or a few that act as one.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Step {
+    pub op: Op,
+    pub len: u8,
+    /// Control does not go on to the next instruction.
+    pub stops: bool,
+    /// Capstone does not know it.
+    pub is_unknown: bool,
+    /// Where its 32-bit displacement is, if all its other bytes must stay as they are.
+    pub field: Option<u8>,
+    pub target: Addr,
+    pub shape: Shape,
+    pub completes: Option<Completion>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Op {
+    /// It means the same at any address.
+    #[default]
+    Plain,
+    Nop,
+    /// A landing pad, which does nothing else.
+    Pad,
+    Jump,
+    /// The shape names the link register.
+    Call,
+    /// The shape names the condition.
+    Branch {
+        negated: bool,
+    },
+    /// Puts the target in the register that the shape names.
+    Address,
+    /// The same, for a value that the next instruction may complete. A page counts from the instruction's own page.
+    Upper {
+        is_page: bool,
+    },
+    /// Reads or writes the target.
+    Memory,
+}
+
+/// What an instruction becomes when the one before has put a known address in its `base` register.
+#[derive(Debug, Clone, Copy)]
+pub struct Completion {
+    pub op: Op,
+    pub offset: i32,
+    pub base: Shape,
+    pub shape: Shape,
+}
+
+impl Step {
+    pub fn plain(len: u8) -> Self {
+        Self { len, ..Self::default() }
+    }
+
+    pub fn doing(self, op: Op) -> Self {
+        Self { op, ..self }
+    }
+
+    pub fn stopping(self) -> Self {
+        Self { stops: true, ..self }
+    }
+
+    pub fn reaching(self, op: Op, distance: i64, shape: &[&str]) -> Self {
+        Self { op, target: Addr(distance as u64), shape: Shape::of(shape), ..self }
+    }
+
+    pub fn completing(self, op: Op, base: &str, offset: i64, shape: &[&str]) -> Self {
+        let (base, shape) = (Shape::of(&[base]), Shape::of(shape));
+        Self { completes: i32::try_from(offset).ok().map(|offset| Completion { op, offset, base, shape }), ..self }
+    }
+
+    /// Whether it changes nothing but the program counter.
+    pub fn is_transparent(&self) -> bool {
+        matches!(self.op, Op::Nop | Op::Pad | Op::Jump)
+    }
+}
+
+/// New code that reads an entry from the copy of a jump table.
+pub struct Lookup {
+    pub end: Addr,
+    pub copy: Whereabouts,
+    /// The size of the entry that the original reads, and whether that load extends its sign.
+    pub width: u8,
+    pub is_signed: bool,
+    /// The register that holds the entry, if that is now 32 bits wide and signed, and was narrower.
+    pub widened: Option<String>,
+    pub guard: Option<Guard>,
+    /// The values that stand for the original table's address.
+    pub originals: Vec<Addr>,
+}
+
+pub enum Whereabouts {
+    At(Addr),
+    /// This far after the original.
+    After(u64),
+}
+
+/// An index that would reach beyond the first `bytes` of the original table leads to `fallback` instead.
+pub struct Guard {
+    pub bytes: u64,
+    pub fallback: Addr,
+}

@@ -1,0 +1,132 @@
+//! Turns bytes into steps, by way of capstone.
+//!
+//! Capstone prints every instruction that it decodes, which is slow. Programs repeat a small set of encodings, so
+//! each answer is kept under the instruction's exact bytes.
+
+use capstone::{Capstone, DisasmIter};
+
+use crate::arch::verify::{Completion, Line, Op, Reader, Step};
+use crate::ir::Addr;
+
+/// Where instructions are decoded, so that an answer holds at any address.
+const BASE: Addr = Addr(1 << 40);
+const PAGE_MASK: u64 = 0xfff;
+const CACHE_BITS: u32 = 14;
+
+pub struct Decoder<'a> {
+    reader: &'static dyn Reader,
+    capstone: DisasmIter<'a, 'a>,
+    line: Line,
+    /// For each first two bytes, the set of lengths seen.
+    lengths: Vec<u16>,
+    cache: Vec<([u64; 2], Step)>,
+}
+
+/// The first `len` bytes with their length, and their place in the cache.
+fn key(window: u128, len: u32) -> ([u64; 2], usize) {
+    let key = window & ((1 << (8 * len)) - 1) | u128::from(len) << 120;
+    let key = [key as u64, (key >> 64) as u64];
+    (key, ((key[0] ^ key[1].rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize)
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(reader: &'static dyn Reader, capstone: &'a Capstone) -> capstone::CsResult<Self> {
+        let (lengths, cache) = (vec![0; 1 << 16], vec![Default::default(); 1 << CACHE_BITS]);
+        Ok(Self { reader, capstone: capstone.disasm_iter(&[], 0)?, line: Line::default(), lengths, cache })
+    }
+
+    fn print(&mut self, bytes: &'a [u8], address: Addr) -> Option<()> {
+        self.capstone.reset(bytes, address.0);
+        let insn = self.capstone.next()?;
+        (self.line.address, self.line.len) = (address, insn.len() as u8);
+        self.line.text.clear();
+        self.line.text.extend([insn.mnemonic()?, " ", insn.op_str()?]);
+        Some(())
+    }
+
+    /// Up to `count` instructions.
+    pub fn lines(&mut self, mut bytes: &'a [u8], mut address: Addr, count: usize) -> Vec<Line> {
+        let next = || {
+            self.print(bytes, address)?;
+            (bytes, address) = (bytes.get(self.line.len.into()..)?, self.line.end());
+            Some(std::mem::take(&mut self.line))
+        };
+        std::iter::from_fn(next).take(count).collect()
+    }
+
+    /// An instruction, for people.
+    pub fn quote(&mut self, bytes: &'a [u8], address: Addr) -> String {
+        self.print(bytes, address)
+            .map_or("bytes that do not decode".into(), |()| format!("`{}`", self.line.text.trim()))
+    }
+
+    /// One instruction.
+    #[inline]
+    pub fn single(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
+        let window = u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; 16];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            padded
+        }));
+        let mut lengths = self.lengths[usize::from(window as u16)];
+        let mut step = loop {
+            let len = lengths.trailing_zeros();
+            if lengths == 0 || len as usize > bytes.len() {
+                break self.learn(bytes, window)?;
+            }
+            let (key, slot) = key(window, len);
+            if self.cache[slot].0 == key {
+                break self.cache[slot].1;
+            }
+            lengths &= lengths - 1;
+        };
+        let origin = if step.op == (Op::Upper { is_page: true }) { Addr(address.0 & !PAGE_MASK) } else { address };
+        step.target = origin + step.target.0;
+        Some(step)
+    }
+
+    fn learn(&mut self, bytes: &'a [u8], window: u128) -> Option<Step> {
+        let step = match self.print(bytes, BASE) {
+            Some(()) => self.reader.step(&self.line, bytes.get(..self.line.len.into())?)?,
+            None => Step { is_unknown: true, ..self.reader.unknown(bytes)? },
+        };
+        (1..16).contains(&step.len).then_some(())?;
+        let (key, slot) = key(window, step.len.into());
+        self.lengths[usize::from(window as u16)] |= 1 << step.len;
+        self.cache[slot] = (key, step);
+        Some(step)
+    }
+
+    /// An instruction, with the next if that completes its address.
+    #[inline]
+    pub fn step(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
+        let first = self.single(bytes, address)?;
+        let Op::Upper { is_page } = first.op else { return Some(first) };
+        let pair = self.completed(first, bytes).filter(|pair| pair.op == Op::Address || !is_page);
+        Some(pair.unwrap_or(first.doing(Op::Address)))
+    }
+
+    /// The same, but an address that is at once jumped to, called or loaded from counts as one far form.
+    pub fn far_step(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
+        let first = self.step(bytes, address)?;
+        if first.op != Op::Address || first.field.is_some() {
+            return Some(first);
+        }
+        let far = self.completed(first, bytes).filter(|far| far.op != Op::Address);
+        far.or_else(|| self.call_by_jump(first, bytes, address)).or(Some(first))
+    }
+
+    fn completed(&mut self, first: Step, bytes: &'a [u8]) -> Option<Step> {
+        let next = self.single(bytes.get(first.len.into()..)?, BASE)?;
+        let Completion { op, offset, shape, .. } = next.completes.filter(|it| it.base == first.shape)?;
+        Some(Step { op, shape, target: first.target.offset(offset.into()), ..Step::plain(first.len + next.len) })
+    }
+
+    /// A call that sets its own link register, and then jumps.
+    fn call_by_jump(&mut self, first: Step, bytes: &'a [u8], address: Addr) -> Option<Step> {
+        let link = self.single(bytes.get(first.len.into()..)?, address + first.len.into())?;
+        let jump = self.completed(Step { len: first.len + link.len, ..first }, bytes)?;
+        let is_call = (link.op, jump.op) == (Op::Address, Op::Jump) && link.target == address + jump.len.into();
+        (is_call && link.shape != first.shape).then_some(Step { op: Op::Call, shape: link.shape, ..jump })
+    }
+}

@@ -1,0 +1,144 @@
+//! An ELF file as goblin reads it, and its memory as a loader would map it.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use bstr::{BStr, ByteSlice};
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::program_header::PT_LOAD;
+use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+use goblin::elf::{Dyn, Dynamic, Elf, Header, ProgramHeader, SectionHeader, Sym, Symtab, dynamic};
+
+use crate::ir::Addr;
+
+const SYMBOL_SIZE: u64 = 24;
+
+pub struct File<'a> {
+    pub bytes: &'a [u8],
+    pub header: Header,
+    pub segments: Vec<ProgramHeader>,
+    pub sections: Vec<SectionHeader>,
+    /// Without the terminator.
+    pub tags: Vec<Dyn>,
+    memory: Vec<(Addr, &'a [u8])>,
+}
+
+fn context() -> Ctx {
+    Ctx::new(Container::Big, Endian::Little)
+}
+
+fn part(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+    bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?)
+}
+
+pub fn range_of(section: &SectionHeader) -> Range<Addr> {
+    Addr(section.sh_addr)..Addr(section.sh_addr) + section.sh_size
+}
+
+impl<'a> File<'a> {
+    /// `Elf::parse` would refuse names that are not UTF-8, so the tables are read one by one.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        ensure!(bytes.starts_with(b"\x7fELF\x02\x01"), "it is not a 64-bit little-endian ELF file");
+        let header = Elf::parse_header(bytes)?;
+        let is_inside =
+            |offset, count: u16, size: u16| part(bytes, offset, u64::from(count) * u64::from(size)).is_some();
+        ensure!(
+            (header.e_phentsize, header.e_shentsize) == (56, 64)
+                && header.e_shnum > 0
+                && is_inside(header.e_phoff, header.e_phnum, header.e_phentsize)
+                && is_inside(header.e_shoff, header.e_shnum, header.e_shentsize),
+            "its program or section headers are missing or cut short"
+        );
+        let segments = ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), context())?;
+        let sections = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context())?;
+        let mut memory = Vec::new();
+        for (index, it) in segments.iter().enumerate() {
+            let fits = it.p_vaddr.checked_add(it.p_memsz.max(it.p_filesz)).is_some();
+            let contents = if it.p_filesz == 0 { Some(&[][..]) } else { part(bytes, it.p_offset, it.p_filesz) };
+            let contents = contents.filter(|_| fits).with_context(|| format!("segment {index} is out of bounds"))?;
+            memory.extend((it.p_type == PT_LOAD).then_some((Addr(it.p_vaddr), contents)));
+        }
+        for (index, it) in sections.iter().enumerate() {
+            let is_held =
+                it.sh_type == SHT_NOBITS || it.sh_size == 0 || part(bytes, it.sh_offset, it.sh_size).is_some();
+            ensure!(is_held && it.sh_addr.checked_add(it.sh_size).is_some(), "section {index} is out of bounds");
+        }
+        let mut tags = Dynamic::parse(bytes, &segments, context())?.map_or(Vec::new(), |it| it.dyns);
+        let is_ended = tags.is_empty() || tags.pop().is_some_and(|last| last.d_tag == dynamic::DT_NULL);
+        ensure!(is_ended, "its dynamic section has no end");
+        Ok(Self { bytes, header, segments, sections, tags, memory })
+    }
+
+    /// The loaded bytes from an address to the end of its segment.
+    pub fn from(&self, address: Addr) -> &'a [u8] {
+        let holder = self.memory.iter().find(|&&(start, bytes)| address - start < bytes.len() as u64);
+        holder.map_or(&[], |&(start, bytes)| &bytes[(address - start) as usize..])
+    }
+
+    pub fn read(&self, range: Range<Addr>) -> Option<&'a [u8]> {
+        part(self.from(range.start), 0, range.end - range.start)
+    }
+
+    /// An unsigned number of up to eight bytes.
+    pub fn word(&self, address: Addr, width: u8) -> Option<u64> {
+        self.from(address).get(..width.into()).map(word)
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
+        self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
+    }
+
+    pub fn load_at(&self, address: Addr) -> Option<&ProgramHeader> {
+        self.loads().find(|load| address - Addr(load.p_vaddr) < load.p_memsz)
+    }
+
+    pub fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
+        self.segments.iter().find(|segment| segment.p_type == kind)
+    }
+
+    pub fn loaded_sections(&self) -> impl Iterator<Item = &SectionHeader> {
+        self.sections.iter().filter(|section| section.is_alloc())
+    }
+
+    pub fn contents(&self, section: &SectionHeader) -> &'a [u8] {
+        part(self.bytes, section.sh_offset, section.sh_size).filter(|_| section.sh_type != SHT_NOBITS).unwrap_or(&[])
+    }
+
+    fn string(&self, table: usize, offset: usize) -> &'a BStr {
+        let rest = self.sections.get(table).and_then(|table| self.contents(table).get(offset..)).unwrap_or(&[]);
+        rest[..rest.find_byte(0).unwrap_or(rest.len())].as_bstr()
+    }
+
+    pub fn name(&self, section: &SectionHeader) -> &'a BStr {
+        self.string(self.header.e_shstrndx.into(), section.sh_name)
+    }
+
+    pub fn section(&self, name: &str) -> Option<&SectionHeader> {
+        self.sections.iter().find(|section| self.name(section) == name)
+    }
+
+    pub fn symbols(&self, table: &SectionHeader) -> impl Iterator<Item = Sym> + use<'a> {
+        let bytes = self.contents(table);
+        Symtab::parse(bytes, 0, bytes.len() / SYMBOL_SIZE as usize, context()).unwrap_or_default().iter()
+    }
+
+    pub fn symbol_name(&self, table: &SectionHeader, symbol: &Sym) -> &'a BStr {
+        self.string(table.sh_link as usize, symbol.st_name)
+    }
+
+    /// Names the function, or else the section, that holds an address.
+    pub fn describe(&self, address: Addr) -> String {
+        let tables = self.sections.iter().filter(|section| matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM));
+        let mut symbols = tables.flat_map(|table| self.symbols(table).map(move |symbol| (table, symbol)));
+        let function = symbols.find(|(_, it)| it.is_function() && address - Addr(it.st_value) < it.st_size.max(1));
+        match (function, self.loaded_sections().find(|section| range_of(section).contains(&address))) {
+            (Some((table, symbol)), _) => format!("in {}", self.symbol_name(table, &symbol)),
+            (None, Some(section)) => format!("in {}+{:#x}", self.name(section), address - Addr(section.sh_addr)),
+            (None, None) => "outside any section".into(),
+        }
+    }
+}
+
+pub fn word(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}

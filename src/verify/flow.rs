@@ -1,0 +1,135 @@
+//! Decides whether an address in the output means the same as one in the original.
+//!
+//! Rewriting adds and removes jumps and no-ops, so both sides are first followed to an instruction that does
+//! something. The map says which original instruction the output's stands for, and the two must be the same one.
+//! That claim is itself checked for every instruction of new code, with the same question about each successor, so
+//! by induction the two programs do the same things in the same order.
+
+use anyhow::{Result, bail, ensure};
+
+use super::decode::Decoder;
+use super::map::{Fragment, Run, holding};
+use super::{Subject, Verdict};
+use crate::arch::verify::{Op, Step};
+use crate::ir::Addr;
+
+/// A longer chain of jumps is taken for an endless loop.
+const MOST_JUMPS: u32 = 1 << 12;
+const LONGEST_VENEER: usize = 4;
+
+/// One thread's view of the two files.
+pub struct Checker<'a> {
+    pub subject: &'a Subject<'a>,
+    pub decoder: Decoder<'a>,
+    /// The last one looked at. Most branches stay within their own.
+    fragment: Option<&'a Fragment>,
+    pub verdict: Verdict,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(subject: &'a Subject<'a>, decoder: Decoder<'a>) -> Self {
+        Self { subject, decoder, fragment: None, verdict: Verdict::default() }
+    }
+
+    pub fn run_at(&mut self, address: Addr) -> Option<Run> {
+        let map = &self.subject.map;
+        let known = self.fragment.filter(|it| it.code.contains(&address));
+        let fragment = known.or_else(|| map.span().contains(&address).then(|| map.fragment_at(address))?)?;
+        self.fragment = Some(fragment);
+        Some(map.run_in(fragment, address))
+    }
+
+    pub fn old_step(&mut self, address: Addr) -> Option<Step> {
+        self.decoder.step(self.subject.original.from(address), address)
+    }
+
+    /// Instructions combine only within a run, and into far forms only where code was not copied.
+    pub fn new_step(&mut self, address: Addr, run: Option<Run>) -> Option<Step> {
+        let bytes = self.subject.output.from(address);
+        match run {
+            Some(run) if run.is_copy => self.decoder.step(bytes.get(..(run.end() - address) as usize)?, address),
+            Some(run) => self.decoder.far_step(bytes.get(..(run.end() - address) as usize)?, address),
+            None => self.decoder.far_step(bytes, address),
+        }
+    }
+
+    /// The first instruction of the original from here on that does something, unless it loops for ever before one.
+    pub fn settle_old(&mut self, mut address: Addr, through_veneers: bool) -> Option<Addr> {
+        let Subject { original, reader, .. } = self.subject;
+        let mut jumps = 0;
+        while jumps < MOST_JUMPS {
+            let bytes = original.from(address);
+            let step = if through_veneers { self.decoder.far_step(bytes, address) } else { self.old_step(address) };
+            match step {
+                Some(Step { op: Op::Nop | Op::Pad, len, .. }) => address = address + len.into(),
+                Some(Step { op: Op::Jump, target, .. }) => (address, jumps) = (target, jumps + 1),
+                Some(step) if through_veneers && reader.may_start_veneer(&step) => {
+                    let lines = self.decoder.lines(bytes, address, LONGEST_VENEER);
+                    let Some(target) = reader.veneer(&lines, &|at| original.word(at, 8)) else { return Some(address) };
+                    (address, jumps) = (target, jumps + 1);
+                }
+                _ => return Some(address),
+            }
+        }
+        None
+    }
+
+    /// The same in the output, with the run that holds the instruction if it is new.
+    pub fn settle_new(&mut self, mut address: Addr) -> Result<Option<(Addr, Option<Run>)>> {
+        let mut jumps = 0;
+        while jumps < MOST_JUMPS {
+            let run = self.run_at(address);
+            if run.is_none()
+                && let Some(port) = holding(&self.subject.map.ports, address).filter(|port| port.start != address)
+            {
+                bail!("control reaches {address}, inside the jump that was written at {}", port.start);
+            }
+            match self.new_step(address, run) {
+                Some(Step { op: Op::Nop | Op::Pad, len, .. }) => address = address + len.into(),
+                Some(Step { op: Op::Jump, target, .. }) => (address, jumps) = (target, jumps + 1),
+                _ => return Ok(Some((address, run))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Going to `new` in the output must do what going to `old` does in the original.
+    pub fn edge(&mut self, old: Addr, new: Addr) -> Result<()> {
+        // Most edges are calls, and each entrance is checked once for all of them.
+        if self.fragment.is_none_or(|it| !it.code.contains(&new)) && self.subject.map.is_entrance(old, new) {
+            return Ok(());
+        }
+        self.follow(old, new)
+    }
+
+    fn follow(&mut self, old: Addr, new: Addr) -> Result<()> {
+        let meant = self.settle_new(new)?.map(|(address, run)| {
+            run.map_or(address, |run| {
+                self.subject.reached.insert(address);
+                run.origin_of(address)
+            })
+        });
+        if meant == Some(old) || meant.and_then(|it| self.settle_old(it, true)) == self.settle_old(old, true) {
+            return Ok(());
+        }
+        match meant {
+            Some(meant) => bail!("control goes to {new}, which stands for {meant}, but the original goes to {old}"),
+            None => bail!("control goes to {new} and loops for ever, but the original goes to {old}"),
+        }
+    }
+
+    /// The same for an indirect transfer, which may need a landing pad.
+    pub fn landing(&mut self, old: Addr, new: Addr) -> Result<()> {
+        self.follow(old, new)?;
+        self.keeps_pad(old, new)
+    }
+
+    pub fn keeps_pad(&mut self, old: Addr, new: Addr) -> Result<()> {
+        let Subject { original, output, .. } = self.subject;
+        if let Some(pad) = self.decoder.single(original.from(old), old).filter(|step| step.op == Op::Pad) {
+            let is_kept = output.from(new).starts_with(&original.from(old)[..pad.len.into()]);
+            ensure!(is_kept, "{new} lacks the landing-pad instruction that {old} has");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! Compares the headers and dynamic tables of the two files, and lists the memory that should be the same in both.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use goblin::elf::dynamic::{DT_FINI, DT_INIT, DT_RELA, DT_RELASZ, tag_to_str};
+use goblin::elf::program_header::*;
+use goblin::elf::section_header::*;
+use goblin::elf::{ProgramHeader, SectionHeader};
+
+use super::Subject;
+use super::file::{File, range_of};
+use super::old::Stretch;
+use super::structure::{TABLES, header_table_size};
+use crate::ir::Addr;
+
+/// Long stretches are cut up, so that threads can share them.
+const STRETCH_SIZE: u64 = 1 << 18;
+const SHT_RELR: u32 = 19;
+/// Only headers and dynamic tags say where sections of these kinds are.
+const MOVABLE: [u32; 10] = [
+    SHT_NOTE,
+    SHT_HASH,
+    SHT_GNU_HASH,
+    SHT_DYNSYM,
+    SHT_STRTAB,
+    SHT_GNU_VERSYM,
+    SHT_GNU_VERDEF,
+    SHT_GNU_VERNEED,
+    SHT_RELA,
+    SHT_RELR,
+];
+
+struct Images<'a> {
+    subject: &'a Subject<'a>,
+    /// Each loaded section of the original, with the output's.
+    sections: Vec<(&'a SectionHeader, &'a SectionHeader)>,
+}
+
+pub fn compare(subject: &Subject<'_>) -> Result<Vec<Stretch>> {
+    let Subject { original, output, map, .. } = subject;
+    let images = Images { subject, sections: original.loaded_sections().zip(output.loaded_sections()).collect() };
+    images.compare_sections()?;
+    images.compare_segments()?;
+    images.compare_tags()?;
+    images.compare_symbols()?;
+    images.check_new_code()?;
+    let [old, new] = [original, output].map(|file| Addr(file.header.e_entry));
+    ensure!(map.keeps_pointer(old, new), "its entry point is {new}, but the original's is {old}");
+    Ok(images.stretches())
+}
+
+/// Where the ELF header and the program headers are in memory.
+fn headers(file: &File<'_>) -> impl Iterator<Item = Range<Addr>> {
+    let parts = [(0, file.header.e_ehsize.into()), (file.header.e_phoff, header_table_size(file))];
+    parts.into_iter().filter_map(|(offset, size)| {
+        let load = file.loads().find(|load| offset.wrapping_sub(load.p_offset) < load.p_filesz)?;
+        let start = Addr(load.p_vaddr) + offset.wrapping_sub(load.p_offset);
+        Some(start..start + size)
+    })
+}
+
+impl Images<'_> {
+    /// Where an address of the original is, given that its section may have moved.
+    fn relocated(&self, address: u64) -> u64 {
+        let holder = self.moved().find(|(old, _)| range_of(old).contains(&Addr(address)));
+        holder.map_or(address, |(old, new)| new.sh_addr + (address - old.sh_addr))
+    }
+
+    fn moved(&self) -> impl Iterator<Item = &(&SectionHeader, &SectionHeader)> {
+        self.sections.iter().filter(|(old, new)| old.sh_addr != new.sh_addr)
+    }
+
+    fn compare_sections(&self) -> Result<()> {
+        let Subject { original, output, .. } = self.subject;
+        ensure!(self.sections.len() == original.loaded_sections().count(), "it has fewer sections than the original");
+        for (old, new) in &self.sections {
+            let name = original.name(old);
+            let is_same = output.name(new).ends_with(name) && old.sh_size == new.sh_size;
+            ensure!(is_same, "it has no section like the original's {name}; was it made from another file?");
+            let may_move = MOVABLE.contains(&old.sh_type) || name == ".interp";
+            ensure!(old.sh_addr == new.sh_addr || may_move, "{name} has moved to {}", Addr(new.sh_addr));
+        }
+        Ok(())
+    }
+
+    fn compare_segments(&self) -> Result<()> {
+        let Subject { original, output, .. } = self.subject;
+        let mut loads = output.loads();
+        for (index, old) in original.loads().enumerate() {
+            let ends = |it: &ProgramHeader| [it.p_vaddr + it.p_filesz, it.p_vaddr + it.p_memsz];
+            // The first grows, to make room for more program headers.
+            let is_kept = loads.next().is_some_and(|new| {
+                let grown = index == 0 && new.p_vaddr <= old.p_vaddr && old.p_filesz == old.p_memsz;
+                let same = (new.p_vaddr, ends(new)) == (old.p_vaddr, ends(old));
+                let covers = same || (grown && ends(new) >= ends(old)) || (index == 0 && ends(new) == ends(old));
+                covers && (new.p_flags, new.p_align) == (old.p_flags, old.p_align)
+            });
+            ensure!(is_kept, "the original's segment at {} has changed", Addr(old.p_vaddr));
+        }
+        // The other two kinds are checked against what they describe.
+        let is_compared = |it: &&ProgramHeader| !matches!(it.p_type, PT_LOAD | PT_PHDR | PT_GNU_EH_FRAME);
+        let facts = |it: &ProgramHeader, address| (it.p_type, it.p_flags, address, it.p_filesz, it.p_memsz, it.p_align);
+        let mut others = output.segments.iter().filter(is_compared);
+        for old in original.segments.iter().filter(is_compared) {
+            let address = if old.p_memsz == 0 { old.p_vaddr } else { self.relocated(old.p_vaddr) };
+            let is_kept = others.next().is_some_and(|new| facts(new, new.p_vaddr) == facts(old, address));
+            ensure!(is_kept, "the original's {} segment has changed", pt_to_str(old.p_type));
+        }
+        let has_table = |file: &File<'_>| file.segment(PT_PHDR).is_some();
+        ensure!(others.next().is_none() && has_table(original) == has_table(output), "it has other kinds of segment");
+        Ok(())
+    }
+
+    fn compare_tags(&self) -> Result<()> {
+        let Subject { original, output, map, .. } = self.subject;
+        ensure!(original.tags.len() == output.tags.len(), "it has another number of dynamic tags than the original");
+        // The size of the relocations may have taken in the PLT's, which no longer follow once those have moved.
+        let relocations = original.tags.iter().find(|it| it.d_tag == DT_RELA);
+        let own_size = relocations.and_then(|tag| self.moved().find(|(old, _)| old.sh_addr == tag.d_val));
+        for (old, new) in original.tags.iter().zip(&output.tags) {
+            let is_right = match old.d_tag {
+                DT_INIT | DT_FINI => map.keeps_pointer(Addr(old.d_val), Addr(new.d_val)),
+                DT_RELASZ => new.d_val == own_size.map_or(old.d_val, |(table, _)| table.sh_size),
+                tag if TABLES.iter().any(|table| table.0 == tag) => new.d_val == self.relocated(old.d_val),
+                _ => new.d_val == old.d_val,
+            };
+            let (name, was, is) = (tag_to_str(old.d_tag), old.d_val, new.d_val);
+            ensure!(is_right && old.d_tag == new.d_tag, "the dynamic tag {name} was {was:#x}, and is wrongly {is:#x}");
+        }
+        Ok(())
+    }
+
+    fn compare_symbols(&self) -> Result<()> {
+        let Subject { original, output, map, .. } = self.subject;
+        let Some((before, after)) = self.sections.iter().find(|(old, _)| old.sh_type == SHT_DYNSYM) else {
+            return Ok(());
+        };
+        for (old, new) in original.symbols(before).zip(output.symbols(after)) {
+            let (was, is) = (Addr(old.st_value), Addr(new.st_value));
+            let is_defined = (1..SHN_LORESERVE as usize).contains(&old.st_shndx);
+            let is_placed = if !is_defined {
+                (was, old.st_size, old.st_shndx) == (is, new.st_size, new.st_shndx)
+            } else if was != is && map.keeps_pointer(was, is) {
+                map.fragment_at(is).is_some_and(|it| it.code.end - is == new.st_size)
+            } else {
+                (was == is || self.relocated(was.0) == is.0) && old.st_size == new.st_size
+            };
+            let has_section = !is_defined || (1..output.sections.len()).contains(&new.st_shndx);
+            let is_same = (old.st_name, old.st_info, old.st_other) == (new.st_name, new.st_info, new.st_other);
+            let name = original.symbol_name(before, &old);
+            ensure!(is_same && is_placed && has_section, "the dynamic symbol {name} at {was} has wrongly changed");
+        }
+        Ok(())
+    }
+
+    /// New code must have a segment to itself, with only traps between its fragments.
+    fn check_new_code(&self) -> Result<()> {
+        let Subject { original, output, map, reader, .. } = self.subject;
+        let mut fragments = map.fragments.iter().peekable();
+        for load in output.loads().skip(original.loads().count()).filter(|load| load.is_executable()) {
+            let (mut at, end) = (Addr(load.p_vaddr), Addr(load.p_vaddr + load.p_memsz));
+            while at < end {
+                let next = fragments.next_if(|it| at <= it.code.start && it.code.end <= end);
+                let next = next.map_or(end..end, |it| it.code.clone());
+                let gap = output.read(at..next.end).with_context(|| format!("the code at {at} is not in the file"))?;
+                let is_filled = gap[..(next.start - at) as usize].iter().all(|&byte| byte == reader.filler());
+                ensure!(is_filled, "the map does not account for the code between {at} and {}", next.start);
+                at = next.end;
+            }
+        }
+        ensure!(fragments.next().is_none(), "the map lists code that is in no new executable segment");
+        Ok(())
+    }
+
+    /// All of the original's memory, but for the parts that have been compared by their meaning.
+    fn stretches(&self) -> Vec<Stretch> {
+        let Subject { original, output, .. } = self.subject;
+        let compared = self.sections.iter().filter_map(|(old, _)| match old.sh_type {
+            SHT_DYNSYM => Some(range_of(old)),
+            SHT_DYNAMIC => Some(Addr(old.sh_addr)..Addr(old.sh_addr) + 16 * (original.tags.len() as u64 + 1)),
+            // The build-id's last byte must differ.
+            SHT_NOTE if original.name(old) == ".note.gnu.build-id" => {
+                Some(range_of(old).end.offset(-1)..range_of(old).end)
+            }
+            _ => None,
+        });
+        let compared: Vec<_> = compared.collect();
+        let mut elsewhere: Vec<_> = self.moved().flat_map(|(old, new)| [range_of(old), range_of(new)]).collect();
+        elsewhere.extend(headers(original).chain(headers(output)).chain(compared.iter().cloned()));
+
+        let mut stretches = Vec::new();
+        for load in original.loads() {
+            let start = Addr(load.p_vaddr);
+            cut(start..start + load.p_filesz, start, elsewhere.clone(), &mut stretches);
+        }
+        for (old, new) in self.moved() {
+            cut(range_of(old), Addr(new.sh_addr), compared.clone(), &mut stretches);
+        }
+        stretches
+    }
+}
+
+/// Adds the parts of `old`, which is at `new` now, that lie outside the holes.
+fn cut(old: Range<Addr>, new: Addr, mut holes: Vec<Range<Addr>>, stretches: &mut Vec<Stretch>) {
+    holes.sort_by_key(|hole| hole.start);
+    let mut at = old.start;
+    for hole in holes.into_iter().chain([old.end..old.end]) {
+        while at < hole.start.min(old.end) {
+            let end = at + STRETCH_SIZE.min(hole.start.min(old.end) - at);
+            stretches.push(Stretch { old: at..end, new: new + (at - old.start) });
+            at = end;
+        }
+        at = at.max(hole.end);
+    }
+}

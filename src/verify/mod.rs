@@ -1,0 +1,161 @@
+//! Checks an output against its original, from the two files alone. `docs/verify.md` says what that proves.
+//!
+//! A verifier that shared the rewriter's readers would share their mistakes. This one reads instructions with
+//! capstone, ELF with goblin and unwind rows with gimli, and takes the output's map only as a claim.
+
+mod addresses;
+mod code;
+mod decode;
+mod exceptions;
+mod file;
+mod flow;
+mod frames;
+mod image;
+pub mod map;
+mod old;
+mod structure;
+mod tables;
+mod unwind;
+mod verdict;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use tracing::info_span;
+pub use verdict::Verdict;
+
+use self::addresses::Addresses;
+use self::decode::Decoder;
+use self::file::File;
+use self::flow::Checker;
+use self::frames::{Entry, Frames};
+use self::map::{Entrance, Fragment, Map, Table};
+use self::old::Stretch;
+use crate::arch::verify::{Reader, reader_for};
+use crate::input::Input;
+use crate::ir::Addr;
+
+/// How many small claims a thread takes at a time.
+const BATCH: usize = 32;
+
+/// The two files, and what the output claims about them.
+struct Subject<'a> {
+    original: File<'a>,
+    output: File<'a>,
+    frames: [Frames<'a>; 2],
+    map: Map,
+    reader: &'static dyn Reader,
+    /// The instructions of new code that have been compared, and those that control has been followed to.
+    checked: Addresses,
+    reached: Addresses,
+}
+
+/// Work that is independent of all other.
+enum Task<'a> {
+    Stretch(&'a Stretch),
+    Fragments(&'a [Fragment]),
+    Entrances(&'a [Entrance]),
+    Ports(&'a [std::ops::Range<Addr>]),
+    Tables(&'a [Table]),
+    OldFrames(&'a [Entry]),
+}
+
+/// Checks that `output`, which rbolt made from `original`, does what that does.
+///
+/// The error names the first difference. The verdict says what could not be proved either way.
+pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
+    let (before, after) = (Input::open(original)?, Input::open(output)?);
+    File::parse(&before).with_context(|| original.display().to_string())?;
+    check(&before, &after).with_context(|| format!("{} fails verification", output.display()))
+}
+
+pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
+    let _span = info_span!("phase", name = "verify").entered();
+    let (original, output) = (File::parse(original).context("the original")?, File::parse(output)?);
+    let section = output.section(map::SECTION).with_context(|| {
+        format!("it has no {} section: rbolt did not write it, or it has been stripped since", map::SECTION)
+    })?;
+    structure::check(&original, &output)?;
+    let reader = reader_for(output.header.e_machine).context("its architecture is not supported")?;
+    let (map, (before, after)) = rayon::join(
+        || Map::parse(output.contents(section)),
+        || rayon::join(|| Frames::read(&original, reader.vendor()), || Frames::read(&output, reader.vendor())),
+    );
+    let (map, frames) = (map?, [before.context("the original")?, after?]);
+    frames[1].check_search_table(&output)?;
+    if map.is_instrumented {
+        return Ok(Verdict { is_instrumented: true, ..Verdict::default() });
+    }
+    ensure!(output.read(map.span()).is_some(), "the map lists code that is not in the file");
+    let (checked, reached) = (Addresses::within(map.span()), Addresses::within(map.span()));
+    Subject { original, output, frames, map, reader, checked, reached }.check()
+}
+
+impl Subject<'_> {
+    fn check(&self) -> Result<Verdict> {
+        let (map, [before, after]) = (&self.map, &self.frames);
+        let stretches = image::compare(self)?;
+        let described = after.entries.iter().filter(|it| map.fragment_at(it.code.start).is_none()).count();
+        ensure!(described == before.entries.len(), "it has another number of FDEs for old code than the original");
+        let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))
+            .chain(map.entrances.chunks(BATCH).map(Task::Entrances))
+            .chain(map.tables.chunks(BATCH).map(Task::Tables))
+            .chain(map.ports.chunks(BATCH).map(Task::Ports))
+            .chain(stretches.iter().map(Task::Stretch))
+            .chain(before.entries.chunks(BATCH).map(Task::OldFrames))
+            .collect();
+        let next = AtomicUsize::new(0);
+        let outcomes = rayon::broadcast(|_| self.work(&tasks, &next));
+
+        // Tasks are taken in order and finished once taken, so the first failure is the same on every run.
+        let (mut verdict, mut failures) = (Verdict::default(), Vec::new());
+        for outcome in outcomes {
+            outcome.map_or_else(|failure| failures.push(failure), |part| verdict.add(&part));
+        }
+        if let Some((_, error)) = failures.into_iter().min_by_key(|failure| failure.0) {
+            return Err(error);
+        }
+        if let Some(address) = self.reached.first_outside(&self.checked) {
+            bail!(
+                "{}: control arrives in the middle of an instruction, or of a form made of several",
+                self.place(address)
+            );
+        }
+        Ok(verdict)
+    }
+
+    /// Takes tasks until none is left or one fails, and then gives that one's number.
+    fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Result<Verdict, (usize, anyhow::Error)> {
+        let unstarted = |error| (0, anyhow::anyhow!("cannot start capstone: {error}"));
+        let capstone = self.reader.capstone().map_err(unstarted)?;
+        let mut checker = Checker::new(self, Decoder::new(self.reader, &capstone).map_err(unstarted)?);
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(task) = tasks.get(index) else { return Ok(checker.verdict) };
+            let outcome = match *task {
+                Task::Stretch(stretch) => checker.stretch(stretch),
+                Task::Fragments(all) => {
+                    all.iter().try_for_each(|it| checker.fragment(it).and_then(|()| checker.new_frame(it)))
+                }
+                Task::Entrances(all) => {
+                    all.iter().try_for_each(|it| checker.landing(it.old, it.new).with_context(|| self.place(it.new)))
+                }
+                Task::Ports(all) => all.iter().try_for_each(|it| checker.port(it)),
+                Task::Tables(all) => all.iter().try_for_each(|it| checker.table(it)),
+                Task::OldFrames(all) => all.iter().try_for_each(|it| checker.old_frame(it)),
+            };
+            if let Err(error) = outcome {
+                next.store(tasks.len(), Ordering::Relaxed);
+                return Err((index, error));
+            }
+        }
+    }
+
+    /// Names an address of new code.
+    fn place(&self, address: Addr) -> String {
+        let Some(fragment) = self.map.fragment_at(address) else { return format!("at {address}") };
+        let origin = self.map.run_in(fragment, address).origin_of(address);
+        format!("{}, at {address} (from {origin})", self.original.describe(fragment.function))
+    }
+}

@@ -1,0 +1,84 @@
+//! The copies of jump tables, and the code that reads them.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Subject;
+use super::code::Cursor;
+use super::flow::Checker;
+use super::map::Table;
+use crate::arch::verify::{Lookup, Step, Whereabouts};
+use crate::ir::Addr;
+
+/// A guard, a far jump and a load take no more instructions.
+const LONGEST_LOOKUP: usize = 16;
+
+/// An entry has been read from a copy that is wider than its original, so the sum that uses it must change too.
+pub struct Widened<'a> {
+    lookup: Lookup,
+    table: &'a Table,
+}
+
+fn target(table: &Table, entry: u64, width: u8, is_signed: bool) -> Addr {
+    let unused = 64 - 8 * u32::from(width);
+    table.anchor + ((if is_signed { ((entry << unused) as i64 >> unused) as u64 } else { entry }) << table.shift)
+}
+
+fn reads(lookup: &Lookup, table: &Table) -> bool {
+    let copy = match lookup.copy {
+        Whereabouts::At(address) => address,
+        Whereabouts::After(distance) => table.original + distance,
+    };
+    (copy, lookup.width) == (table.copy, table.width)
+        && lookup.originals.iter().all(|&address| address == table.original)
+        && lookup.guard.as_ref().is_none_or(|guard| guard.bytes == u64::from(table.len) * u64::from(table.width))
+}
+
+impl<'a> Checker<'a> {
+    pub fn table(&mut self, table: &Table) -> Result<()> {
+        let Subject { original, output, .. } = self.subject;
+        let place = || format!("{}, the jump table at {}", original.describe(table.function), table.copy);
+        let (width, is_signed) = if table.width < 4 { (4, true) } else { (table.width, table.is_signed) };
+        ensure!(output.load_at(table.copy).is_some_and(|load| !load.is_write()), "{} is not read-only", place());
+        for index in 0..u64::from(table.len) {
+            let entry = output.word(table.copy + index * u64::from(width), width);
+            let new = target(table, entry.with_context(|| format!("{} is cut short", place()))?, width, is_signed);
+            // A copy may be padded beyond the end of the original's memory.
+            let entry = original.word(table.original + index * u64::from(table.width), table.width).unwrap_or(0);
+            let old = target(table, entry, table.width, table.is_signed);
+            if old != new {
+                self.landing(old, new).with_context(|| format!("{}, entry {index}", place()))?;
+            }
+        }
+        self.verdict.tables += 1;
+        Ok(())
+    }
+
+    /// Added code at `at` that differs from its origin must be that instruction, adapted to the copy of a table.
+    pub fn table_access(&mut self, cursor: &mut Cursor<'a>, at: Addr, source: Addr, step: &Step) -> Result<()> {
+        let Subject { original, output, map, reader, .. } = self.subject;
+        let runs = map.runs[cursor.fragment.runs.clone()].iter().skip_while(|run| run.end() <= at);
+        let end = runs.take_while(|run| !run.is_copy && run.origin == source).last().map_or(at, |run| run.end());
+        let old = self.decoder.lines(original.from(source), source, 1);
+        let new = self.decoder.lines(output.read(at..end).unwrap_or_default(), at, LONGEST_LOOKUP);
+        let (Some(old), Some(first)) = (old.first(), new.first()) else { return Err(self.difference(source, at)) };
+        cursor.expected = (!step.stops).then(|| old.end());
+
+        if let Some(Widened { lookup, table }) = cursor.widened.take() {
+            let form = reader.widened_sum(&lookup, old, first).ok_or_else(|| self.difference(source, at))?;
+            ensure!(form == (table.shift, table.is_signed), "it does not scale the entry as the map says");
+            cursor.at = first.end();
+            return Ok(());
+        }
+        let lookup = reader.lookup(old, &new).ok_or_else(|| self.difference(source, at))?;
+        let table = map.tables_of(cursor.fragment.function).find(|table| reads(&lookup, table));
+        let table = table.context("it reads none of its function's jump tables, or has the wrong bound for it")?;
+        if let Some(guard) = &lookup.guard {
+            self.edge(source, guard.fallback)?;
+            let is_original = matches!(self.settle_new(guard.fallback)?, Some((_, Some(run))) if run.is_copy);
+            ensure!(is_original, "an index beyond the copy does not lead to the original load");
+        }
+        cursor.at = lookup.end;
+        cursor.widened = lookup.widened.is_some().then_some(Widened { lookup, table });
+        Ok(())
+    }
+}

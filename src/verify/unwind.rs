@@ -1,0 +1,192 @@
+//! Compares the unwind row and the exception handler of every address of the output with its origin's.
+//!
+//! Both are constant over ranges, so they are compared wherever either side changes.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
+
+use super::Subject;
+use super::exceptions::Exceptions;
+use super::file::File;
+use super::flow::Checker;
+use super::frames::{Entry, Fde, Frames, Row};
+use super::map::{Fragment, Run, holding};
+use crate::ir::Addr;
+
+/// All that one FDE says.
+struct Frame<'a> {
+    code: Range<Addr>,
+    fde: Fde<'a>,
+    rows: Vec<(Addr, Row<'a>)>,
+    exceptions: Option<Exceptions<'a>>,
+}
+
+/// The pairs of landing pad and action that have been found to agree.
+type Handlers = FxHashSet<[(Addr, u64); 2]>;
+
+impl<'a> Frame<'a> {
+    fn read(file: &File<'a>, frames: &'a Frames<'a>, entry: &Entry) -> Result<Self> {
+        let fde = frames.fde(entry)?;
+        let rows = frames.rows(&fde).context("its unwind rows are malformed")?;
+        let exceptions = frames.lsda(&fde).map(|address| Exceptions::read(file, address, &entry.code));
+        let exceptions = exceptions.map(|it| it.context("its exception table is malformed")).transpose()?;
+        Ok(Self { code: entry.code.clone(), fde, rows, exceptions })
+    }
+
+    fn row_at(&self, address: Addr) -> Option<&Row<'a>> {
+        self.rows[..self.rows.partition_point(|row| row.0 <= address)].last().map(|row| &row.1)
+    }
+
+    /// The addresses after `start` and before `end` at which the row changes.
+    fn row_changes(&self, Range { start, end }: Range<Addr>) -> impl Iterator<Item = Addr> {
+        let rows = &self.rows[self.rows.partition_point(|row| row.0 <= start)..];
+        rows.iter().map(|row| row.0).take_while(move |&address| address < end)
+    }
+
+    fn handler_changes(&self, Range { start, end }: Range<Addr>) -> impl Iterator<Item = Addr> {
+        let sites = self.exceptions.as_ref().map_or(&[][..], |it| &it.sites);
+        let sites = &sites[sites.partition_point(|site| site.code.end <= start)..];
+        let bounds = sites.iter().flat_map(|site| [site.code.start, site.code.end]);
+        bounds.take_while(move |&address| address < end).filter(move |&address| address > start)
+    }
+
+    /// `None` if an exception here ends the program, and `Some(None)` if it passes on to the caller.
+    fn handler_at(&self, address: Addr) -> Option<Option<(Addr, u64)>> {
+        let Some(exceptions) = &self.exceptions else { return Some(None) };
+        exceptions.site_at(address).map(|site| site.pad.map(|pad| (pad, site.action)))
+    }
+}
+
+fn same_row<'a>(old: &Frame<'a>, source: Addr, new: &Frame<'a>, at: Addr) -> Result<()> {
+    match (old.row_at(source), new.row_at(at)) {
+        (Some(old), Some(new)) if old != new => {
+            bail!("the unwind row at {at} is {new:?}, but the original's is {old:?}")
+        }
+        (Some(_), Some(_)) => Ok(()),
+        _ => bail!("there is no unwind row at {at}"),
+    }
+}
+
+/// A run's start, and each later address in it at which something changes on either side.
+fn points(run: Run, old: impl Iterator<Item = Addr>, new: impl Iterator<Item = Addr>) -> impl Iterator<Item = Addr> {
+    let old = old.take_while(move |_| run.is_copy).map(move |address| run.start + (address - run.origin));
+    [run.start].into_iter().chain(old).chain(new)
+}
+
+impl<'a> Checker<'a> {
+    /// The original's FDE must still describe the old code.
+    pub fn old_frame(&mut self, entry: &Entry) -> Result<()> {
+        let place = || format!("{}, the old code", self.subject.original.describe(entry.code.start));
+        self.compare_old_frame(entry).with_context(place)
+    }
+
+    fn compare_old_frame(&mut self, entry: &Entry) -> Result<()> {
+        let Subject { original, output, map, frames: [before, after], .. } = self.subject;
+        // Where several FDEs start at one address, unwinders may take any.
+        if before.before(entry.code.start).is_some_and(|last| !std::ptr::eq(last, entry)) {
+            return Ok(());
+        }
+        let copy = after.before(entry.code.start).filter(|it| it.code == entry.code).context("it has lost its FDE")?;
+        let (old, new) = (before.fde(entry)?, after.fde(copy)?);
+        let personality = |fde: &Fde<'_>| fde.personality().filter(|it| it.pointer() != 0);
+        let is_same = (before.traits(&old), before.lsda(&old), personality(&old))
+            == (after.traits(&new), after.lsda(&new), personality(&new));
+        ensure!(is_same, "its FDE has other flags, or another exception table or personality");
+
+        // A jump of several instructions can be interrupted, and then needs the row that it started with.
+        let ports = &map.ports[map.ports.partition_point(|port| port.start < entry.code.start)..];
+        let ports = ports.iter().take_while(|port| port.start < entry.code.end).cloned();
+        let mut is_long = |port: &Range<Addr>| {
+            self.decoder
+                .single(output.from(port.start), port.start)
+                .is_some_and(|it| port.start + it.len.into() < port.end)
+        };
+        let long: Vec<_> = ports.filter(|port| is_long(port)).collect();
+        if long.is_empty() && before.is_same_program(&old, after, &new) {
+            return Ok(());
+        }
+        let Ok(old) = Frame::read(original, before, entry) else {
+            self.verdict.unread_frames += 1;
+            return Ok(());
+        };
+        let new = Frame::read(output, after, copy)?;
+        let changes = old.row_changes(entry.code.clone()).chain(new.row_changes(entry.code.clone()));
+        let resumed = long.iter().map(|port| port.end).filter(|end| entry.code.contains(end));
+        changes.chain(resumed).chain([entry.code.start]).try_for_each(|at| {
+            let is_skipped = holding(&map.ports, at).is_some_and(|port| port.start != at && !long.contains(port));
+            if is_skipped { Ok(()) } else { same_row(&old, holding(&long, at).map_or(at, |it| it.start), &new, at) }
+        })
+    }
+
+    pub fn new_frame(&mut self, fragment: &Fragment) -> Result<()> {
+        let subject @ Subject { original, output, map, frames: [before, after], .. } = self.subject;
+        let (start, runs) = (fragment.code.start, &map.runs[fragment.runs.clone()]);
+        let covering = |address| before.before(address).filter(|it| it.code.contains(&address));
+        let Some(entry) = after.before(fragment.code.end.offset(-1)).filter(|it| it.code.end > start) else {
+            let described = runs.iter().find(|run| run.is_copy && covering(run.origin).is_some());
+            return described.map_or(Ok(()), |run| bail!("{}: it has lost its FDE", subject.place(run.start)));
+        };
+        ensure!(entry.code == fragment.code, "{}: its FDE covers other addresses", subject.place(start));
+        let new = Frame::read(output, after, entry).with_context(|| subject.place(start))?;
+
+        let (mut sources, mut handlers) = (Vec::<Frame<'a>>::new(), Handlers::default());
+        let mut pending: Vec<_> = runs.iter().rev().copied().collect();
+        while let Some(mut run) = pending.pop() {
+            // A jump that is added after a function's last instruction has the row that the function ends with.
+            let ended = before.before(run.origin.offset(-1)).filter(|it| !run.is_copy && it.code.end == run.origin);
+            let mut outcome = Err(None);
+            for entry in covering(run.origin).into_iter().chain(ended) {
+                let known = sources.iter().position(|frame| frame.code == entry.code);
+                let Some(index) = known.or_else(|| {
+                    sources.push(Frame::read(original, before, entry).ok()?);
+                    Some(sources.len() - 1)
+                }) else {
+                    self.verdict.unread_frames += 1;
+                    return Ok(());
+                };
+                // A copy may run on from one part of a function into the next.
+                let held = entry.code.end - run.origin;
+                if run.is_copy && held < run.len.into() {
+                    let len = run.len - held as u32;
+                    pending.push(Run { start: run.start + held, origin: entry.code.end, len, ..run });
+                    run.len = held as u32;
+                }
+                outcome = self.compare_run(&sources[index], &new, run, &mut handlers).map_err(Some);
+                if outcome.is_ok() {
+                    break;
+                }
+            }
+            let outcome = outcome.or_else(|error| error.map_or_else(|| bail!("the original has no FDE there"), Err));
+            outcome.with_context(|| subject.place(run.start))?;
+        }
+        Ok(())
+    }
+
+    fn compare_run(&mut self, old: &Frame<'a>, new: &Frame<'a>, run: Run, handlers: &mut Handlers) -> Result<()> {
+        let [before, after] = &self.subject.frames;
+        ensure!(before.traits(&old.fde) == after.traits(&new.fde), "its CIE has other flags than the original's");
+        let (source, code) = (run.origin..run.origin + run.len.into(), run.start..run.end());
+        points(run, old.row_changes(source.clone()), new.row_changes(code.clone()))
+            .try_for_each(|at| same_row(old, run.origin_of(at), new, at))?;
+        if run.origin == old.code.end || (old.exceptions.is_none() && new.exceptions.is_none()) {
+            return Ok(());
+        }
+        let personalities = [old, new].map(|frame| frame.fde.personality());
+        ensure!(old.exceptions.is_none() || personalities[0] == personalities[1], "it has another personality routine");
+        for at in points(run, old.handler_changes(source), new.handler_changes(code)) {
+            match (old.handler_at(run.origin_of(at)), new.handler_at(at)) {
+                (Some(Some(was)), Some(Some(is))) if !handlers.contains(&[was, is]) => {
+                    self.landing(was.0, is.0).with_context(|| format!("the landing pad for {at}"))?;
+                    let action = |frame: &Frame<'_>, action| frame.exceptions.as_ref()?.action(action);
+                    ensure!(action(old, was.1) == action(new, is.1), "the handler for {at} catches other types");
+                    handlers.insert([was, is]);
+                }
+                (Some(Some(_)), Some(Some(_))) | (Some(None), Some(None)) | (None, None) => {}
+                _ => bail!("an exception at {at} is not handled as in the original"),
+            }
+        }
+        Ok(())
+    }
+}
