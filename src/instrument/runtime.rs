@@ -44,7 +44,7 @@ impl Runtime {
         let code = image.section(".text").context("it lacks code")?.data;
         Ok(Self {
             code,
-            frames: FrameTable::parse(image.section(".eh_frame"))?,
+            frames: FrameTable::parse_with(image.section(".eh_frame"), true)?,
             symbols,
             hooks,
             tables: find("rbolt_tables")?,

@@ -22,6 +22,8 @@ pub struct FrameTable<'a> {
     pub fdes: Vec<Fde<'a>>,
     /// Those that cover nothing.
     empty: Vec<Pointer>,
+    /// Whether code starts at address 0, where linkers otherwise put what they have discarded.
+    starts_at_zero: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,8 +62,12 @@ pub struct Fde<'a> {
 
 impl<'a> FrameTable<'a> {
     pub fn parse(section: Option<&Section<'a>>) -> Result<Self> {
+        Self::parse_with(section, false)
+    }
+
+    pub fn parse_with(section: Option<&Section<'a>>, starts_at_zero: bool) -> Result<Self> {
         let Some(section) = section else { return Ok(Self::default()) };
-        let mut table = Self { bytes: section.data, address: section.address, ..Self::default() };
+        let mut table = Self { bytes: section.data, address: section.address, starts_at_zero, ..Self::default() };
         let mut rest = reader(section.data);
         let mut end = 0;
         while let Ok(length) = rest.read_u32() {
@@ -102,7 +108,7 @@ impl<'a> FrameTable<'a> {
             }
         }
         let end = Addr(start.value.0.saturating_add(size));
-        if size == 0 || start.value == Addr(0) {
+        if size == 0 || (start.value == Addr(0) && !self.starts_at_zero) {
             self.empty.push(start);
         } else {
             self.fdes.push(Fde { offset, cie: index as u32, start: start.value, end, lsda, program: input.slice() });
