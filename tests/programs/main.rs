@@ -13,3 +13,4 @@ mod output;
 mod survival;
 mod targets;
 mod toolchains;
+mod verify;

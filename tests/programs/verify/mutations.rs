@@ -103,7 +103,9 @@ impl<'a> Mutator<'a> {
             }
             "unwind row" => self.new_fdes().flat_map(|fde| self.rules(fde)).map(|address| (address, 0..3)).collect(),
             "landing pad" => self.new_fdes().flat_map(|fde| self.pads(fde)).map(|address| (address, 0..7)).collect(),
-            "old byte" => [".rodata", ".data", ".rela.dyn"].iter().flat_map(|it| self.elf.section(it)).map(every_bit).collect(),
+            "old byte" => {
+                [".rodata", ".data", ".rela.dyn"].iter().flat_map(|it| self.elf.section(it)).map(every_bit).collect()
+            }
             _ => self.instructions(kind),
         };
         let flips = fields.into_iter().flat_map(|(address, bits)| {
