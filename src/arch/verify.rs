@@ -33,6 +33,10 @@ pub trait Reader: Sync {
     /// The same for an instruction that capstone does not know, if its format shows its length.
     fn unknown(&self, bytes: &[u8]) -> Option<Step>;
 
+    /// If these little-endian bytes start with a common pc-relative instruction, gives them without its displacement,
+    /// and that displacement.
+    fn displacement(&self, window: u128) -> Option<(u128, i64)>;
+
     /// Whether a linker's veneer that reads its target from memory may start with this.
     fn may_start_veneer(&self, step: &Step) -> bool;
 
@@ -61,7 +65,7 @@ impl Line {
 
     /// The mnemonic and the operands, without punctuation.
     pub fn words(&self) -> SmallVec<[&str; 8]> {
-        self.text.split([' ', '\t', ',', '#', '[', ']', '(', ')']).filter(|word| !word.is_empty()).collect()
+        self.text.split([' ', '\t', '#', '(', ')', ',', '[', ']']).filter(|word| !word.is_empty()).collect()
     }
 }
 

@@ -1,7 +1,8 @@
 //! Turns bytes into steps, by way of capstone.
 //!
 //! Capstone prints every instruction that it decodes, which is slow. Programs repeat a small set of encodings, so
-//! each answer is kept under the instruction's exact bytes.
+//! each answer is kept under the instruction's exact bytes. The commonest branches seldom repeat their
+//! displacements, so those bits are left out, and added to the answer.
 
 use capstone::{Capstone, DisasmIter};
 
@@ -11,7 +12,7 @@ use crate::ir::Addr;
 /// Where instructions are decoded, so that an answer holds at any address.
 const BASE: Addr = Addr(1 << 40);
 const PAGE_MASK: u64 = 0xfff;
-const CACHE_BITS: u32 = 14;
+const CACHE_BITS: u32 = 15;
 
 pub struct Decoder<'a> {
     reader: &'static dyn Reader,
@@ -36,6 +37,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn print(&mut self, bytes: &'a [u8], address: Addr) -> Option<()> {
+        // Capstone may read a first byte even when there is none.
+        bytes.first()?;
         self.capstone.reset(bytes, address.0);
         let insn = self.capstone.next()?;
         (self.line.address, self.line.len) = (address, insn.len() as u8);
@@ -68,11 +71,12 @@ impl<'a> Decoder<'a> {
             padded[..bytes.len()].copy_from_slice(bytes);
             padded
         }));
+        let (window, displacement) = self.reader.displacement(window).unwrap_or((window, 0));
         let mut lengths = self.lengths[usize::from(window as u16)];
         let mut step = loop {
             let len = lengths.trailing_zeros();
             if lengths == 0 || len as usize > bytes.len() {
-                break self.learn(bytes, window)?;
+                break self.learn(bytes, window, displacement)?;
             }
             let (key, slot) = key(window, len);
             if self.cache[slot].0 == key {
@@ -81,16 +85,17 @@ impl<'a> Decoder<'a> {
             lengths &= lengths - 1;
         };
         let origin = if step.op == (Op::Upper { is_page: true }) { Addr(address.0 & !PAGE_MASK) } else { address };
-        step.target = origin + step.target.0;
+        step.target = origin.offset(displacement) + step.target.0;
         Some(step)
     }
 
-    fn learn(&mut self, bytes: &'a [u8], window: u128) -> Option<Step> {
-        let step = match self.print(bytes, BASE) {
+    fn learn(&mut self, bytes: &'a [u8], window: u128, displacement: i64) -> Option<Step> {
+        let mut step = match self.print(bytes, BASE) {
             Some(()) => self.reader.step(&self.line, bytes.get(..self.line.len.into())?)?,
             None => Step { is_unknown: true, ..self.reader.unknown(bytes)? },
         };
         (1..16).contains(&step.len).then_some(())?;
+        step.target = step.target.offset(-displacement);
         let (key, slot) = key(window, step.len.into());
         self.lengths[usize::from(window as u16)] |= 1 << step.len;
         self.cache[slot] = (key, step);

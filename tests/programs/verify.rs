@@ -83,7 +83,7 @@ fn a_rewrite_that_fails_verification_leaves_the_output_alone() {
         let original = program.elf("original");
         let mut bytes = original.bytes.clone();
         let alignment = mutations::section_header(&original, ".rodata") + 48;
-        bytes[alignment..][..8].copy_from_slice(&(1u64 << 40).to_le_bytes());
+        bytes[alignment..][..8].copy_from_slice(&(1u64 << 16).to_le_bytes());
         program.write("misaligned", bytes);
         program.write("out", "an earlier output");
         let before = program.files();

@@ -59,6 +59,19 @@ impl Reader for Text {
         Some(Step { stops: is_trap, ..Step::plain(4) })
     }
 
+    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
+        let word = window as u32;
+        let signed = |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
+        let (field, displacement) = match word >> 24 {
+            0x14..=0x17 | 0x94..=0x97 => (0x03ff_ffff, 4 * signed(0, 26)),
+            0x34 | 0x35 | 0x54 | 0xb4 | 0xb5 => (0x00ff_ffe0, 4 * signed(5, 19)),
+            0x36 | 0x37 | 0xb6 | 0xb7 => (0x0007_ffe0, 4 * signed(5, 14)),
+            0x90 | 0xb0 | 0xd0 | 0xf0 => (0x60ff_ffe0, (4 * signed(5, 19) + i64::from(word >> 29 & 3)) << 12),
+            _ => return None,
+        };
+        Some((window & !field, displacement))
+    }
+
     fn may_start_veneer(&self, step: &Step) -> bool {
         step.op == Op::Memory && step.shape == Shape::of(&["ldr", "x16"])
     }

@@ -71,6 +71,11 @@ impl Reader for Text {
         }
     }
 
+    /// Displacements are short enough to repeat.
+    fn displacement(&self, _: u128) -> Option<(u128, i64)> {
+        None
+    }
+
     fn may_start_veneer(&self, _: &Step) -> bool {
         false
     }

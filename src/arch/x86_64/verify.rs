@@ -83,6 +83,16 @@ impl Reader for Text {
         Some(Step { field: Some(rest as u8), ..step.reaching(Op::Memory, distance, &[]) })
     }
 
+    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
+        let shift = match window.to_le_bytes() {
+            [0xe8 | 0xe9, ..] => 8,
+            [0x0f, 0x80..=0x8f, ..] => 16,
+            [0x48 | 0x4c, 0x8b | 0x8d, modrm, ..] if modrm & 0xc7 == 5 => 24,
+            _ => return None,
+        };
+        Some((window & !(0xffff_ffff << shift), ((window >> shift) as i32).into()))
+    }
+
     fn may_start_veneer(&self, _: &Step) -> bool {
         false
     }
