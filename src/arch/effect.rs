@@ -189,7 +189,7 @@ impl Extend {
 
     /// The largest value up to which this changes nothing.
     pub fn keeps(self) -> u64 {
-        u64::MAX >> (64 - self.bits + u8::from(self.signed))
+        u64::MAX >> (64 - self.bits) >> u8::from(self.signed)
     }
 }
 
