@@ -96,9 +96,14 @@ impl<'a> Listing<'a> {
         self.swept_over(address).is_some_and(holds) || self.unswept.values().any(|&index| holds(index))
     }
 
+    /// The swept instruction that ends here.
+    pub fn before(&self, address: Addr) -> Option<&Insn> {
+        self.swept_over(address.offset(-1)).map(|index| &self.insns[index]).filter(|insn| insn.end() == address)
+    }
+
     /// Whether the instruction before this address had been moved to a linker's patch, which jumps back here.
     pub fn follows_displaced(&self, address: Addr) -> bool {
-        self.swept_over(address.offset(-1)).is_some_and(|index| self.insns[index].operand == Operand::Displaced)
+        self.before(address).is_some_and(|insn| insn.operand == Operand::Displaced)
     }
 
     pub fn is_padding(&self, insn: &Insn) -> bool {

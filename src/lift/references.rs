@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use super::tables::Jump;
-use crate::arch::{Kind, Operand};
+use crate::arch::{Insn, Kind, Operand};
 use crate::elf::Evidence;
 use crate::ir::cfg::{Cfg, Dest, Exit};
 use crate::ir::{Addr, Obstacle, Pin};
@@ -54,7 +54,13 @@ impl Lifter<'_> {
 
     /// Whether old code might be entered at a place that nothing here knows of.
     pub(super) fn has_unknown_labels(&self) -> bool {
-        let anchors = self.references.iter().any(|it| it.how == How::Taken(Usage::Arithmetic) && self.is_own(it));
+        // A label that only code takes may reach an addition through memory, out of the survey's sight.
+        let is_stored =
+            |label| self.program.survey.references_at(label).iter().any(|it| matches!(it.how, How::Word { .. }));
+        let anchors = self.references.iter().any(|it| it.how == How::Taken(Usage::Arithmetic) && self.is_own(it))
+            || self
+                .inner_references()
+                .any(|it| it.how == How::Taken(Usage::Kept) && self.is_own(it) && !is_stored(it.target));
         let takes_label =
             self.inner_references().any(|it| matches!(it.how, How::Taken(_) | How::Word { .. } | How::Maybe));
         let has_unreached = !self.jumps.is_empty() && self.listing.has_unreached();
@@ -104,6 +110,13 @@ impl Lifter<'_> {
                 return Err(Obstacle::SplitStack.at(call.addr));
             }
         }
+        self.check_ranges(cfg)?;
+        let (has_gotos, tables) = (self.has_unproved_jump(), || self.jumps.values().filter_map(Jump::table));
+        let is_in_table = |site: Addr| {
+            tables().any(|it| site - it.dispatch.table < u64::from(it.len) * u64::from(it.dispatch.entry.bits / 8))
+        };
+        let is_anchor = |label: Addr| tables().any(|it| it.dispatch.anchor == label);
+        let is_return_address = |label: Addr| self.listing.before(label).is_some_and(Insn::is_call);
         let pad_start = |target: Addr| target - entry < cfg.blocks[0].prefix.into();
         for it in &self.references {
             let obstacle = match it.how {
@@ -112,14 +125,44 @@ impl Lifter<'_> {
                 How::Taken(Usage::Dereferenced) => Obstacle::ReadAsData,
                 How::TracingPad if !pad_start(it.target) => Obstacle::TracingPad,
                 _ if it.target == entry => continue,
-                How::Word { ordinary: true } if !self.jumps.is_empty() => continue,
+                // Speculative load hardening compares each return address with such a label.
+                How::Taken(_) | How::Word { .. } | How::Maybe
+                    if self.is_own(it)
+                        && is_return_address(it.target)
+                        && !is_anchor(it.target)
+                        && !is_in_table(it.site) =>
+                {
+                    Obstacle::InteriorReference
+                }
+                How::Word { ordinary: true } if has_gotos || is_in_table(it.site) => continue,
                 // This keeps its value: it is a base for finding other things, or an anchor in old code.
                 How::Taken(Usage::Arithmetic) if self.is_own(it) => continue,
-                How::Taken(Usage::Kept) if self.is_own(it) && !self.jumps.is_empty() => continue,
+                How::Taken(Usage::Kept) if self.is_own(it) && (has_gotos || is_anchor(it.target)) => continue,
                 How::Word { .. } | How::Taken(_) | How::Export | How::Unexplained => Obstacle::InteriorReference,
                 _ => continue,
             };
             return Err(obstacle.at(it.target));
+        }
+        Ok(())
+    }
+
+    /// Code that runs on into a plain label whose address is taken may be a range that a signal handler tests for.
+    fn check_ranges(&self, cfg: &Cfg) -> Result<(), Pin> {
+        let (functions, survey) = (self.program.functions, self.program.survey);
+        for block in cfg
+            .blocks
+            .iter()
+            .filter(|block| matches!(block.exit, Exit::FallThrough | Exit::Branch) && !block.last.is_call())
+        {
+            let end = block.end();
+            let is_label =
+                functions.starting_at(end).is_some_and(|next| functions.get(next).evidence == Evidence::Label);
+            if is_label
+                && !self.listing.contains(end)
+                && survey.references_at(end).iter().any(|it| !it.is_transfer() && !self.is_own(it))
+            {
+                return Err(Obstacle::InteriorReference.at(end));
+            }
         }
         Ok(())
     }

@@ -41,25 +41,11 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
     let facts = program.arch.facts();
     let tracks_lost = arrival == Arrival::Call && !facts.temporaries.is_empty();
     let mut explorer = Explorer { tracks_lost, pending: vec![(address, RegSet::NONE)], ..Explorer::default() };
-    let (mut visited, mut spent) = (FxHashMap::<Addr, RegSet>::default(), 0);
-    while let Some((address, killed)) = explorer.pending.pop() {
-        let seen = visited.get(&address).copied();
-        if seen.is_some_and(|seen| (seen & !killed).is_empty()) {
-            continue;
-        }
-        let killed = seen.map_or(killed, |seen| seen & killed);
-        visited.insert(address, killed);
-        spent += STRIDE;
-        // Reading on could only find more registers, and one is enough.
-        let is_settled = explorer.pending.is_empty()
-            && facts.scratch.iter().any(|&it| (killed & !explorer.unknown & !explorer.read).contains(it));
-        if is_settled && arrival == Arrival::Within
-            || spent > BUDGET
-            || explorer.stride(program, address, killed).is_none()
-        {
-            explorer.unknown |= !killed;
-        }
-    }
+    // Reading on could only find more registers, and one is enough.
+    explorer.explore(program, |explorer, killed| {
+        let free = killed & !explorer.unknown & !explorer.read;
+        arrival == Arrival::Within && explorer.pending.is_empty() && facts.scratch.iter().any(|&it| free.contains(it))
+    });
     // What follows a function's last call is padding, and then the next function's entry.
     let holder = program.functions.around(address).map(|function| program.functions.get(function));
     let is_interior = holder.is_none_or(|function| function.start < address && address < function.end);
@@ -73,7 +59,31 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
     facts.scratch.iter().copied().find(|&register| free.contains(register))
 }
 
+/// Whether the code at this address is seen to read one of these registers before overwriting it.
+pub fn is_read_at(program: Program<'_>, address: Addr, registers: RegSet) -> bool {
+    let mut explorer = Explorer { pending: vec![(address, !registers)], ..Explorer::default() };
+    explorer.explore(program, |_, killed| killed == RegSet::ALL);
+    !explorer.read.is_empty()
+}
+
 impl Explorer {
+    /// Follows every path until it goes out of sight, or is `settled` with what has been overwritten on it.
+    fn explore(&mut self, program: Program<'_>, settled: impl Fn(&Self, RegSet) -> bool) {
+        let (mut visited, mut spent) = (FxHashMap::<Addr, RegSet>::default(), 0);
+        while let Some((address, killed)) = self.pending.pop() {
+            let seen = visited.get(&address).copied();
+            if seen.is_some_and(|seen| (seen & !killed).is_empty()) {
+                continue;
+            }
+            let killed = seen.map_or(killed, |seen| seen & killed);
+            visited.insert(address, killed);
+            spent += STRIDE;
+            if settled(self, killed) || spent > BUDGET || self.stride(program, address, killed).is_none() {
+                self.unknown |= !killed;
+            }
+        }
+    }
+
     /// Follows a few instructions. Gives `None` if there is no code to follow.
     fn stride(&mut self, program: Program<'_>, address: Addr, mut killed: RegSet) -> Option<()> {
         let end = program.image.section_at(address).filter(|section| section.is_code())?.end().min(address + STRIDE);

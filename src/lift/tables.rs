@@ -7,13 +7,14 @@
 use std::cell::OnceCell;
 
 use object::elf;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::constants::{Constants, UNKNOWN, Values};
-use super::effects;
 use super::listing::Listing;
 use super::symbolic::{AtomId, Machine, Origin, Registers, Term, Value};
-use crate::arch::{Dispatch, Effect, Extend, Guard, Kind, Op, Reg, RegSet, Span};
+use super::{effects, scratch};
+use crate::arch::{Dispatch, Effect, Extend, Guard, Op, Reg, RegSet, Span};
 use crate::ir::cfg::{Cfg, Dest, Entrance, Exit};
 use crate::ir::{Addr, BlockId};
 use crate::program::Program;
@@ -152,13 +153,6 @@ impl<'a> Prover<'a> {
         let start = |entrance| if entrance == Entrance::None { Predecessor::None } else { Predecessor::Many };
         let mut predecessors: Vec<_> = self.cfg.blocks.iter().map(|block| start(block.entrance)).collect();
         for (id, block) in self.cfg.ids().zip(&self.cfg.blocks) {
-            if self
-                .cfg
-                .calls(block)
-                .any(|call| call.kind == Kind::Call && self.program.callee(call.target).never_returns)
-            {
-                continue;
-            }
             for next in self.cfg.edges(block).iter().filter_map(|edge| edge.to.block()) {
                 let known = &mut predecessors[next.index()];
                 *known = if matches!(known, Predecessor::None) { Predecessor::Only(id) } else { Predecessor::Many };
@@ -220,11 +214,22 @@ impl<'a> Prover<'a> {
         {
             return None;
         }
-        follow_entry(&self.effects[entry.load..], &mut dispatch)?;
+        // The copy's entries differ from the original's, which a program can see if they are its own labels.
+        let holders = follow_entry(&self.effects[entry.load..], &mut dispatch)?;
+        if is_absolute && !holders.is_empty() {
+            return None;
+        }
 
         let bound = machine.atom(index.atom);
         let possible = bound.max.saturating_add(1);
         let targets = self.targets(&dispatch, possible.min(ENTRY_LIMIT), bound.compared && possible <= ENTRY_LIMIT)?;
+        if self.listing.contains(dispatch.anchor) {
+            let distinct: FxHashSet<_> =
+                targets.iter().copied().filter(|&target| self.listing.contains(target)).collect();
+            if distinct.into_iter().any(|target| scratch::is_read_at(self.program, target, holders)) {
+                return None;
+            }
+        }
         let mut len = targets.len() as u64;
         if len < possible {
             // Such a table's words are references to labels, which follow the code at no cost.
@@ -271,8 +276,8 @@ fn entry(machine: &Machine, atom: AtomId) -> Option<Entry<'_>> {
     Some(Entry { address, extend, load: *load, registers })
 }
 
-/// Checks that, from the load on, the entry feeds only the jump.
-fn follow_entry(effects: &[Effect], dispatch: &mut Dispatch) -> Option<()> {
+/// Checks that, from the load on, the entry feeds only the jump. Gives the registers that still depend on it there.
+fn follow_entry(effects: &[Effect], dispatch: &mut Dispatch) -> Option<RegSet> {
     let (mut holders, mut read) = (RegSet::NONE, RegSet::NONE);
     for (position, effect) in effects.iter().enumerate() {
         read |= effect.reads;
@@ -293,7 +298,7 @@ fn follow_entry(effects: &[Effect], dispatch: &mut Dispatch) -> Option<()> {
             _ => holders = holders & !effect.kills,
         }
     }
-    Some(())
+    Some(holders)
 }
 
 /// Finds a register of the load's address from which the index can be checked.

@@ -17,8 +17,6 @@ const NEVER_RETURN: &[&str] = &[
     "_exit",
     "_Exit",
     "quick_exit",
-    "err",
-    "errx",
     "pthread_exit",
     "longjmp",
     "_longjmp",
@@ -155,7 +153,7 @@ impl Scanner<'_> {
                 leaves |= insn.kind != Kind::Call;
                 self.transfer(insn, patchable);
             } else if insn.operand != Operand::None {
-                self.operand(insn, &bytes[(insn.addr - function.start) as usize..], patchable, Some(id));
+                self.operand(insn, bytes, function.start, patchable, Some(id));
             }
         }
         self.hidden(bytes, &insns, valid && function.fde.is_some(), Some(id));
@@ -206,7 +204,7 @@ impl Scanner<'_> {
                 if insn.is_direct() && !range.contains(&insn.target) {
                     self.transfer(insn, false);
                 } else if insn.operand != Operand::None {
-                    self.operand(insn, rest(insn), false, None);
+                    self.operand(insn, bytes, range.start, false, None);
                 }
             }
             self.hidden(bytes, &insns, false, None);
@@ -260,8 +258,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// `bytes` start at the instruction. `owner` is its function.
-    fn operand(&mut self, insn: &Insn, bytes: &[u8], patchable: bool, owner: Option<FuncId>) {
+    /// `bytes`, at `start`, are the instruction's function `owner`, or the gap that it is in.
+    fn operand(&mut self, insn: &Insn, bytes: &[u8], start: Addr, patchable: bool, owner: Option<FuncId>) {
         let (target, site) = (insn.target, insn.addr);
         if insn.operand == Operand::High || (!insn.is_pc_relative() && self.image.is_position_independent()) {
             return;
@@ -273,15 +271,18 @@ impl Scanner<'_> {
             self.found.bases.extend(owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
             return;
         }
+        // The address of a function that stays keeps its value anyway, so it need not be followed.
+        let stays = self.functions.starting_at(target).is_some_and(|function| !self.wanted[function.index()]);
+        let usage = || if stays { Usage::Arithmetic } else { usage(self.image.arch, insn, bytes, start) };
         match insn.operand {
             Operand::Address => {
-                let how = How::Taken(usage(self.image.arch, insn, bytes));
+                let how = How::Taken(usage());
                 let len = if patchable { insn.len } else { 0 };
                 self.found.references.push(Reference { len, field: insn.field, ..Reference::new(target, site, how) });
             }
             Operand::Memory | Operand::AbsoluteMemory => self.refer(target, site, How::Pins(Obstacle::ReadAsData)),
             // Relocations tell addresses from numbers, but not what they are used for.
-            Operand::Immediate if self.image.has_relocations && usage(self.image.arch, insn, bytes) == Usage::Kept => {}
+            Operand::Immediate if self.image.has_relocations && usage() == Usage::Kept => {}
             _ => self.refer(target, site, How::Maybe),
         }
     }

@@ -52,7 +52,9 @@ cases! {
     function_identity
     huge_bss
     ifunc_resolvers
+    label_base_across_call
     label_differences
+    label_kept_after_jump
     layout
     library_exceptions
     mixed
@@ -87,11 +89,13 @@ cases! {
     table_beyond_guard
     threads
     usdt_probes
+    x86_addresses_as_numbers
     x86_cet
     x86_data_in_text
     x86_fall_through
     x86_large_code_model
     x86_lazy_plt_with_ifunc
+    x86_load_hardening
     x86_lock_prefix
     x86_own_address
     x86_red_zone_and_flags
