@@ -79,8 +79,9 @@ fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable
         "{appended} bytes have been appended to it, which would be lost; rewrite it before packing it"
     );
     let section = image.section(".eh_frame");
+    // Some linkers write a search table even when it lists nothing, which takes 12 bytes.
     ensure!(
-        section.is_some() || image.segment(elf::PT_GNU_EH_FRAME).is_none(),
+        section.is_some() || image.segment(elf::PT_GNU_EH_FRAME).is_none_or(|table| table.file_size <= 12),
         "it has unwind tables but no .eh_frame section"
     );
     let is_relocated =

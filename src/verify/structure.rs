@@ -71,7 +71,13 @@ fn segments(original: &File<'_>, output: &File<'_>) -> Result<()> {
     for it in output.segments.iter().filter(|it| it.p_type != PT_LOAD && it.p_filesz > 0 && it.p_memsz > 0) {
         // Some linkers round a segment's size up, beyond what is loaded.
         let size = if matches!(it.p_type, PT_PHDR | PT_TLS) { it.p_filesz } else { 1 };
-        let is_inherited = original.segments.contains(it) && !is_mapped(original, it.p_vaddr, it.p_offset, size);
+        // One that describes an unloaded section must follow it through the file.
+        let is_inherited = original.segments.iter().any(|old| {
+            (old.p_type, old.p_vaddr) == (it.p_type, it.p_vaddr)
+                && !is_mapped(original, old.p_vaddr, old.p_offset, size)
+                && (original.bytes.get(old.file_range()) == output.bytes.get(it.file_range())
+                    || (old == it && it.p_vaddr != 0))
+        });
         let at = Addr(it.p_vaddr);
         ensure!(is_inherited || is_mapped(output, it.p_vaddr, it.p_offset, size), "the segment at {at} is not loaded");
     }

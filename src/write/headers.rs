@@ -144,7 +144,7 @@ fn program_headers(
             !it.is_loaded()
                 && it.size > 0
                 && it.offset == segment.offset
-                && segment.memory_size == 0
+                && segment.kind != elf::PT_LOAD
                 && segment.file_size > 0
         }) {
             // Some segments, such as RISC-V's attributes, describe a section that is not loaded.

@@ -72,6 +72,7 @@ cases! {
     riscv_lld_private_relocations
     riscv_lr_sc
     riscv_no_scratch_register
+    riscv_no_unwind_tables
     riscv_outliner
     riscv_relaxed_calls
     riscv_save_restore
