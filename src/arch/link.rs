@@ -131,6 +131,12 @@ pub struct Guard {
 }
 
 impl Dispatch {
+    /// A register to work in, and whether it must get the table's address back afterwards.
+    pub fn spare(&self) -> Option<(Reg, bool)> {
+        let free = (self.free & RegSet::GENERAL).iter().next();
+        free.map(|register| (register, false)).or(self.table_register.map(|register| (register, true)))
+    }
+
     /// The form of the copy's entries, which must reach from old code to new.
     pub fn copy_entry(&self) -> Extend {
         if self.entry.bits < 32 { Extend::signed(32) } else { self.entry }

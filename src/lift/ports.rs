@@ -25,7 +25,7 @@ impl Lifter<'_> {
         let unknown_labels = self.has_unknown_labels();
         let entered_inside = cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open)
             || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
-        let jumps_inside = self.has_unproved_jump() && !self.jumps.is_empty() && !cfg.tables.is_empty();
+        let jumps_inside = self.has_unproved_jump() && !cfg.tables.is_empty();
         let body_may_run = self.listing.has_unreached()
             || unknown_labels
             || entered_inside

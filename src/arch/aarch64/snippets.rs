@@ -72,12 +72,6 @@ fn call(code: &mut Code, hook: Hook, depth: u8) {
     pop(code, [LINK, NONE], depth);
 }
 
-/// A register to hold the copy's address, and whether it must get the table's back afterwards.
-fn spare(dispatch: &Dispatch) -> Option<(Reg, bool)> {
-    let free = (dispatch.free & RegSet::GENERAL).iter().next();
-    free.map(|register| (register, false)).or(dispatch.table_register.map(|register| (register, true)))
-}
-
 /// The register that indexes a load with a register offset, if the other holds the table.
 fn index_of(dispatch: &Dispatch, load: Word) -> Option<Reg> {
     let is_plain_sum = load.bits(12, 4) == 0b0110;
@@ -102,7 +96,7 @@ pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
 }
 
 pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
-    let (Some(guard), Some((spare, restore))) = (dispatch.guard, spare(dispatch)) else { return };
+    let (Some(guard), Some((spare, restore))) = (dispatch.guard, dispatch.spare()) else { return };
     let subtract = |from| Word(0xd100_0000).on(spare, from, NONE).with(10, 12, guard.limit);
     // Either way the top bit of `spare` ends up set exactly if the index is in range.
     if guard.extend.bits == 32 {
@@ -127,7 +121,7 @@ pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, byte
         let wide = Word(0x8b00_0000).on(word.rd(), word.rn(), word.rm()).with(10, 6, dispatch.shift.into());
         return put(code, &[if widen { wide } else { word }]);
     }
-    let (Some(index), Some((spare, restore))) = (index_of(dispatch, word), spare(dispatch)) else { return };
+    let (Some(index), Some((spare, restore))) = (index_of(dispatch, word), dispatch.spare()) else { return };
     // ldrsw, scaled, with the index extended as before
     let load = if widen { Word(0xb8a0_1800).with(13, 3, word.bits(13, 3)) } else { word.with(0, 10, 0).with(16, 5, 0) };
     load_address(code, spare, Target::Table(table));

@@ -61,22 +61,16 @@ pub fn dump(code: &mut Code) {
     saving(code, &[RA], |code| call(code, Hook::Dump));
 }
 
-/// A register to work in, and whether it must get the table's address back afterwards.
-fn spare(dispatch: &Dispatch) -> Option<(Reg, bool)> {
-    let free = (dispatch.free & RegSet::GENERAL).iter().next();
-    free.map(|register| (register, false)).or(dispatch.table_register.map(|register| (register, true)))
-}
-
 pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
     let offset = first(bytes).word.immediate(I);
     let guardable = dispatch.guard.is_none_or(|guard| {
         guard.extend == Extend::NONE && Addr(guard.bias).offset(offset) == dispatch.table && guard.limit < 1 << 11
     });
-    guardable && dispatch.entry.bits >= 32 && spare(dispatch).is_some()
+    guardable && dispatch.entry.bits >= 32 && dispatch.spare().is_some()
 }
 
 pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
-    let (Some(guard), Some((spare, restore))) = (dispatch.guard, spare(dispatch)) else { return };
+    let (Some(guard), Some((spare, restore))) = (dispatch.guard, dispatch.spare()) else { return };
     set(code, AUIPC, spare, Target::Fixed(Addr(guard.bias)));
     let subtract = Word(Word::new(OP, 0, spare, guard.register, spare).0 | 1 << 30);
     put(code, &[subtract, Word::new(OP_IMM, 3, spare, spare, ZERO).with(I, guard.limit.into())]); // sub; sltiu
@@ -91,7 +85,7 @@ pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
 
 /// The load's address is already computed, so the distance to the copy is added to it.
 pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
-    let Some((spare, restore)) = spare(dispatch).filter(|_| at == dispatch.load.addr) else { return code.put(bytes) };
+    let Some((spare, restore)) = dispatch.spare().filter(|_| at == dispatch.load.addr) else { return code.put(bytes) };
     let load = first(bytes).word;
     set(code, LUI, spare, Target::TableShift(table));
     let moved = Word::new(LOAD, load.funct3(), load.rd(), spare, ZERO).with(I, load.immediate(I));
