@@ -6,7 +6,6 @@
 mod flags;
 mod functions;
 pub mod messages;
-mod orders;
 mod pending;
 mod response_file;
 mod syntax;

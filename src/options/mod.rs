@@ -1,10 +1,16 @@
 //! What a run is asked to do.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+mod counting;
+mod layout;
+
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use regex::bytes::RegexSet;
+
+pub use self::counting::{Instrumentation, Watcher};
+pub use self::layout::{BlockOrder, FunctionOrder, SplitStrategy, Splitting};
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
 #[derive(Debug, Clone)]
@@ -90,108 +96,6 @@ impl Options {
         ensure!((1..4096).contains(&length), "-instrumentation-file must be a path of 1 to 4095 bytes");
         Ok(())
     }
-}
-
-/// How a counting binary counts, and where it writes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Instrumentation {
-    /// The profile's path. A relative one starts from the program's working directory at exit.
-    pub file: PathBuf,
-    /// Write `FILE.PID.fdata`, one for each process.
-    pub append_pid: bool,
-    /// Count every edge, and infer none.
-    pub conservative: bool,
-    /// Keep the counters in `file` itself, where all processes add to them and no crash can lose them.
-    pub continuous: bool,
-    /// Write the profile from another process too, every so often.
-    pub watcher: Option<Watcher>,
-}
-
-/// A process that writes the profile while the program runs, and once more when it has gone.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Watcher {
-    /// The time between writes.
-    pub seconds: NonZeroU32,
-    /// Write the counts since the start, and not only those since the last write.
-    pub keep_totals: bool,
-    /// Go on until the program's forks have gone too.
-    pub wait_for_forks: bool,
-}
-
-impl Watcher {
-    /// One that writes each period's counts, for as long as the program's first process lives.
-    pub fn new(seconds: NonZeroU32) -> Self {
-        Self { seconds, keep_totals: false, wait_for_forks: false }
-    }
-}
-
-impl Default for Instrumentation {
-    fn default() -> Self {
-        Self {
-            file: "/tmp/prof.fdata".into(),
-            append_pid: false,
-            conservative: false,
-            continuous: false,
-            watcher: None,
-        }
-    }
-}
-
-/// How blocks are ordered inside a function.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum BlockOrder {
-    /// As in the input.
-    None,
-    /// The entry, then the rest backwards. It needs no profile, and is meant for testing.
-    Reverse,
-    /// Favour fall-throughs and short jumps, by the extended travelling-salesman score.
-    ExtTsp,
-    /// The entry, then the rest at random. It needs no profile, and is meant for testing.
-    Random,
-}
-
-/// How functions are ordered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FunctionOrder {
-    /// As in the input.
-    None,
-    /// Cache-directed sort.
-    CdSort,
-    /// Call-chain clustering, which llvm-bolt calls `hfsort`.
-    C3,
-    /// At random. It needs no profile, and is meant for testing.
-    Random,
-}
-
-/// Which blocks leave a hot function.
-#[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct Splitting {
-    /// Every block that never ran, and not only those that end the function.
-    pub all_cold: bool,
-    /// Landing pads too, and blocks whose calls have one.
-    pub landing_pads: bool,
-    /// Where the cuts go.
-    pub strategy: SplitStrategy,
-}
-
-/// Where a function is cut. All but the first need no profile, and are meant for testing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SplitStrategy {
-    /// Between the blocks that ran and those that did not.
-    #[default]
-    Profile,
-    /// At one random place.
-    RandomTwo,
-    /// At any number of random places.
-    RandomMany,
-    /// Before every block.
-    All,
 }
 
 /// Regular expressions, each of which must match the whole of one of a function's names.

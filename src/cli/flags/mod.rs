@@ -1,0 +1,163 @@
+//! The flags that rbolt acts on. The comments on the fields are the text of `--help`.
+
+mod choice;
+mod counting;
+mod layout;
+mod orders;
+mod running;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
+use rbolt::Options;
+
+use self::choice::Choice;
+use self::counting::Counting;
+use self::layout::Layout;
+use self::running::Running;
+use super::Invocation;
+use super::syntax::{Given, Spec};
+use super::values::boolean;
+
+const INTRODUCTION: &str = "\
+rbolt speeds up a linked ELF program by laying its code out to suit a profile.
+Link the program with -Wl,--emit-relocs and do not strip it. Then instrument, run and optimize:
+
+  rbolt app -instrument -instrumentation-file=app.fdata -o app.counting
+  ./app.counting TYPICAL-WORK
+  rbolt app -data=app.fdata -o app.fast -reorder-blocks=ext-tsp \\
+      -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
+
+const NOTES: &str = "\
+`rbolt verify ORIGINAL OUTPUT` checks a rewritten file against its original, without running it.
+Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VALUE.
+A switch is turned off with =false or =0. @FILE stands for the words in FILE.
+PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
+A local function f is named f/1, so match it with 'f/.*'.
+llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
+
+/// Flags that say how to run and not what to make. They stay out of the output, as do all that hold a `FILE`.
+const UNRECORDED: [&str; 5] = ["verify", "thread_count", "no_threads", "verbosity", "time_phases"];
+
+#[derive(Parser)]
+#[command(name = "rbolt", about = INTRODUCTION, after_help = NOTES, override_usage = "rbolt INPUT -o OUTPUT [FLAGS]")]
+#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true, max_term_width = 110)]
+pub struct Flags {
+    /// Write the new binary here; it may be the input
+    #[arg(short = 'o', value_name = "FILE", help_heading = "Files")]
+    output: Option<OsString>,
+    /// Optimize for this fdata profile or counter file
+    #[arg(long, alias = "b", value_name = "FILE", help_heading = "Files")]
+    data: Option<OsString>,
+    #[command(flatten, next_help_heading = "Collecting a profile")]
+    counting: Counting,
+    #[command(flatten, next_help_heading = "Optimizing")]
+    layout: Layout,
+    #[command(flatten, next_help_heading = "Choosing functions")]
+    choice: Choice,
+    #[command(flatten, next_help_heading = "Reports and threads")]
+    running: Running,
+    #[command(flatten, next_help_heading = "Accepted for llvm-bolt's sake; rbolt needs none of them")]
+    _needless: Needless,
+}
+
+#[derive(Args)]
+struct Needless {
+    /// The counting runtime is built in
+    #[arg(long, value_name = "FILE")]
+    runtime_instrumentation_lib: Option<OsString>,
+    /// A counting binary never opens its own file
+    #[arg(long, value_name = "FILE")]
+    instrumentation_binpath: Option<OsString>,
+    /// The output is not padded to huge pages
+    #[arg(long)]
+    no_huge_pages: bool,
+    /// It steers LLVM's assembler, which rbolt does not use
+    #[arg(long)]
+    riscv_uleb128_reloc: bool,
+}
+
+pub fn command() -> Command {
+    // These switches tell "off" from "not given", or have more spellings than true and false.
+    Flags::command().mut_args(|arg| match holds(&arg, "BOOL") {
+        true => arg.num_args(0..=1).require_equals(true).default_missing_value("true").hide_possible_values(true),
+        false => arg,
+    })
+}
+
+fn holds(arg: &Arg, value_name: &str) -> bool {
+    arg.get_value_names().is_some_and(|names| names == [value_name])
+}
+
+fn is_plain_switch(arg: &Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::SetTrue)
+}
+
+pub fn help() -> String {
+    command().render_help().to_string()
+}
+
+/// Every name of every flag in `command`.
+pub fn specs(command: &Command) -> impl Iterator<Item = Spec<'_>> {
+    command.get_arguments().flat_map(|arg| {
+        let id = arg.get_id().as_str();
+        let needs_value = !is_plain_switch(arg) && !holds(arg, "BOOL");
+        let recorded = !holds(arg, "FILE") && !UNRECORDED.contains(&id);
+        // A short name is its id's first letter.
+        let name = arg.get_long().unwrap_or(&id[..1]);
+        let names = std::iter::once(name).chain(arg.get_all_aliases().unwrap_or_default());
+        names.map(move |name| Spec { name, id, needs_value, recorded })
+    })
+}
+
+impl Flags {
+    /// Respells the flags as clap expects them, and has it read their values.
+    pub fn from_given(given: &[&Given]) -> Result<Self> {
+        let command = command();
+        let mut words: Vec<OsString> = Vec::new();
+        for flag in given {
+            let Some(arg) = command.get_arguments().find(|arg| arg.get_id() == flag.spec.id) else { continue };
+            let mut word = OsString::from(match arg.get_long() {
+                Some(long) => format!("--{long}"),
+                None => format!("-{}", flag.spec.name),
+            });
+            if is_plain_switch(arg) {
+                words.retain(|earlier| *earlier != word);
+                if !flag.read(boolean)? {
+                    continue;
+                }
+            } else if let Some(value) = &flag.value {
+                word.extend([OsStr::new("="), value]);
+            }
+            words.push(word);
+        }
+        let matches = command.try_get_matches_from(words).map_err(one_line)?;
+        clap::FromArgMatches::from_arg_matches(&matches).map_err(one_line)
+    }
+
+    pub fn into_invocation(self, input: &OsStr, mut warnings: Vec<String>) -> Result<Invocation> {
+        let output = path(&self.output).context("no output file; name one with -o")?;
+        let mut options = Options::new(input, output);
+        options.profile = path(&self.data).map(PathBuf::from);
+        options.instrument = self.counting.instrumentation();
+        self.layout.apply(&mut options, &mut warnings);
+        self.choice.apply(&mut options, &mut warnings)?;
+        self.running.apply(&mut options, &mut warnings)?;
+        let Running { verbosity, time_phases, .. } = self.running;
+        Ok(Invocation { options, verbosity: verbosity.unwrap_or(0), time_phases, warnings })
+    }
+}
+
+/// An empty path, as in `-data=`, is the same as none.
+fn path(value: &Option<OsString>) -> Option<&Path> {
+    value.as_deref().filter(|value| !value.is_empty()).map(Path::new)
+}
+
+/// The first paragraph of clap's message, which is the part that says what is wrong.
+fn one_line(error: clap::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let lines: Vec<&str> = message.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    anyhow!("{}", lines.join(" ").trim_start_matches("error: "))
+}
