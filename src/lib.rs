@@ -21,6 +21,7 @@ mod instrument;
 mod ir;
 mod layout;
 mod lift;
+mod merge;
 mod options;
 mod order;
 mod passes;
@@ -35,6 +36,8 @@ mod write;
 
 pub use driver::rewrite;
 pub use ir::Obstacle;
+pub use merge::{Merged, merge};
+pub use options::ProfileFormat;
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use report::{DynoStats, Pinned, ProfileReport, Report};
 pub use verify::{Verdict, verify};

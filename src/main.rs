@@ -25,6 +25,8 @@ fn run() -> anyhow::Result<()> {
     match cli::parse(std::env::args_os().collect())? {
         Request::Print(text) => messages::print(&text),
         Request::Verify { original, output } => messages::verdict(&rbolt::verify(&original, &output)?),
+        Request::InstallLinks(folder) => messages::installed(&cli::links::install(&folder)?),
+        Request::Merge(merge) => merge.run()?,
         Request::Rewrite(invocation) => {
             invocation.warnings.iter().for_each(messages::warning);
             if invocation.time_phases {

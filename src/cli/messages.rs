@@ -31,6 +31,15 @@ pub fn error(error: &anyhow::Error) {
     let _ = stderr().write_all(line("BOLT-ERROR", format_args!("{error:#}")).as_bytes());
 }
 
+/// Standard output may hold the profile.
+pub fn merged(files: usize) {
+    let _ = writeln!(stderr(), "Profile from {files} files merged.");
+}
+
+pub fn installed(bin: &std::path::Path) {
+    info(format_args!("llvm-bolt, perf2bolt and merge-fdata are in {}; put that first on PATH", bin.display()));
+}
+
 pub fn verdict(verdict: &Verdict) {
     let Verdict { instructions, tables, .. } = verdict;
     if verdict.is_instrumented {

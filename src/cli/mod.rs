@@ -5,12 +5,15 @@
 
 mod flags;
 mod functions;
+pub mod links;
+mod merge;
 pub mod messages;
 mod pending;
 mod response_file;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod values;
 
 use std::ffi::{OsStr, OsString};
@@ -18,7 +21,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use self::syntax::{CommandLine, Given};
+use self::syntax::{CommandLine, Given, Spec};
+use self::tools::Tool;
 
 /// Build scripts cut the release out of the line with `LLVM version`, or look for `BOLT revision`.
 const VERSION: &str = concat!(
@@ -34,6 +38,10 @@ const VERSION: &str = concat!(
 pub enum Request {
     /// Optimize or instrument a binary.
     Rewrite(Box<Invocation>),
+    /// Add profiles together.
+    Merge(merge::Merge),
+    /// Make this folder look like an installation of BOLT.
+    InstallLinks(PathBuf),
     /// Check an output against its original.
     Verify { original: PathBuf, output: PathBuf },
     /// Write this text, which ends in a newline, to standard output, and succeed.
@@ -55,9 +63,14 @@ pub struct Invocation {
 
 /// Reads a command line. `args` starts with the program's name, as [`std::env::args_os`] does.
 pub fn parse(args: Vec<OsString>) -> Result<Request> {
-    let words = response_file::expand(args.into_iter().skip(1))?;
+    let named = args.first().and_then(|program| Tool::of_program(program));
+    let mut words = response_file::expand(args.into_iter().skip(1))?;
     let command = flags::command();
     let specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
+    let tool = named.or_else(|| take_subcommand(&mut words, &specs)).unwrap_or(Tool::Bolt);
+    if tool == Tool::MergeFdata {
+        return merge::parse(words);
+    }
     let CommandLine { flags, positionals } = syntax::scan(words, &specs)?;
 
     match flags.iter().map(|flag| flag.spec.id).find(|id| ["help", "version"].contains(id)) {
@@ -65,8 +78,15 @@ pub fn parse(args: Vec<OsString>) -> Result<Request> {
         Some(_) => return Ok(Request::Print(VERSION.into())),
         None => {}
     }
-    // With `-o`, it is the name of an input.
-    if positionals.first().is_some_and(|word| word == "verify") && flags.iter().all(|flag| flag.spec.id != "output") {
+    // With `-o`, these are the names of inputs.
+    let is_asked = |name: &str| positionals.first().is_some_and(|word| word == name) && !has_output(&flags);
+    if is_asked("install-links") {
+        return match (&positionals[..], &flags[..]) {
+            ([_, folder], []) if !folder.is_empty() => Ok(Request::InstallLinks(folder.into())),
+            _ => bail!("the usage is `rbolt install-links DIR`, with no flags"),
+        };
+    }
+    if is_asked("verify") {
         let ([_, original, output], []) = (&positionals[..], &flags[..]) else {
             bail!("the usage is `rbolt verify ORIGINAL OUTPUT`, with no flags");
         };
@@ -80,6 +100,23 @@ pub fn parse(args: Vec<OsString>) -> Result<Request> {
     let mut invocation = parsed.into_invocation(input, warnings)?;
     invocation.options.recorded_flags = recorded(&flags);
     Ok(Request::Rewrite(Box::new(invocation)))
+}
+
+fn has_output(flags: &[Given]) -> bool {
+    flags.iter().any(|flag| flag.spec.id == "output")
+}
+
+fn take_subcommand(words: &mut Vec<OsString>, specs: &[Spec]) -> Option<Tool> {
+    let tool = Tool::of_subcommand(words.first()?)?;
+    // LLVM's tools are programs too, and `rbolt llvm-bolt -o OUTPUT` optimizes one.
+    let is_only_input = |line: CommandLine| {
+        has_output(&line.flags) && line.positionals.iter().filter(|word| !word.is_empty()).count() == 1
+    };
+    if syntax::scan(words.clone(), specs).is_ok_and(is_only_input) {
+        return None;
+    }
+    words.remove(0);
+    Some(tool)
 }
 
 fn choose_input<'a>(positionals: &'a [OsString], warnings: &mut Vec<String>) -> Result<&'a OsStr> {

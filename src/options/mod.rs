@@ -2,6 +2,7 @@
 
 mod counting;
 mod layout;
+mod recording;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use regex::bytes::RegexSet;
 
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::layout::{BlockOrder, FunctionOrder, SplitStrategy, Splitting};
+pub use self::recording::ProfileFormat;
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
 #[derive(Debug, Clone)]

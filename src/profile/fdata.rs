@@ -11,7 +11,10 @@
 //! Nothing spans two lines, so chunks of a large profile are parsed in parallel.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::io::Write;
+use std::ops::AddAssign;
 
 use anyhow::{Result, anyhow, bail};
 use bstr::ByteSlice;
@@ -19,7 +22,7 @@ use rayon::prelude::*;
 
 const CHUNK_SIZE: usize = 256 << 10;
 const EXCERPT_LENGTH: usize = 80;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A place in the profiled program.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,18 +58,113 @@ pub enum Record<'a> {
 ///
 /// One bad line fails the whole profile, and the error names the first.
 pub fn parse<'a, T: Send>(text: &'a [u8], convert: impl Fn(Record<'a>) -> T + Sync) -> Result<Vec<T>> {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-    refuse_other_formats(text)?;
-    let mut headers = text.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).map_while(Header::parse);
-    let sampled = headers.any(|header| header == Header::Samples);
-
+    let text = Text::new(text)?;
     let chunks: Vec<Result<Vec<T>, BadLine>> =
-        line_aligned_chunks(text).into_par_iter().map(|chunk| parse_chunk(chunk, sampled, &convert)).collect();
+        text.chunks().into_par_iter().map(|chunk| parse_chunk(chunk, text.is_sampled, &convert)).collect();
     let mut records = Vec::with_capacity(chunks.iter().flatten().map(Vec::len).sum());
     for chunk in chunks {
-        records.extend(chunk.map_err(|bad| bad.report(text))?);
+        records.extend(chunk.map_err(|bad| bad.report(text.bytes))?);
     }
     Ok(records)
+}
+
+/// The numbers that end a record. Their sums stop at the largest number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Counts {
+    pub mispredicted: u64,
+    pub count: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.mispredicted = self.mispredicted.saturating_add(other.mispredicted);
+        self.count = self.count.saturating_add(other.count);
+    }
+}
+
+/// A profile of which only the headers have been read.
+pub struct Text<'a> {
+    bytes: &'a [u8],
+    pub is_sampled: bool,
+}
+
+impl<'a> Text<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        refuse_other_formats(bytes)?;
+        let is_sampled = lines(bytes).map_while(Header::parse).any(|header| header != Header::Translated);
+        Ok(Self { bytes, is_sampled })
+    }
+
+    pub fn has_records(&self) -> bool {
+        lines(self.bytes).any(|line| Header::parse(line).is_none())
+    }
+
+    /// Pieces of whole lines, each worth a task.
+    pub fn chunks(&self) -> Vec<&'a [u8]> {
+        line_aligned_chunks(self.bytes)
+    }
+
+    /// Checks one of this text's lines. A record gives its places, in their one tidy spelling and with a blank after
+    /// each, and its counts.
+    pub fn tidy(&self, line: &[u8]) -> Result<Option<(Vec<u8>, Counts)>> {
+        let line = line.trim_ascii();
+        let tidy = || {
+            parse_line(line, self.is_sampled)?;
+            Header::parse(line).is_none().then(|| respell(line, self.is_sampled)).transpose()
+        };
+        if line.is_empty() { Ok(None) } else { tidy().map_err(|cause| BadLine { line, cause }.report(self.bytes)) }
+    }
+}
+
+/// The lines that are not blank, trimmed.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+}
+
+pub fn is_memory_access(line: &[u8]) -> bool {
+    matches!(line, [b'3'..=b'5', ..])
+}
+
+fn respell(line: &[u8], sampled: bool) -> Result<(Vec<u8>, Counts), Cause> {
+    let (mut fields, mut places) = (Fields(line), Vec::with_capacity(line.len()));
+    let is_memory = is_memory_access(line);
+    for _ in 0..if sampled && !is_memory { 1 } else { 2 } {
+        let kind = match fields.word(Field::Kind)?[0] {
+            second_spelling @ (b'2' | b'5') => second_spelling - 1,
+            kind => kind,
+        };
+        put_place(kind, &fields.name()?, fields.number(Field::Offset)?, &mut places);
+    }
+    let mispredicted = if sampled || is_memory { 0 } else { fields.number(Field::Mispredictions)? };
+    Ok((places, Counts { mispredicted, count: fields.number(Field::Count)? }))
+}
+
+/// Orders tidy places by name and offset. llvm-bolt wants memory accesses last.
+pub fn rank(places: &[u8]) -> impl Ord + Send + '_ {
+    let mut fields = Fields(places);
+    let mut place = || {
+        let kind = fields.word(Field::Kind).ok()?[0];
+        Some((fields.name().ok()?, fields.number(Field::Offset).ok()?, kind))
+    };
+    (is_memory_access(places), place(), place())
+}
+
+/// The lines that start a profile, in the only order that llvm-bolt reads. A profile of samples names its events.
+pub fn headers(events: Option<&BTreeSet<Vec<u8>>>, is_translated: bool) -> Vec<u8> {
+    let mut text = Vec::new();
+    if let Some(events) = events {
+        text = bstr::join(" ", std::iter::once(&b"no_lbr"[..]).chain(events.iter().map(Vec::as_slice)));
+        text.push(b'\n');
+    }
+    text.extend(if is_translated { &b"boltedcollection\n"[..] } else { b"" });
+    text
+}
+
+fn put_place(kind: u8, name: &[u8], offset: u64, out: &mut Vec<u8>) {
+    out.extend([kind, b' ']);
+    escape(name, out);
+    let _ = write!(out, " {offset:x} ");
 }
 
 /// Appends a function's name as a profile spells it.
@@ -110,7 +208,7 @@ fn parse_chunk<'a, T>(
     convert: impl Fn(Record<'a>) -> T,
 ) -> Result<Vec<T>, BadLine<'a>> {
     let mut records = Vec::new();
-    for line in chunk.lines().map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()) {
+    for line in lines(chunk) {
         records.extend(parse_line(line, sampled).map_err(|cause| BadLine { line, cause })?.map(&convert));
     }
     Ok(records)
@@ -120,12 +218,12 @@ fn parse_chunk<'a, T>(
 fn parse_line(line: &[u8], sampled: bool) -> Result<Option<Record<'_>>, Cause> {
     // Headers may recur, because people join profiles with `cat`.
     match Header::parse(line) {
-        Some(Header::Samples) if !sampled => return Err(Cause::LateHeader),
+        Some(Header::Samples { .. }) if !sampled => return Err(Cause::LateHeader),
         Some(_) => return Ok(None),
         None => {}
     }
     let mut fields = Fields(line);
-    let record = if matches!(line, [b'3'..=b'5', ..]) {
+    let record = if is_memory_access(line) {
         fields.location(b'3')?;
         fields.location(b'3')?;
         fields.number(Field::Count)?;
@@ -143,17 +241,17 @@ fn parse_line(line: &[u8], sampled: bool) -> Result<Option<Record<'_>>, Cause> {
 }
 
 #[derive(PartialEq, Eq)]
-enum Header {
+pub enum Header<'a> {
     /// The records are samples, not branches.
-    Samples,
+    Samples { events: &'a [u8] },
     /// The profile was taken from an optimized binary and mapped back, which changes nothing for a reader.
     Translated,
 }
 
-impl Header {
-    fn parse(line: &[u8]) -> Option<Self> {
+impl<'a> Header<'a> {
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
         match line.strip_prefix(b"no_lbr") {
-            Some([] | [b' ' | b'\t', ..]) => Some(Self::Samples),
+            Some(events @ ([] | [b' ' | b'\t', ..])) => Some(Self::Samples { events }),
             _ => (line == b"boltedcollection").then_some(Self::Translated),
         }
     }

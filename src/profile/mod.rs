@@ -1,7 +1,7 @@
 //! Profiles, by input address. Every format ends in this one type.
 
 mod bind;
-mod counter_file;
+pub mod counter_file;
 pub mod fdata;
 
 use std::path::Path;

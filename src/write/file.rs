@@ -37,10 +37,19 @@ pub fn write<T>(
         checked = check.map(|check| check(&unsafe { Mmap::map(file) }?)).transpose()?;
         Ok(())
     };
-    let is_special = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
-    if is_special { stream(path, fill) } else { replace(path, fill) }
-        .with_context(|| format!("{}: cannot write it", path.display()))?;
+    put(path, 0o777, fill)?;
     Ok(checked)
+}
+
+/// Writes a file that is not a program.
+pub fn write_text(path: &Path, text: &[u8]) -> Result<()> {
+    put(path, 0o666, |file| Ok(file.write_all_at(text, 0)?))
+}
+
+fn put(path: &Path, mode: u32, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let is_special = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
+    if is_special { stream(path, fill) } else { replace(path, mode, fill) }
+        .with_context(|| format!("{}: cannot write it", path.display()))
 }
 
 /// A device or a pipe is written to, never replaced, and may not be able to seek.
@@ -52,13 +61,13 @@ fn stream(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-fn replace(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+fn replace(path: &Path, mode: u32, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     // A symbolic link stays one, and what it leads to is replaced.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::metadata(folder)?;
     let temporary =
-        tempfile::Builder::new().prefix(".rbolt-").permissions(Permissions::from_mode(0o777)).tempfile_in(folder)?;
+        tempfile::Builder::new().prefix(".rbolt-").permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
     fill(temporary.as_file())?;
     temporary.persist(&path).map_err(|failure| failure.error)?;
     Ok(())

@@ -14,6 +14,7 @@ mod symbols;
 mod unwind;
 
 use anyhow::{Context, Result, ensure};
+pub use file::write_text;
 pub use hooks::data_size;
 use object::elf;
 

@@ -32,6 +32,7 @@ Link the program with -Wl,--emit-relocs and do not strip it. Then instrument, ru
 
 const NOTES: &str = "\
 `rbolt verify ORIGINAL OUTPUT` checks a rewritten file against its original, without running it.
+`rbolt install-links DIR` puts llvm-bolt, perf2bolt and merge-fdata in DIR/bin. Each is a subcommand too.
 Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VALUE.
 A switch is turned off with =false or =0. @FILE stands for the words in FILE.
 PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
