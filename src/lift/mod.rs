@@ -22,6 +22,7 @@ use std::collections::BTreeMap;
 use self::listing::Listing;
 use self::tables::{Jump, Prover};
 use crate::arch::Kind;
+use crate::elf::Function;
 use crate::ir::cfg::{Cfg, Entrance};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::program::Program;
@@ -50,6 +51,11 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     }
     if program.parts(unit).map(|part| part.end - part.start).sum::<u64>() > SIZE_LIMIT {
         return Err(Obstacle::TooLarge.at(program.entry(unit)));
+    }
+    // Some assembly starts its unwind information after its first instructions.
+    let starts_late = |part: &&Function| part.fde.is_none() && program.frames.has_start_within(part.range());
+    if let Some(part) = program.parts(unit).find(starts_late) {
+        return Err(Obstacle::Unwind.at(part.start));
     }
     let described: Vec<_> = program.parts(unit).filter_map(|part| Some((part.range(), part.fde?))).collect();
     let frame = (!described.is_empty()).then(|| Frame::read(program.image, program.frames, &described)).transpose()?;

@@ -134,6 +134,10 @@ impl Scanner<'_> {
                 let symbol = if is_named { symbol } else { named };
                 self.found.distances.push(Distance { place, stored: stored(4).0 as i32, symbol, named });
             }
+            // A registry of distances to instructions, as XRay keeps, is used to patch them.
+            _ if is_registry(section) && !section.is_code() && place + stored(8).0 == named => {
+                self.refer(named, place, How::Unexplained);
+            }
             _ => {
                 self.refer(named, place, How::Maybe);
                 self.refer(if is_named { symbol } else { named }, place, How::Maybe);

@@ -2,6 +2,8 @@
 //!
 //! gimli's own parser hides those places and rejects the `B` augmentation, so only its primitives are used.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use gimli::constants::*;
 use gimli::{DwEhPe, Reader as _, Register};
@@ -158,6 +160,10 @@ impl<'a> FrameTable<'a> {
     pub fn covering(&self, address: Addr) -> Option<FdeId> {
         let index = self.fdes.partition_point(|fde| fde.start <= address).checked_sub(1)?;
         (address < self.fdes[index].end).then_some(FdeId(index as u32))
+    }
+
+    pub fn has_start_within(&self, range: Range<Addr>) -> bool {
+        self.fdes.get(self.fdes.partition_point(|fde| fde.start < range.start)).is_some_and(|fde| fde.start < range.end)
     }
 
     pub fn fde(&self, id: FdeId) -> &Fde<'a> {

@@ -49,7 +49,9 @@ impl Reader for Text {
                 return Some(step.doing(Op::Nop));
             }
             "endbr64" | "endbr32" => step.doing(Op::Pad),
-            "jmp" | "ljmp" | "hlt" | "ud0" | "ud1" | "ud2" | "ud2b" => step.stopping(),
+            // Capstone leaves out their operands, in which sanitizers put a reason.
+            "ud0" | "ud1" | "ud2b" => return None,
+            "jmp" | "ljmp" | "hlt" | "ud2" => step.stopping(),
             name if ["ret", "iret", "sysret", "sysexit"].iter().any(|it| name.starts_with(it)) => step.stopping(),
             _ => step,
         };
@@ -61,12 +63,15 @@ impl Reader for Text {
         Some(Step { field: Some(field), ..step.reaching(op, displacement.wrapping_add(line.len.into()), &[]) })
     }
 
-    /// Capstone lacks many vector instructions, whose formats are regular.
+    /// Capstone lacks many vector instructions, whose formats are regular, and the lengths of two traps.
     fn unknown(&self, bytes: &[u8]) -> Option<Step> {
+        const TRAP: u8 = u8::MAX;
         let (map, opcode_at) = match *bytes {
             [0xc5, ..] => (1, 2),
             [0xc4, second, ..] => (second & 0x1f, 3),
             [0x62, second, ..] => (second & 7, 4),
+            [0x0f, 0xb9 | 0xff, ..] => (TRAP, 1),
+            [0x40..=0x4f | 0x66 | 0x67, 0x0f, 0xb9 | 0xff, ..] => (TRAP, 2),
             _ => return None,
         };
         let (opcode, modrm, rest) = (*bytes.get(opcode_at)?, *bytes.get(opcode_at + 1)?, opcode_at + 2);
@@ -75,7 +80,7 @@ impl Reader for Text {
         let displacement = [if base == 5 { 4 } else { 0 }, 1, 4, 0][usize::from(modrm >> 6)];
         let has_immediate = map == 3 || (map == 1 && matches!(opcode, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6));
         let len = rest + usize::from(has_sib) + displacement + usize::from(has_immediate);
-        let (step, bytes) = (Step::plain(len as u8), bytes.get(..len)?);
+        let (step, bytes) = (Step { stops: map == TRAP, ..Step::plain(len as u8) }, bytes.get(..len)?);
         if modrm & 0xc7 != 5 {
             return Some(step);
         }
