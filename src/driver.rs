@@ -12,12 +12,13 @@ use crate::input::Input;
 use crate::instrument::Runtime;
 use crate::ir::{Pin, UnitId};
 use crate::layout::{self, Layout};
-use crate::options::Options;
+use crate::options::{Folding, Options};
+use crate::passes::{Folds, Leaves};
 use crate::profile::Profile;
 use crate::program::Program;
 use crate::report::{self, Report};
 use crate::survey::Survey;
-use crate::transform::{Findings, Transformer};
+use crate::transform::{Findings, Transformer, discount_inlined};
 use crate::unwind::FrameTable;
 use crate::{passes, write};
 
@@ -52,11 +53,15 @@ fn run(options: &Options) -> Result<Report> {
         names: &names,
         survey: &survey,
     };
-    let transformer = Transformer { program, profile: profile.as_ref(), options };
+    let mut selected = passes::select(program, &wanted, options);
+    let folding = if options.instrument.is_some() { Folding::None } else { options.changes.folding };
+    let folds = phase("fold", || Folds::find(program, &selected, folding));
+    let leaves = Leaves::new(program, profile.as_ref(), &selected, options);
+    selected.retain(|&unit| !folds.is_twin(unit));
+    let transformer = Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
-    let (layout, outcomes) =
-        transform_and_place(transformer, &passes::select(program, &wanted, options), runtime.as_ref());
-    let written = phase("write", || write::write(program, &layout, runtime.as_ref(), options))?;
+    let (layout, outcomes) = transform_and_place(transformer, &selected, runtime.as_ref());
+    let written = phase("write", || write::write(program, &layout, &folds, runtime.as_ref(), options))?;
     Ok(report::summarize(transformer, &layout, outcomes, written))
 }
 
@@ -116,6 +121,7 @@ fn transform_and_place<'a>(
         }
         moved.sort_by_key(|moved| moved.unit);
         let hot = order.get_or_insert_with(|| {
+            discount_inlined(&mut moved, outcomes.values().flatten());
             phase("order functions", || passes::reorder_functions(&moved, options.function_order, options.seed))
         });
         let stuck = match phase("lay out", || layout::place(program, moved, hot, runtime, data, options)) {

@@ -39,5 +39,7 @@ pub use ir::Obstacle;
 pub use merge::{Merged, merge};
 pub use options::ProfileFormat;
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
+pub use options::{Changes, Folding, Inlining, JumpTables, PltCalls};
+pub use passes::ChangeCounts;
 pub use report::{DynoStats, Pinned, ProfileReport, Report};
 pub use verify::{Verdict, verify};

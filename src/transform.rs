@@ -1,14 +1,14 @@
 //! Takes one unit from bytes to new code. Units share nothing, and a unit's graph lives only as long as this takes.
 
 use crate::instrument::instrument;
-use crate::ir::cfg::Arrangement;
-use crate::ir::{Pin, UnitId};
+use crate::ir::cfg::{Addition, Arrangement, Cfg};
+use crate::ir::{Obstacle, Pin, UnitId};
 use crate::layout::{Moved, lower};
 use crate::lift::lift;
 use crate::lift::liveness::Liveness;
-use crate::options::Options;
-use crate::passes::{CallGraphNode, reorder_blocks, split};
-use crate::profile::{Heat, Profile, bind};
+use crate::options::{JumpTables, Options};
+use crate::passes::{CallGraphNode, ChangeCounts, Folds, Leaves, change, drop_unreachable, reorder_blocks, split};
+use crate::profile::{Call, Detail, Heat, Profile, bind};
 use crate::program::Program;
 use crate::report::{DynoStats, print_cfg};
 
@@ -19,12 +19,17 @@ pub struct Findings {
     pub stale: u64,
     pub dyno_stats: Option<Box<[DynoStats; 2]>>,
     pub cfg: Option<String>,
+    pub changes: ChangeCounts,
+    /// The calls that were inlined, if their callees' counts are to fall by them.
+    inlined: Vec<Call>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Transformer<'a> {
     pub program: Program<'a>,
     pub profile: Option<&'a Profile>,
+    pub folds: &'a Folds,
+    pub leaves: &'a Leaves<'a>,
     pub options: &'a Options,
 }
 
@@ -38,8 +43,12 @@ impl Transformer<'_> {
     pub fn transform(&self, unit: UnitId, may_split: bool) -> Result<(Moved, Findings), Pin> {
         let Self { program, options, .. } = *self;
         let mut cfg = lift(program, unit)?;
-        let heat =
-            self.profile.filter(|_| self.is_profiled(unit)).map(|profile| bind(program, unit, &mut cfg, profile));
+        if options.changes.jump_tables == JumpTables::Stay
+            && let Some(table) = cfg.tables.first()
+        {
+            return Err(Obstacle::JumpTable.at(table.dispatch.load.addr));
+        }
+        let mut heat = self.heat(unit, &mut cfg);
         let &Heat { detail, entries, misfit, .. } = heat.as_ref().unwrap_or(&Heat::NONE);
         let mut findings = Findings { stale: misfit, ..Findings::default() };
         if options.print_cfg && options.print_only.as_ref().is_none_or(|only| program.matches(unit, only)) {
@@ -50,21 +59,83 @@ impl Transformer<'_> {
             let liveness = Liveness::solve(program, &cfg);
             let (arrangement, counting) = instrument(program, &mut cfg, &liveness, how)?;
             return Ok((
-                Moved { unit, lowered: lower(program, cfg, &arrangement), counting: Some(counting), node: None },
+                Moved {
+                    unit,
+                    lowered: lower(program, cfg, &arrangement),
+                    counting: Some(counting),
+                    node: None,
+                    twins: Vec::new(),
+                },
                 findings,
             ));
         }
+        let before =
+            options.dyno_stats.then(|| DynoStats::measure(program, &cfg, &Arrangement::whole(cfg.ids().collect())));
+        findings.changes = change(program, &mut cfg, heat.as_ref(), self.leaves, &options.changes);
+        if let Some(heat) = heat.as_mut().filter(|_| !cfg.bodies.is_empty()) {
+            let inlined = heat.calls.extract_if(.., |call| is_inlined(&cfg, call));
+            findings.inlined = inlined.filter(|_| options.changes.discount_inlined).collect();
+        }
+
         // Each unit has its own generator, so that the thread count does not matter.
         let mut rng = fastrand::Rng::with_seed(options.seed ^ program.entry(unit).0.rotate_left(32));
-        let order = reorder_blocks(&cfg, detail, options.block_order, &mut rng);
+        let mut order = reorder_blocks(&cfg, detail, options.block_order, &mut rng);
+        if options.changes.drop_unreachable && findings.changes.branches > 0 {
+            drop_unreachable(&cfg, &mut order);
+        }
         let arrangement = match options.split {
             Some(how) if may_split => split(&cfg, order, detail, how, &mut rng),
             _ => Arrangement::whole(order),
         };
-        if options.dyno_stats {
-            findings.dyno_stats = Some(Box::new(DynoStats::measure(program, &cfg, &arrangement)));
+        findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));
+        let node = heat.map(|mut heat| {
+            heat.calls
+                .iter_mut()
+                .chain(&mut findings.inlined)
+                .for_each(|call| call.callee = self.folds.kept(call.callee));
+            CallGraphNode::new(&cfg, &arrangement, &heat, options.order_by_hot_size)
+        });
+        let mut moved =
+            Moved { unit, lowered: lower(program, cfg, &arrangement), counting: None, node, twins: Vec::new() };
+        moved.adopt(program, self.folds.twins(unit));
+        findings.changes.folded = moved.twins.len() as u64;
+        Ok((moved, findings))
+    }
+
+    /// Puts a unit's counts on its graph, with those of its twins.
+    fn heat(&self, unit: UnitId, cfg: &mut Cfg) -> Option<Heat> {
+        let (program, profile) = (self.program, self.profile?);
+        let mut sum = self.is_profiled(unit).then(|| bind(program, unit, cfg, profile));
+        for twin in self.folds.twins(unit).iter().map(|twin| twin.unit).filter(|&twin| self.is_profiled(twin)) {
+            let Ok(mut other) = lift(program, twin) else { continue };
+            let (heat, sum) = (bind(program, twin, &mut other, profile), sum.get_or_insert(Heat::NONE));
+            let blocks = cfg.blocks.iter_mut().zip(&other.blocks).map(|(ours, theirs)| (&mut ours.count, theirs.count));
+            let edges = cfg.edges.iter_mut().zip(&other.edges).map(|(ours, theirs)| (&mut ours.count, theirs.count));
+            let totals =
+                [(&mut sum.entries, heat.entries), (&mut sum.total, heat.total), (&mut sum.misfit, heat.misfit)];
+            blocks.chain(edges).chain(totals).for_each(|(count, more)| *count = count.saturating_add(more));
+            sum.calls.extend(heat.calls.iter().map(|call| Call {
+                at: cfg.block(call.block).start + (call.at - other.block(call.block).start),
+                ..*call
+            }));
+            if sum.detail == Detail::Nothing {
+                sum.detail = heat.detail;
+            }
         }
-        let node = heat.map(|heat| CallGraphNode::new(&cfg, &arrangement, &heat, options.order_by_hot_size));
-        Ok((Moved { unit, lowered: lower(program, cfg, &arrangement), counting: None, node }, findings))
+        sum
+    }
+}
+
+fn is_inlined(cfg: &Cfg, call: &Call) -> bool {
+    let found = cfg.splices.binary_search_by_key(&(call.block, call.at), |splice| (splice.block, splice.at));
+    found.is_ok_and(|index| matches!(cfg.splices[index].what, Addition::Inline { .. }))
+}
+
+/// Takes the calls that were inlined off their callees' counts. `moved` is in the order of its units.
+pub fn discount_inlined<'a>(moved: &mut [Moved], findings: impl Iterator<Item = &'a Findings>) {
+    for call in findings.flat_map(|findings| &findings.inlined) {
+        if let Ok(index) = moved.binary_search_by_key(&call.callee, |moved| moved.unit) {
+            moved[index].node.iter_mut().for_each(|node| node.discount(call.count));
+        }
     }
 }

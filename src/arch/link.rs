@@ -1,7 +1,8 @@
 //! What shared code asks a target to encode.
 
-use super::{Extend, Features, Reg, RegSet};
+use super::{Extend, Features, Insn, Reg, RegSet};
 use crate::ir::Addr;
+use crate::ir::code::{Label, Target};
 
 /// How an instruction refers to its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +79,7 @@ impl Encoded {
 }
 
 /// The runtime's entry points.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Hook {
     /// Takes the place of an executable's entry point.
     Start,
@@ -90,6 +91,16 @@ pub enum Hook {
     Dump,
     /// Counts the target of an indirect call or jump, and preserves every register.
     Record,
+}
+
+/// Branches on whether an indirect call or jump is about to go to `expected`.
+pub struct TargetTest<'a> {
+    pub insn: &'a Insn,
+    pub bytes: &'a [u8],
+    pub expected: Target,
+    pub scratch: Reg,
+    pub if_equal: bool,
+    pub to: Label,
 }
 
 /// A proved jump through a table: `jump anchor + (table[index] << shift)`.

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
 pub use insn::{Insn, Kind, Operand};
-pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span};
+pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span, TargetTest};
 use object::elf::{Machine, RelocationType};
 
 use crate::ir::Addr;
@@ -45,6 +45,8 @@ pub struct Facts {
     pub stack_pointer: gimli::Register,
     /// The program counter, where unwind expressions can name it.
     pub program_counter: Option<gimli::Register>,
+    /// What a callee could tell from that it was called: the stack pointer, and the link register if there is one.
+    pub call_state: RegSet,
     /// What any call through the PLT overwrites and none reads.
     pub plt_clobbers: RegSet,
     /// The registers that a far jump can be made through, best first. Empty if a jump reaches everything.
@@ -149,6 +151,21 @@ pub trait Arch: Sync {
 
     /// A template for [`LinkKind::Jump`].
     fn jump(&self) -> &'static [u8];
+
+    /// A template for [`LinkKind::Call`].
+    fn call(&self) -> &'static [u8];
+
+    /// Whether this instruction goes back to an ordinary call, and does nothing else.
+    fn is_plain_return(&self, bytes: &[u8]) -> bool;
+
+    /// The call that goes where this indirect jump does, with any operand at the same offset.
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded>;
+
+    /// Whether this is an ordinary indirect call or jump, whose target [`Arch::test_target`] can read.
+    fn can_test_target(&self, bytes: &[u8]) -> bool;
+
+    /// Emits a comparison and a branch. Of the flags, it may change those in [`Facts::plt_clobbers`].
+    fn test_target(&self, code: &mut Code, test: &TargetTest<'_>);
 
     /// Whether [`Arch::dispatch`] can rewrite this sequence, whose bytes start at its load.
     fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool;

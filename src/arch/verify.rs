@@ -48,6 +48,18 @@ pub trait Reader: Sync {
 
     /// Matches `new` against the sum `old`, adapted to a widened entry. Gives the entry's shift, and if it is signed.
     fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)>;
+
+    /// Whether an instruction may use the stack pointer or the link register, and so behave otherwise when inlined.
+    fn sees_call(&self, line: &Line) -> bool;
+
+    /// Whether an instruction goes back to that call, and does nothing else.
+    fn returns_from(&self, call: &Step, line: &Line) -> bool;
+
+    /// Whether `call` goes where the indirect `jump` does.
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool;
+
+    /// Matches the start of `new` against a test of the target of the indirect call or jump `old`.
+    fn comparison(&self, old: &Line, new: &[Line]) -> Option<Comparison>;
 }
 
 /// One instruction, as capstone prints it.
@@ -99,6 +111,8 @@ pub struct Step {
     pub target: Addr,
     pub shape: Shape,
     pub completes: Option<Completion>,
+    /// It is a branch that also changes a register, or starts a transaction.
+    pub has_effect: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -157,6 +171,10 @@ impl Step {
         Self { completes: i32::try_from(offset).ok().map(|offset| Completion { op, offset, base, shape }), ..self }
     }
 
+    pub fn target_of(&self) -> Option<Addr> {
+        (!matches!(self.op, Op::Plain | Op::Nop | Op::Pad)).then_some(self.target)
+    }
+
     /// Whether it changes nothing but the program counter.
     pub fn is_transparent(&self) -> bool {
         matches!(self.op, Op::Nop | Op::Pad | Op::Jump)
@@ -187,4 +205,22 @@ pub enum Whereabouts {
 pub struct Guard {
     pub bytes: u64,
     pub fallback: Addr,
+}
+
+/// New code that compares the target of an indirect call or jump with `value`.
+pub struct Comparison {
+    pub value: Addr,
+    /// Where control goes next.
+    pub equal: Addr,
+    pub unequal: Addr,
+    /// For a call, the shape of a direct one with the same link register.
+    pub link: Option<Shape>,
+}
+
+impl Comparison {
+    /// `branch` goes to `target` if the two are equal, or else if they are not.
+    pub fn new(value: Addr, branch: &Line, target: Addr, if_equal: bool, link: Option<Shape>) -> Self {
+        let (equal, unequal) = if if_equal { (target, branch.end()) } else { (branch.end(), target) };
+        Self { value, equal, unequal, link }
+    }
 }

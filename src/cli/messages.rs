@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
 
-use rbolt::{DynoStats, ProfileReport, Report, Verdict};
+use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, ProfileReport, Report, Verdict};
 
 use super::Invocation;
 
@@ -94,6 +94,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
             report.hot_bytes, report.cold_bytes, report.split
         ));
     }
+    change_lines(report, &invocation.options.changes);
     if let Some([before, after]) = &report.dyno_stats {
         dyno_stats(before, after);
     }
@@ -107,6 +108,27 @@ pub fn report(report: &Report, invocation: &Invocation) {
              (a static executable has room if it is linked with -Wl,-Ttext-segment=0x20000)",
         );
     }
+}
+
+/// One line for each kind of change that was asked for.
+fn change_lines(report: &Report, asked: &Changes) {
+    let made = &report.changes;
+    let lines = [
+        (asked.folding != Folding::None, made.folded, "functions share the code of an identical one"),
+        (asked.inlining != Inlining::None, made.inlined, "calls of leaf functions were inlined"),
+        (asked.plt_calls != PltCalls::None, made.plt_calls, "calls no longer go through the PLT"),
+        (
+            asked.promote_calls || asked.promote_switches,
+            made.promoted,
+            "indirect calls and jumps test for their usual target",
+        ),
+        (
+            asked.shorten_double_jumps || asked.drop_useless_branches,
+            made.branches,
+            "branches and jumps were simplified",
+        ),
+    ];
+    lines.iter().filter(|line| line.0).for_each(|(_, count, what)| info(format_args!("{count} {what}")));
 }
 
 fn profile_lines(report: &Report, profile: &ProfileReport) {

@@ -4,7 +4,7 @@
 
 use anyhow::{Result, bail};
 
-use self::Kind::{Choice, Choices, File, Fixed, Folding, Number, Pass, Refused, Switch, Text};
+use self::Kind::{Choice, File, Fixed, Number, Pass, Refused, Switch, Text};
 use super::syntax::{Given, Spec};
 use super::values::{boolean, integer};
 
@@ -23,10 +23,7 @@ enum Kind {
     File,
     /// One of these words. The first is the default.
     Choice(&'static [&'static str]),
-    /// Any of these words, separated by commas. The first is the default.
-    Choices(&'static [&'static str]),
-    /// `-icf`, which may stand bare and has old spellings.
-    Folding,
+
     /// Ignoring it would write the wrong kind of file to `-o`, or optimize without the profile.
     Refused(&'static Kind),
 }
@@ -95,7 +92,6 @@ const FLAGS: &[(&str, Kind)] = &[
     ("hot-text", Switch),
     ("hot-text-move-sections", Text),
     ("hugify", Switch),
-    ("jump-tables", Choice(&["basic", "none", "move", "split", "aggressive"])),
     ("reorder-data", Text),
     ("reorder-data-algo", Choice(&["count", "funcs"])),
     ("reorder-data-inplace", Switch),
@@ -107,9 +103,7 @@ const FLAGS: &[(&str, Kind)] = &[
     ("use-old-text", Switch),
     // Changes to the code.
     ("assume-abi", Switch),
-    ("eliminate-unreachable", Pass),
     ("frame-opt", Choice(&["none", "hot", "all"])),
-    ("icf", Folding),
     ("icp-calls-remaining-percent-threshold", TUNING),
     ("icp-calls-total-percent-threshold", TUNING),
     ("icp-eliminate-loads", Pass),
@@ -120,24 +114,16 @@ const FLAGS: &[(&str, Kind)] = &[
     ("icp-jump-tables-targets icp-jt-targets", Switch),
     ("icp-old-code-sequence", Switch),
     ("icp-top-callsites", TUNING),
-    ("indirect-call-promotion icp", Choice(&["none", "calls", "jump-tables", "all"])),
     ("indirect-call-promotion-calls-topn icp-calls-topn", ZERO),
     ("indirect-call-promotion-jump-tables-topn icp-jt-topn", ZERO),
     ("indirect-call-promotion-mispredict-threshold icp-mp-threshold", ZERO),
     ("indirect-call-promotion-topn icp-topn", TUNING),
     ("indirect-call-promotion-use-mispredicts icp-use-mp", Switch),
-    ("inline-all", Switch),
-    ("inline-ap", Switch),
     ("inline-memcpy", Switch),
-    ("inline-small-functions", Switch),
     ("keep-nops", Switch),
-    ("no-inline", Switch),
-    ("peepholes", Choices(&["none", "double-jumps", "tailcall-traps", "useless-branches", "all"])),
-    ("plt", Choice(&["none", "hot", "all"])),
     ("reg-reassign", Switch),
     ("sctc-mode", Choice(&["always", "preserve", "heuristic"])),
     ("shorten-instructions", Pass),
-    ("simplify-conditional-tail-calls", Pass),
     ("simplify-rodata-loads", Switch),
     ("strip-rep-ret", Pass),
     ("tail-duplication", Choice(&["none", "aggressive", "moderate", "cache"])),
@@ -180,10 +166,7 @@ pub fn check(given: &[&Given]) -> Result<Vec<String>> {
     let mut asking: Vec<(&Given, Kind)> = Vec::new();
     for (&flag, kind) in given.iter().filter_map(|flag| Some((flag, kind_of(flag.spec.id)?))) {
         let asks = flag.read(|value| kind.asks(value))?;
-        // The last use wins, except that a list adds up.
-        if asks || !matches!(kind, Choices(_)) {
-            asking.retain(|(earlier, _)| earlier.spec.id != flag.spec.id);
-        }
+        asking.retain(|(earlier, _)| earlier.spec.id != flag.spec.id);
         if asks {
             asking.push((flag, kind));
         }
@@ -197,8 +180,8 @@ pub fn check(given: &[&Given]) -> Result<Vec<String>> {
 impl Kind {
     fn needs_value(self) -> bool {
         match self {
-            Switch | Fixed | Pass | Folding => false,
-            Number(_) | Text | File | Choice(_) | Choices(_) => true,
+            Switch | Fixed | Pass => false,
+            Number(_) | Text | File | Choice(_) => true,
             Refused(kind) => kind.needs_value(),
         }
     }
@@ -215,12 +198,7 @@ impl Kind {
                 Some(position) => Ok(position > 0),
                 None => Err(format!("expected one of {}", words.join(", "))),
             },
-            Choices(words) => value.split(',').try_fold(false, |asks, word| Ok(asks | Choice(words).asks(word)?)),
-            Folding => match value {
-                "" | "1" => Ok(true),
-                "0" => Ok(false),
-                _ => Choice(&["none", "all", "safe"]).asks(value),
-            },
+
             Refused(kind) => kind.asks(value),
         }
     }

@@ -73,8 +73,8 @@ fn paths_need_not_be_utf8() {
 
 #[test]
 fn what_is_not_done_is_warned_of_once() {
-    assert_eq!(with("-icf=1 -icf=safe").warnings, ["-icf=safe is accepted but does nothing yet"]);
-    assert_eq!(with("-peepholes=all -peepholes none -icp all -indirect-call-promotion=calls").warnings.len(), 2);
+    assert_eq!(with("-frame-opt=all -frame-opt=hot").warnings, ["-frame-opt=hot is accepted but does nothing yet"]);
+    assert!(with("-peepholes=all -peepholes none").options.changes.shorten_double_jumps);
     let quiet = "-icf -icf=0 -hugify=false -jump-tables basic -eliminate-unreachable=0 -stale-threshold=0x64 -pa=0 \
                  -no-huge-pages -riscv-uleb128-reloc=false -runtime-instrumentation-lib x -instrumentation-binpath=y";
     assert_eq!(with(quiet).warnings, [""; 0]);

@@ -1,9 +1,10 @@
 //! A unit's control-flow graph. A block is a span of input bytes, and the few instructions in it that need attention.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Addr, BlockId};
-use crate::arch::{Dispatch, Insn, RegSet};
+use crate::arch::{Dispatch, Insn, Reg, RegSet};
 use crate::unwind::Frame;
 
 pub struct Cfg {
@@ -18,6 +19,8 @@ pub struct Cfg {
     pub computed: Vec<(BlockId, Edge)>,
     /// Code that passes have added, sorted by block and address.
     pub splices: Vec<Splice>,
+    /// The functions that are inlined.
+    pub bodies: Vec<Arc<Body>>,
     pub frame: Option<Frame>,
     /// Where old code may be patched with a jump to new code.
     pub ports: Vec<Port>,
@@ -25,6 +28,12 @@ pub struct Cfg {
     pub entry_follows: bool,
     /// Whether every reference to the unit's labels is known, so that they can be redirected.
     pub labels_follow: bool,
+}
+
+/// A leaf function, ready to be inlined.
+pub struct Body {
+    pub cfg: Cfg,
+    pub order: Vec<BlockId>,
 }
 
 #[derive(Debug, Clone)]
@@ -124,13 +133,44 @@ pub struct Splice {
 #[derive(Debug, Clone, Copy)]
 pub enum Addition {
     /// Increments the unit's counter of this number, and may overwrite the `free` registers.
-    Count { counter: u32, free: RegSet },
+    Count {
+        counter: u32,
+        free: RegSet,
+    },
     /// Records where this indirect call or jump is about to go, in the unit's site of this number.
-    RecordTarget { site: u32, insn: Insn },
+    RecordTarget {
+        site: u32,
+        insn: Insn,
+    },
     /// A copy of the landing-pad instruction that the block leads to.
     LandingPad(Insn),
     /// Writes the profile.
     Dump,
+    Trap,
+    /// Replaces the call with the unit's body of this number.
+    Inline {
+        call: Insn,
+        body: u32,
+    },
+    /// Replaces the call with its PLT entry, whose final jump becomes a call.
+    Stub {
+        call: Insn,
+        jump: Insn,
+    },
+    /// Replaces the indirect call with a direct one, for the `hits` times that it would go there.
+    Promote {
+        call: Insn,
+        callee: Addr,
+        scratch: Reg,
+        hits: u64,
+    },
+    /// Branches to a case, if the switch's jump would go there.
+    Shortcut {
+        jump: Insn,
+        case: BlockId,
+        scratch: Reg,
+        hits: u64,
+    },
 }
 
 /// A place in old code that may be overwritten with a jump to the same place in new code.

@@ -18,7 +18,7 @@ pub struct Code {
     pub fragments: Vec<Fragment>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Label(pub u32);
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -54,7 +54,7 @@ pub struct Link {
 // There are ten million of these in a large instrumented program.
 const _: () = assert!(size_of::<Link>() <= 32);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
     Label(Label),
     /// A value that stays as it is.

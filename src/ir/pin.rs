@@ -47,6 +47,8 @@ pub enum Obstacle {
     TooLarge,
     /// Its new copy could not reach something that it refers to.
     OutOfReach,
+    /// It has a jump table, and the options say to leave such functions alone.
+    JumpTable,
 }
 
 impl Obstacle {
@@ -73,6 +75,7 @@ impl fmt::Display for Obstacle {
             Self::ExceptionTable => "malformed or unsupported exception table",
             Self::SignalFrame => "it is a signal return frame",
             Self::TooLarge => "it is too large or too deeply nested",
+            Self::JumpTable => "it has a jump table, and -jump-tables=none was given",
             Self::OutOfReach => "its new copy cannot reach a target",
         })
     }

@@ -5,18 +5,20 @@ mod patches;
 mod redirect;
 mod regions;
 mod relax;
+mod tables;
 
 use std::ops::Range;
 
-pub use lower::{Lowered, lower};
+pub use lower::{Lowered, Port, lower};
 pub use patches::{Patch, patches};
 pub use regions::{Demand, Regions};
 pub use relax::place;
 
 use crate::instrument::{Counting, Runtime};
-use crate::ir::code::{Fragment, Target};
+use crate::ir::cfg::Cfg;
+use crate::ir::code::{Fragment, Label, Target};
 use crate::ir::{Addr, UnitId};
-use crate::passes::CallGraphNode;
+use crate::passes::{CallGraphNode, Twin};
 use crate::program::Program;
 
 /// A unit that moves.
@@ -27,18 +29,17 @@ pub struct Moved {
     pub counting: Option<Counting>,
     /// Present if it has a profile.
     pub node: Option<CallGraphNode>,
+    /// The identical units that use its copy.
+    pub twins: Vec<Twin>,
 }
 
 /// What placement decides about a unit, besides the addresses in its code.
 #[derive(Debug, Clone, Copy, Default)]
 struct Slot {
-    /// Whether every reference to its entry, or to its labels, takes the new address.
-    entry_redirected: bool,
+    /// Whether every reference to its labels takes the new address.
     labels_redirected: bool,
     first_counter: u64,
     first_site: u64,
-    /// From the start of all jump tables.
-    tables: u64,
 }
 
 /// The new program. It is also the one map from old addresses to new.
@@ -48,8 +49,10 @@ pub struct Layout<'a> {
     /// In the input's address order.
     pub moved: Vec<Moved>,
     slots: Vec<Slot>,
-    /// For each unit, its index in `moved`.
+    /// For each unit, the index in `moved` of its copy.
     indices: Vec<Option<u32>>,
+    /// For each unit, whether every reference to its entry takes the new address.
+    redirected: Vec<bool>,
     /// For each function that leads a moved unit, its old and new entry. Most links are calls, and end here.
     entries: Vec<Option<(Addr, Addr)>>,
     /// Each fragment, as an index in `moved` and one of that unit's fragments, in address order.
@@ -80,9 +83,9 @@ impl Layout<'_> {
 
     /// The value that a pointer to this old code takes.
     pub fn pointer(&self, address: Addr) -> Addr {
-        let redirected = self.index_at(address).is_some_and(|index| {
-            let (slot, is_entry) = (&self.slots[index], address == self.program.entry(self.moved[index].unit));
-            if is_entry { slot.entry_redirected } else { slot.labels_redirected }
+        let redirected = self.program.unit_at(address).is_some_and(|unit| match self.indices[unit.index()] {
+            _ if address == self.program.entry(unit) => self.redirected[unit.index()],
+            index => index.is_some_and(|index| self.slots[index as usize].labels_redirected),
         });
         if redirected { self.code(address) } else { address }
     }
@@ -90,7 +93,7 @@ impl Layout<'_> {
     /// `owner` is the index in `moved` of the unit that has the link.
     pub fn resolve(&self, owner: usize, target: Target) -> Addr {
         let (lowered, slot, regions) = (&self.moved[owner].lowered, &self.slots[owner], &self.regions);
-        let copy = |table: u32| regions.jump_tables.start + slot.tables + lowered.tables[table as usize].offset;
+        let copy = |table: u32| regions.jump_tables.start + lowered.tables[table as usize].offset;
         match target {
             Target::Label(label) => lowered.code.address(label),
             Target::Fixed(address) => address,
@@ -113,6 +116,20 @@ impl Layout<'_> {
 }
 
 impl Moved {
+    /// Leads the entries of identical units to this copy.
+    pub fn adopt(&mut self, program: Program<'_>, twins: &[Twin]) {
+        let Lowered { entrances, ports, .. } = &mut self.lowered;
+        entrances.extend(twins.iter().map(|twin| (program.entry(twin.unit), Label(Cfg::ENTRY.0))));
+        entrances.sort_unstable_by_key(|&(address, _)| address);
+        ports.extend(twins.iter().flat_map(|twin| twin.ports.iter().cloned()));
+        self.twins = twins.to_vec();
+    }
+
+    /// The unit itself, and its twins.
+    pub fn units(&self) -> impl Iterator<Item = UnitId> {
+        std::iter::once(self.unit).chain(self.twins.iter().map(|twin| twin.unit))
+    }
+
     /// Where each fragment is.
     pub fn ranges(&self) -> impl Iterator<Item = Range<Addr>> {
         let code = &self.lowered.code;

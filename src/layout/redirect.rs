@@ -34,10 +34,13 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
 impl Layout<'_> {
     pub(super) fn choose_redirections(&mut self) {
         let program = self.program;
-        self.slots.par_iter_mut().zip(&self.moved).for_each(|(slot, moved)| {
-            slot.entry_redirected = moved.lowered.entry_follows && can_redirect(program, moved.unit);
-            slot.labels_redirected = moved.lowered.labels_follow;
-        });
+        let own = self.moved.par_iter().map(|moved| (moved.unit, moved.lowered.entry_follows));
+        let twins =
+            self.moved.par_iter().flat_map_iter(|moved| moved.twins.iter().map(|it| (it.unit, it.entry_follows)));
+        let units: Vec<_> =
+            own.chain(twins).filter(|&(unit, follows)| follows && can_redirect(program, unit)).collect();
+        units.into_iter().for_each(|(unit, _)| self.redirected[unit.index()] = true);
+        self.slots.iter_mut().zip(&self.moved).for_each(|(slot, it)| slot.labels_redirected = it.lowered.labels_follow);
     }
 
     /// Gives up each redirection for which some reference is too narrow, and says whether there was any.
@@ -48,10 +51,12 @@ impl Layout<'_> {
             .filter(|it| self.pointer(it.target) != it.target && self.retarget(it, self.pointer(it.target)).is_none())
             .collect();
         for reference in &narrow {
-            let Some(index) = self.index_at(reference.target) else { continue };
-            let (slot, is_entry) =
-                (&mut self.slots[index], reference.target == self.program.entry(self.moved[index].unit));
-            *(if is_entry { &mut slot.entry_redirected } else { &mut slot.labels_redirected }) = false;
+            match (self.program.unit_at(reference.target), self.index_at(reference.target)) {
+                (Some(unit), _) if self.program.entry(unit) == reference.target => {
+                    self.redirected[unit.index()] = false
+                }
+                (_, index) => index.into_iter().for_each(|index| self.slots[index].labels_redirected = false),
+            }
         }
         !narrow.is_empty()
     }

@@ -90,30 +90,26 @@ pub fn place<'a>(
     options: &Options,
 ) -> Result<Layout<'a>, Stuck> {
     let mut indices = vec![None; program.survey.units.len()];
-    let (mut sizes, mut jump_tables, mut slots) = (Sizes::default(), 0, Vec::with_capacity(moved.len()));
+    let (mut sizes, mut slots) = (Sizes::default(), Vec::with_capacity(moved.len()));
     for (index, unit) in moved.iter().enumerate() {
-        indices[unit.unit.index()] = Some(index as u32);
-        slots.push(Slot {
-            first_counter: sizes.counters,
-            first_site: sizes.sites,
-            tables: jump_tables,
-            ..Slot::default()
-        });
-        jump_tables += unit.lowered.tables_size();
+        unit.units().for_each(|unit| indices[unit.index()] = Some(index as u32));
+        slots.push(Slot { first_counter: sizes.counters, first_site: sizes.sites, ..Slot::default() });
+
         unit.counting.iter().for_each(|counting| sizes.add(counting));
     }
-    let demand = Demand {
+    let mut demand = Demand {
         runtime: runtime.map_or(0, Runtime::size),
         data,
         state: sizes.bytes(),
         counters: sizes.counters,
-        jump_tables,
+        jump_tables: 0,
     };
     let mut layout = Layout {
         program,
         runtime,
         moved,
         slots,
+        redirected: vec![false; indices.len()],
         indices,
         entries: vec![None; program.functions.len()],
         order: Vec::new(),
@@ -121,8 +117,13 @@ pub fn place<'a>(
         regions: Regions::new(program.image),
     };
     layout.order_fragments(hot);
+    demand.jump_tables = layout.place_tables(options.changes.jump_tables);
     layout.choose_redirections();
-    let alignments: Vec<_> = layout.moved.par_iter().map(|moved| entry_alignment(program, moved.unit)).collect();
+    let alignments: Vec<_> = layout
+        .moved
+        .par_iter()
+        .map(|moved| moved.units().map(|unit| entry_alignment(program, unit)).fold(1, u32::max))
+        .collect();
     loop {
         layout.assign_addresses(&alignments, &demand, options);
         let checked: Vec<_> = (0..layout.moved.len()).into_par_iter().map(|index| layout.grown_links(index)).collect();
@@ -230,7 +231,8 @@ impl Layout<'_> {
                 grown.push((index, encoded.size(), scratch));
             }
         }
-        self.jump_tables(owner).map(|_| grown).ok_or(stuck)
+        let tables = &self.moved[owner].lowered.tables;
+        tables.iter().all(|table| self.table_bytes(owner, table).is_some()).then_some(grown).ok_or(stuck)
     }
 
     /// Few links need a register, so the search for one waits until a link is found not to reach.
@@ -253,27 +255,5 @@ impl Layout<'_> {
             self.resolve(owner, link.target),
             link.size,
         )
-    }
-
-    /// The bytes of a unit's jump tables, unless an entry cannot reach its target.
-    pub fn jump_tables(&self, owner: usize) -> Option<Vec<u8>> {
-        let mut bytes = Vec::new();
-        for table in &self.moved[owner].lowered.tables {
-            let (dispatch, width) = (&table.dispatch, table.dispatch.copy_width());
-            for &target in &table.targets {
-                let entry = self.resolve(owner, target).from(dispatch.anchor) >> dispatch.shift;
-                let stored = dispatch.copy_entry();
-                (stored.apply(entry as u64) == entry as u64).then_some(())?;
-                bytes.extend(&entry.to_le_bytes()[..width as usize]);
-            }
-            let old_width = dispatch.entry.bits / 8;
-            for index in table.targets.len() as u64..table.len.into() {
-                let entry =
-                    self.program.image.word(dispatch.table + index * u64::from(old_width), old_width).unwrap_or(0);
-                bytes.extend(&dispatch.entry.apply(entry).to_le_bytes()[..width as usize]);
-            }
-            bytes.resize(bytes.len().next_multiple_of(8), 0);
-        }
-        Some(bytes)
     }
 }

@@ -35,6 +35,7 @@ impl Lifter<'_> {
             tables: Vec::new(),
             computed: Vec::new(),
             splices: Vec::new(),
+            bodies: Vec::new(),
             frame: None,
             ports: Vec::new(),
             entry_follows: false,

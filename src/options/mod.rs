@@ -1,5 +1,6 @@
 //! What a run is asked to do.
 
+mod changes;
 mod counting;
 mod layout;
 mod recording;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use regex::bytes::RegexSet;
 
+pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::layout::{BlockOrder, FunctionOrder, SplitStrategy, Splitting};
 pub use self::recording::ProfileFormat;
@@ -34,6 +36,8 @@ pub struct Options {
     pub order_by_hot_size: bool,
     /// Move cold blocks out of hot functions.
     pub split: Option<Splitting>,
+    /// What may be done to the code, besides moving it.
+    pub changes: Changes,
     /// Decides the random orders and splits.
     pub seed: u64,
     /// The boundary that functions start on: a power of two.
@@ -74,6 +78,7 @@ impl Options {
             function_order: FunctionOrder::None,
             order_by_hot_size: true,
             split: None,
+            changes: Changes::default(),
             seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,

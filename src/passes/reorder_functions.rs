@@ -18,6 +18,10 @@ pub struct CallGraphNode {
 }
 
 impl CallGraphNode {
+    pub fn discount(&mut self, calls: u64) {
+        self.node.count = self.node.count.saturating_sub(calls).max(1);
+    }
+
     pub fn new(cfg: &Cfg, arrangement: &Arrangement, heat: &Heat, by_hot_size: bool) -> Self {
         let (mut offsets, mut size) = (vec![0; cfg.blocks.len()], 0);
         for (position, &id) in arrangement.order.iter().enumerate() {

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
-pub use bind::{Detail, Heat, bind};
+pub use bind::{Call, Detail, Heat, bind};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use crate::arch::Kind;
-use crate::ir::cfg::{Arrangement, Cfg, Dest, Exit};
+use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, Exit};
 use crate::program::Program;
 
 /// Profile-weighted counts of instructions and branches, under llvm-bolt's labels.
@@ -63,31 +63,56 @@ impl DynoStats {
         self.0[stat as usize] = self.0[stat as usize].saturating_add(count);
     }
 
-    /// The counts for the input's order, and for `arrangement`.
-    pub(crate) fn measure(program: Program<'_>, cfg: &Cfg, arrangement: &Arrangement) -> [Self; 2] {
-        let (mut common, mut effects) = (Self::default(), Vec::new());
+    pub(crate) fn measure(program: Program<'_>, cfg: &Cfg, arrangement: &Arrangement) -> Self {
+        let (mut stats, mut effects) = (Self::default(), Vec::new());
         for block in cfg.blocks.iter().filter(|block| block.count > 0) {
             effects.clear();
             program.arch.effects(program.image.code(block.start..block.span_end()), block.start, &mut effects);
             for effect in &effects {
-                common.add(Stat::Instructions, block.count);
-                common.add(Stat::Loads, block.count * u64::from(effect.loads));
-                common.add(Stat::Stores, block.count * u64::from(effect.stores));
+                stats.add(Stat::Instructions, block.count);
+                stats.add(Stat::Loads, block.count * u64::from(effect.loads));
+                stats.add(Stat::Stores, block.count * u64::from(effect.stores));
             }
             for call in cfg.calls(block) {
-                common.call(program, block.count, (call.kind == Kind::Call).then_some(call.target));
+                stats.call(program, block.count, (call.kind == Kind::Call).then_some(call.target));
             }
             match block.exit {
-                Exit::Table(_) => common.add(Stat::TableJumps, block.count),
-                Exit::Indirect => common.add(Stat::UnknownJumps, block.count),
+                Exit::Table(_) => stats.add(Stat::TableJumps, block.count),
+                Exit::Indirect => stats.add(Stat::UnknownJumps, block.count),
                 _ => {}
             }
         }
-        [&Arrangement::whole(cfg.ids().collect()), arrangement].map(|arrangement| {
-            let mut stats = common;
-            stats.branches(program, cfg, arrangement);
-            stats
-        })
+        stats.branches(program, cfg, arrangement);
+        cfg.splices.iter().for_each(|splice| stats.addition(splice.what, cfg.block(splice.block).count));
+        stats
+    }
+
+    fn remove(&mut self, stat: Stat, count: u64) {
+        self.0[stat as usize] = self.0[stat as usize].saturating_sub(count);
+    }
+
+    /// An inlined body's own instructions are still counted with its function.
+    fn addition(&mut self, what: Addition, count: u64) {
+        let (avoided, hits, taken) = match what {
+            Addition::Inline { .. } => {
+                self.remove(Stat::Calls, count);
+                return self.remove(Stat::Instructions, count.saturating_mul(2));
+            }
+            Addition::Stub { .. } => {
+                self.remove(Stat::PltCalls, count);
+                return self.add(Stat::IndirectCalls, count);
+            }
+            Addition::Promote { hits, .. } => {
+                self.add(Stat::Unconditional, count.saturating_sub(hits));
+                (Stat::IndirectCalls, hits, count.saturating_sub(hits))
+            }
+            Addition::Shortcut { hits, .. } => (Stat::TableJumps, hits, hits),
+            _ => return,
+        };
+        self.remove(avoided, hits);
+        self.add(Stat::Forward, count);
+        self.add(Stat::TakenForward, taken.min(count));
+        self.add(Stat::Instructions, count.saturating_mul(3));
     }
 
     fn call(&mut self, program: Program<'_>, count: u64, target: Option<crate::ir::Addr>) {
@@ -113,6 +138,9 @@ impl DynoStats {
                     self.add(if is_backward { Stat::Backward } else { Stat::Forward }, executed);
                     self.add(if is_backward { Stat::TakenBackward } else { Stat::TakenForward }, branch.edge.count);
                     self.add(Stat::Instructions, executed);
+                    if let Dest::Outside(target) = branch.edge.to {
+                        self.call(program, branch.edge.count, Some(target));
+                    }
                 }
                 if let Some(jump) = jump {
                     self.add(Stat::Instructions, jump.count);

@@ -24,6 +24,8 @@ pub struct Report {
     pub moved: usize,
     /// How many of those have a cold fragment.
     pub split: usize,
+    /// How often each change to the code was made.
+    pub changes: crate::ChangeCounts,
     /// The size of the new hot code, in bytes.
     pub hot_bytes: u64,
     /// The size of the new cold code, in bytes.

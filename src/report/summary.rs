@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{DynoStats, Pinned, ProfileReport, Report};
 use crate::ir::{Pin, UnitId};
-use crate::layout::Layout;
+use crate::layout::{Layout, Moved};
 use crate::transform::{Findings, Transformer};
 use crate::write::Written;
 
@@ -27,7 +27,7 @@ pub fn summarize(
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
             total: functions().filter(|&unit| transformer.is_profiled(unit)).map(weight).fold(0, u64::saturating_add),
-            moved: layout.moved.iter().map(|moved| weight(moved.unit)).fold(0, u64::saturating_add),
+            moved: layout.moved.iter().flat_map(Moved::units).map(weight).fold(0, u64::saturating_add),
             stale: stale().fold(0, u64::saturating_add),
         }
     });
@@ -36,7 +36,7 @@ pub fn summarize(
         has_relocations: program.image.has_relocations,
         has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
         functions: functions().count(),
-        moved: layout.moved.len(),
+        moved: layout.moved.iter().flat_map(Moved::units).count(),
         split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),
         hot_bytes: regions.hot.end - regions.hot.start,
         cold_bytes: regions.cold.end - regions.cold.start,
@@ -61,6 +61,7 @@ pub fn summarize(
                 });
             }
             Ok(findings) => {
+                report.changes += findings.changes;
                 report.cfgs.extend(findings.cfg);
                 if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, findings.dyno_stats) {
                     sums.iter_mut().zip(*stats).for_each(|(sum, stats)| *sum += stats);

@@ -14,7 +14,7 @@ use crate::ir::Addr;
 use crate::ir::code::{Run, Spill};
 
 /// Bytes whose pointers can be filled in only once their own address is known.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct Blob {
     pub bytes: Vec<u8>,
     pointers: Vec<Pointer>,
@@ -37,6 +37,7 @@ impl Blob {
 }
 
 /// What describes one fragment.
+#[derive(PartialEq, Eq, Hash)]
 pub struct FragmentTables {
     pub code: Range<Addr>,
     cie: u32,
@@ -44,6 +45,7 @@ pub struct FragmentTables {
     lsda: Lsda,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 enum Lsda {
     None,
     Old(Addr),

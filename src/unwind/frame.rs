@@ -90,6 +90,11 @@ impl Frame {
         initial.is_none_or(|initial| rows.iter().rfind(|row| row.0 <= start).is_some_and(|row| row.1 == initial))
     }
 
+    /// Whether it saves nothing, and handles no exception.
+    pub fn is_plain(&self) -> bool {
+        self.exceptions.is_none() && self.rows.iter().all(|&(_, row)| row == self.initial)
+    }
+
     pub fn is_fresh_at(&self, address: Addr) -> bool {
         self.rows[self.row_index(address)].1 == self.initial
     }

@@ -7,7 +7,7 @@ use super::Reader;
 use crate::ir::Addr;
 
 /// A fixed-size pointer field, and the value that it must hold wherever it ends up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Pointer {
     /// Where the field is, from the start of whatever holds it.
     pub offset: u32,

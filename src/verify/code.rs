@@ -37,11 +37,27 @@ impl<'a> Checker<'a> {
     fn advance(&mut self, cursor: &mut Cursor<'a>, run: Run) -> Result<()> {
         let Subject { original, output, checked, .. } = self.subject;
         let (at, origin) = (cursor.at, run.origin_of(cursor.at));
+        let expansion = (!run.is_copy).then(|| self.subject.map.expansion_at(at)).flatten();
         let step = self.new_step(at, Some(run));
+        let falls_through = cursor.expected.is_some();
         if let Some(old) = cursor.expected.take()
             && (old != origin || step.is_some_and(|step| step.is_transparent()))
         {
             self.edge(old, at)?;
+        }
+        if let Some(code) = expansion {
+            ensure!(code.end <= cursor.fragment.code.end && cursor.widened.is_none(), "the map misplaces an expansion");
+            checked.insert(at);
+            (cursor.at, cursor.expected) = (code.end, Some(self.expansion(code, origin)?));
+            return Ok(());
+        }
+        // Nothing may lead to a trap that was added, so it is not counted among the checked.
+        if !run.is_copy
+            && !falls_through
+            && output.from(at)[..(run.end() - at) as usize].iter().all(|&byte| byte == self.subject.reader.filler())
+        {
+            cursor.at = run.end();
+            return Ok(());
         }
         let Some(new) = step else { return self.undecodable(cursor, run) };
         let len = usize::from(new.len);
@@ -67,8 +83,12 @@ impl<'a> Checker<'a> {
         ensure!(!new.stops || cursor.widened.is_none(), "it uses a widened table entry as if that were narrow");
         cursor.expected = self.compare(source, &old, at, &new)?;
         let Some(next) = cursor.expected.filter(|_| new.op == Op::Call) else { return Ok(()) };
-        // longjmp returns by an indirect jump. A pad beyond the function's end is the next function's.
-        self.keeps_pad(next, cursor.at).or_else(|error| {
+        self.keeps_return_pad(source, next, cursor.at)
+    }
+
+    /// longjmp returns by an indirect jump. A pad beyond the function's end is the next function's.
+    pub fn keeps_return_pad(&mut self, source: Addr, next: Addr, new: Addr) -> Result<()> {
+        self.keeps_pad(next, new).or_else(|error| {
             let is_inside = self.subject.frames[0].before(source).is_some_and(|it| it.code.contains(&next));
             if is_inside { Err(error) } else { Ok(()) }
         })
@@ -129,7 +149,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Whether two steps agree in all but their targets.
-    fn is_same(&self, source: Addr, old: &Step, at: Addr, new: &Step) -> bool {
+    pub fn is_same(&self, source: Addr, old: &Step, at: Addr, new: &Step) -> bool {
         let are_branches = matches!((old.op, new.op), (Op::Branch { .. }, Op::Branch { .. }));
         if !(old.op == new.op || are_branches) || (old.shape, old.field) != (new.shape, new.field) {
             return false;

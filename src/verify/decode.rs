@@ -90,7 +90,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn learn(&mut self, bytes: &'a [u8], window: u128, displacement: i64) -> Option<Step> {
-        let known = self.print(bytes, BASE).and_then(|()| self.reader.step(&self.line, bytes.get(..self.line.len.into())?));
+        let known =
+            self.print(bytes, BASE).and_then(|()| self.reader.step(&self.line, bytes.get(..self.line.len.into())?));
         let mut step = known.or_else(|| Some(Step { is_unknown: true, ..self.reader.unknown(bytes)? }))?;
         (1..16).contains(&step.len).then_some(())?;
         step.target = step.target.offset(-displacement);

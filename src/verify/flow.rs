@@ -14,7 +14,9 @@ use crate::arch::verify::{Op, Step};
 use crate::ir::Addr;
 
 /// A longer chain of jumps is taken for an endless loop.
-const MOST_JUMPS: u32 = 1 << 12;
+pub const MOST_JUMPS: u32 = 1 << 12;
+/// How many branches in a row may have been dropped.
+const MOST_DROPPED: u32 = 8;
 const LONGEST_VENEER: usize = 4;
 
 /// One thread's view of the two files.
@@ -84,6 +86,9 @@ impl<'a> Checker<'a> {
             {
                 bail!("control reaches {address}, inside the jump that was written at {}", port.start);
             }
+            if run.is_some_and(|run| !run.is_copy) && self.subject.map.expansion_at(address).is_some() {
+                return Ok(Some((address, run)));
+            }
             match self.new_step(address, run) {
                 Some(Step { op: Op::Nop | Op::Pad, len, .. }) => address = address + len.into(),
                 Some(Step { op: Op::Jump, target, .. }) => (address, jumps) = (target, jumps + 1),
@@ -102,14 +107,31 @@ impl<'a> Checker<'a> {
         self.follow(old, new)
     }
 
-    fn follow(&mut self, old: Addr, new: Addr) -> Result<()> {
-        let meant = self.settle_new(new)?.map(|(address, run)| {
+    /// The original's instruction that going to this address of the output comes to, unless it loops for ever first.
+    pub fn stands_for(&mut self, new: Addr) -> Result<Option<Addr>> {
+        Ok(self.settle_new(new)?.map(|(address, run)| {
             run.map_or(address, |run| {
                 self.subject.reached.insert(address);
                 run.origin_of(address)
             })
-        });
-        if meant == Some(old) || meant.and_then(|it| self.settle_old(it, true)) == self.settle_old(old, true) {
+        }))
+    }
+
+    /// Whether the original comes from `old` to `meant`, whichever way any branches on the way go.
+    fn comes_to(&mut self, old: Addr, meant: Option<Addr>, branches: u32) -> bool {
+        if meant == Some(old) || self.is_equivalent(meant, Some(old)) {
+            return true;
+        }
+        let Some(at) = self.settle_old(old, true).filter(|_| branches > 0) else { return false };
+        let Some(Step { op: Op::Branch { .. }, has_effect: false, target, len, .. }) = self.old_step(at) else {
+            return false;
+        };
+        [target, at + len.into()].into_iter().all(|side| self.comes_to(side, meant, branches - 1))
+    }
+
+    fn follow(&mut self, old: Addr, new: Addr) -> Result<()> {
+        let meant = self.stands_for(new)?;
+        if self.comes_to(old, meant, MOST_DROPPED) {
             return Ok(());
         }
         match meant {

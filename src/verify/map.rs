@@ -9,7 +9,10 @@ use rustc_hash::FxHashMap;
 use crate::ir::Addr;
 
 pub const SECTION: &str = ".rbolt.map";
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
+/// The tags of the records that end a map of version 2.
+pub const FOLDS: u64 = 1;
+pub const EXPANSIONS: u64 = 2;
 
 /// No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
@@ -28,6 +31,10 @@ pub struct Map {
     /// The references in old code that were changed, and the jumps that were written over it, by address.
     pub fields: Vec<Range<Addr>>,
     pub ports: Vec<Range<Addr>>,
+    /// The entries of two functions of the original that are identical.
+    pub folds: Vec<[Addr; 2]>,
+    /// The code that stands, as a whole, for one call or jump, by address.
+    expansions: Vec<Range<Addr>>,
 }
 
 pub struct Fragment {
@@ -114,7 +121,10 @@ impl Map {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let damaged = || format!("its {SECTION} section is damaged");
         let (&[version, kind], rest) = bytes.split_first_chunk().with_context(damaged)?;
-        ensure!(version == VERSION, "its map has version {version}, and this rbolt reads only version {VERSION}");
+        ensure!(
+            (1..=VERSION).contains(&version),
+            "its map has version {version}, and this rbolt reads versions up to {VERSION}"
+        );
         let (mut map, mut input) =
             (Self { is_instrumented: kind == 1, ..Self::default() }, Input::new(rest, LittleEndian));
         let is_whole = (map.is_instrumented || map.read(&mut input).is_some()) && kind <= 1 && input.is_empty();
@@ -133,7 +143,29 @@ impl Map {
         self.tables = list(input, table)?;
         self.tables.sort_by_key(|table| table.function);
         (self.fields, self.ports) = (patches(input)?, patches(input)?);
+        while !input.is_empty() {
+            let (tag, len) = (input.read_uleb128().ok()?, input.read_uleb128().ok()?);
+            self.record(tag, input.split(usize::try_from(len).ok()?).ok()?)?;
+        }
         self.ports.is_sorted_by(|a, b| a.end <= b.start).then_some(())
+    }
+
+    fn record(&mut self, tag: u64, mut input: Input<'_>) -> Option<()> {
+        while !input.is_empty() {
+            let [first, second] = [address(&mut input)?, address(&mut input)?];
+            match tag {
+                FOLDS => self.folds.push([first, second]),
+                EXPANSIONS if first < first + second.0 => self.expansions.push(first..first + second.0),
+                _ => return None,
+            }
+        }
+        self.expansions.sort_by_key(|code| code.start);
+        Some(())
+    }
+
+    /// The expansion that starts here.
+    pub fn expansion_at(&self, address: Addr) -> Option<Range<Addr>> {
+        holding(&self.expansions, address).filter(|code| code.start == address).cloned()
     }
 
     fn fragment(&mut self, input: &mut Input<'_>) -> Option<Fragment> {

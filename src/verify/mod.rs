@@ -7,8 +7,10 @@ mod addresses;
 mod code;
 mod decode;
 mod exceptions;
+mod expansions;
 mod file;
 mod flow;
+mod folds;
 mod frames;
 mod image;
 pub mod map;
@@ -19,6 +21,7 @@ mod unwind;
 mod verdict;
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -49,6 +52,7 @@ struct Subject<'a> {
     /// The instructions of new code that have been compared, and those that control has been followed to.
     checked: Addresses,
     reached: Addresses,
+    classes: OnceLock<folds::Classes>,
 }
 
 /// Work that is independent of all other.
@@ -58,6 +62,7 @@ enum Task<'a> {
     Entrances(&'a [Entrance]),
     Ports(&'a [std::ops::Range<Addr>]),
     Tables(&'a [Table]),
+    Folds(&'a [[Addr; 2]]),
     OldFrames(&'a [Entry]),
 }
 
@@ -89,7 +94,7 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
     }
     ensure!(output.read(map.span()).is_some(), "the map lists code that is not in the file");
     let (checked, reached) = (Addresses::within(map.span()), Addresses::within(map.span()));
-    Subject { original, output, frames, map, reader, checked, reached }.check()
+    Subject { original, output, frames, map, reader, checked, reached, classes: OnceLock::new() }.check()
 }
 
 impl Subject<'_> {
@@ -101,6 +106,7 @@ impl Subject<'_> {
         let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))
             .chain(map.entrances.chunks(BATCH).map(Task::Entrances))
             .chain(map.tables.chunks(BATCH).map(Task::Tables))
+            .chain(map.folds.chunks(BATCH).map(Task::Folds))
             .chain(map.ports.chunks(BATCH).map(Task::Ports))
             .chain(stretches.iter().map(Task::Stretch))
             .chain(before.entries.chunks(BATCH).map(Task::OldFrames))
@@ -141,6 +147,7 @@ impl Subject<'_> {
                 Task::Entrances(all) => {
                     all.iter().try_for_each(|it| checker.landing(it.old, it.new).with_context(|| self.place(it.new)))
                 }
+                Task::Folds(all) => all.iter().try_for_each(|&it| checker.fold(it)),
                 Task::Ports(all) => all.iter().try_for_each(|it| checker.port(it)),
                 Task::Tables(all) => all.iter().try_for_each(|it| checker.table(it)),
                 Task::OldFrames(all) => all.iter().try_for_each(|it| checker.old_frame(it)),

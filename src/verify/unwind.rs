@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
 use super::Subject;
-use super::exceptions::Exceptions;
+use super::exceptions::{Exceptions, Filter};
 use super::file::File;
 use super::flow::Checker;
 use super::frames::{Entry, Fde, Frames, Row};
@@ -16,7 +16,7 @@ use super::map::{Fragment, Run, holding};
 use crate::ir::Addr;
 
 /// All that one FDE says.
-struct Frame<'a> {
+pub struct Frame<'a> {
     code: Range<Addr>,
     fde: Fde<'a>,
     rows: Vec<(Addr, Row<'a>)>,
@@ -52,6 +52,10 @@ impl<'a> Frame<'a> {
         bounds.take_while(move |&address| address < end).filter(move |&address| address > start)
     }
 
+    fn action(&self, action: u64) -> Option<Vec<Filter>> {
+        self.exceptions.as_ref()?.action(action)
+    }
+
     /// `None` if an exception here ends the program, and `Some(None)` if it passes on to the caller.
     fn handler_at(&self, address: Addr) -> Option<Option<(Addr, u64)>> {
         let Some(exceptions) = &self.exceptions else { return Some(None) };
@@ -76,6 +80,41 @@ fn points(run: Run, old: impl Iterator<Item = Addr>, new: impl Iterator<Item = A
 }
 
 impl<'a> Checker<'a> {
+    /// Two places in the original must unwind alike. `frames` holds the FDEs that were last needed, and the pair of
+    /// landing pads goes to `pads`. Gives the ends of the two FDEs.
+    pub fn same_state(
+        &mut self,
+        places: [Addr; 2],
+        frames: &mut [Option<Frame<'a>>; 2],
+        pads: &mut Vec<[Addr; 2]>,
+    ) -> Result<Option<[Addr; 2]>> {
+        let Subject { original, frames: [before, _], .. } = self.subject;
+        for (place, frame) in places.into_iter().zip(&mut *frames) {
+            if frame.as_ref().is_none_or(|frame| !frame.code.contains(&place)) {
+                let entry = before.before(place).filter(|it| it.code.contains(&place));
+                let Ok(read) = entry.map(|entry| Frame::read(original, before, entry)).transpose() else {
+                    self.verdict.unread_frames += 1;
+                    return Ok(None);
+                };
+                *frame = read;
+            }
+        }
+        let (ours, theirs) = match frames {
+            [Some(ours), Some(theirs)] => (&*ours, &*theirs),
+            [None, None] => return Ok(None),
+            _ => bail!("only one of them has unwind information"),
+        };
+        same_row(theirs, places[1], ours, places[0])?;
+        let traits = |it: &Frame<'_>| (before.traits(&it.fde), it.exceptions.as_ref().and(it.fde.personality()));
+        ensure!(traits(ours) == traits(theirs), "their CIEs have other flags or personalities");
+        match (ours.handler_at(places[0]), theirs.handler_at(places[1])) {
+            (Some(Some(a)), Some(Some(b))) if ours.action(a.1) == theirs.action(b.1) => pads.push([a.0, b.0]),
+            (Some(None), Some(None)) | (None, None) => {}
+            _ => bail!("an exception at {} is not handled as at {}", places[0], places[1]),
+        }
+        Ok(Some([ours.code.end, theirs.code.end]))
+    }
+
     /// The original's FDE must still describe the old code.
     pub fn old_frame(&mut self, entry: &Entry) -> Result<()> {
         let place = || format!("{}, the old code", self.subject.original.describe(entry.code.start));
@@ -179,8 +218,7 @@ impl<'a> Checker<'a> {
             match (old.handler_at(run.origin_of(at)), new.handler_at(at)) {
                 (Some(Some(was)), Some(Some(is))) if !handlers.contains(&[was, is]) => {
                     self.landing(was.0, is.0).with_context(|| format!("the landing pad for {at}"))?;
-                    let action = |frame: &Frame<'_>, action| frame.exceptions.as_ref()?.action(action);
-                    ensure!(action(old, was.1) == action(new, is.1), "the handler for {at} catches other types");
+                    ensure!(old.action(was.1) == new.action(is.1), "the handler for {at} catches other types");
                     handlers.insert([was, is]);
                 }
                 (Some(Some(_)), Some(Some(_))) | (Some(None), Some(None)) | (None, None) => {}

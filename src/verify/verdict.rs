@@ -39,7 +39,7 @@ impl Verdict {
         ];
         let counted = counted.into_iter().filter(|it| it.0 > 0).map(|(count, what)| format!("that {count} {what}"));
         let always = [
-            "that registers borrowed by far jumps and table lookups are free, or which table and index a lookup is given",
+            "that registers borrowed by far jumps, table lookups and tests of a target are free, or which table and index a lookup is given",
             "that no old code jumps into a patch, that every use of a changed address was found, or that no code reads itself",
         ];
         counted.chain(always.map(String::from)).collect()

@@ -10,9 +10,17 @@ use crate::ir::code::Fragment;
 use crate::layout::Layout;
 
 pub fn jump_tables(layout: &Layout<'_>) -> Result<Vec<u8>> {
-    let tables: Option<Vec<_>> =
-        (0..layout.moved.len()).into_par_iter().map(|owner| layout.jump_tables(owner)).collect();
-    Ok(tables.context("internal error: a jump table no longer reaches")?.concat())
+    let (region, owners) = (&layout.regions.jump_tables, layout.moved.par_iter().enumerate());
+    let tables = owners.flat_map_iter(|(owner, moved)| {
+        moved.lowered.tables.iter().map(move |table| Some((table.offset as usize, layout.table_bytes(owner, table)?)))
+    });
+    let mut all = vec![0; (region.end - region.start) as usize];
+    for (offset, bytes) in
+        tables.collect::<Option<Vec<_>>>().context("internal error: a jump table no longer reaches")?
+    {
+        all[offset..][..bytes.len()].copy_from_slice(&bytes);
+    }
+    Ok(all)
 }
 
 pub fn pieces<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(Addr) -> u64) -> Vec<Piece<'a>> {

@@ -6,12 +6,19 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::ir::Addr;
 use crate::ir::code::{Fragment, Target};
-use crate::layout::{Layout, Patch};
+use crate::layout::{Layout, Moved, Patch};
+use crate::passes::Folds;
 use crate::program::Program;
 use crate::unwind::{put_sleb, put_uleb};
-use crate::verify::map::{SECTION, VERSION};
+use crate::verify::map::{EXPANSIONS, FOLDS, SECTION, VERSION};
 
-pub fn section(program: Program<'_>, layout: &Layout<'_>, patches: &[Vec<Patch>; 2], is_instrumented: bool) -> Output {
+pub fn section(
+    program: Program<'_>,
+    layout: &Layout<'_>,
+    folds: &Folds,
+    patches: &[Vec<Patch>; 2],
+    is_instrumented: bool,
+) -> Output {
     let mut out = vec![VERSION, is_instrumented.into()];
     if !is_instrumented {
         let fragments: Vec<_> = layout.fragments().collect();
@@ -29,8 +36,23 @@ pub fn section(program: Program<'_>, layout: &Layout<'_>, patches: &[Vec<Patch>;
                 out.push(patch.bytes.size());
             }
         }
+        record(&mut out, FOLDS, folds.pairs().flat_map(|pair| [pair.0, pair.1]).map(|unit| program.entry(unit).0));
+        let expansions = layout.moved.iter().flat_map(|Moved { lowered, .. }| {
+            lowered.expansions.iter().map(|labels| labels.map(|label| lowered.code.address(label)))
+        });
+        record(&mut out, EXPANSIONS, expansions.flat_map(|[start, end]| [start.0, end - start]));
     }
     Output::unloaded(SECTION, elf::SHT_PROGBITS, 1, out)
+}
+
+fn record(out: &mut Vec<u8>, tag: u64, numbers: impl Iterator<Item = u64>) {
+    let mut bytes = Vec::new();
+    numbers.for_each(|number| put_uleb(&mut bytes, number));
+    if !bytes.is_empty() {
+        put_uleb(out, tag);
+        put_uleb(out, bytes.len() as u64);
+        out.extend(bytes);
+    }
 }
 
 fn fragment(program: Program<'_>, layout: &Layout<'_>, owner: usize, fragment: &Fragment) -> Vec<u8> {

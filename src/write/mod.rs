@@ -27,6 +27,7 @@ use crate::instrument::{self, Runtime};
 use crate::ir::Addr;
 use crate::layout::{self, Layout};
 use crate::options::Options;
+use crate::passes::Folds;
 use crate::program::Program;
 use crate::verify::{self, Verdict};
 
@@ -45,6 +46,7 @@ pub struct Written {
 pub fn write(
     program: Program<'_>,
     layout: &Layout<'_>,
+    folds: &Folds,
     runtime: Option<&Runtime>,
     options: &Options,
 ) -> Result<Written> {
@@ -52,7 +54,7 @@ pub fn write(
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
     let unwind = unwind::encode(program, layout, &patches[1]);
-    let map = map::section(program, layout, &patches, runtime.is_some());
+    let map = map::section(program, layout, folds, &patches, runtime.is_some());
     let mut old = Old::new(image, patches);
     let adds_unwind_header =
         image.segment(elf::PT_GNU_EH_FRAME).is_none() && (runtime.is_some() || !program.frames.bytes.is_empty());

@@ -76,8 +76,8 @@ impl Updater<'_, '_> {
             name.iter().for_each(|part| names.extend_from_slice(part));
             names.push(0);
         };
-        for moved in &self.layout.moved {
-            let function = self.program.functions.get(self.program.survey.units.leader(moved.unit));
+        for (moved, unit) in self.layout.moved.iter().flat_map(|moved| moved.units().map(move |unit| (moved, unit))) {
+            let function = self.program.functions.get(self.program.survey.units.leader(unit));
             let symbols = self
                 .program
                 .functions
@@ -91,7 +91,7 @@ impl Updater<'_, '_> {
             };
             let name = table.name(symbol);
             add(&[name, b".org.0"], function.range(), self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
-            for (index, range) in moved.ranges().skip(1).enumerate() {
+            for (index, range) in moved.ranges().skip(1).enumerate().filter(|_| unit == moved.unit) {
                 add(&[name, format!(".cold.{index}").as_bytes()], range.clone(), self.section_at(range.start));
             }
         }
@@ -115,7 +115,9 @@ impl Updater<'_, '_> {
         let function = self.program.functions.get(self.program.functions.starting_at(address)?);
         let is_label = symbol.st_type() == elf::STT_NOTYPE && !self.program.image.symtab.is_marker(symbol);
         let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
-        self.layout.moved_at(address).filter(|moved| names_it && self.program.entry(moved.unit) == address)
+        self.layout.moved_at(address).filter(|_| {
+            names_it && self.program.unit_at(address).is_some_and(|unit| self.program.entry(unit) == address)
+        })
     }
 
     /// `None` if its section has been dropped.

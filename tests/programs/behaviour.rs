@@ -41,8 +41,10 @@ cases! {
     aarch64_tiny_model
     aarch64_tlsdesc_library
     backtrace_and_longjmp
+    branches
     cfi_remember_at_entry
     cfi_restore_without_remember
+    changes
     cold_landing_pads
     cold_switch_arms
     computed_goto

@@ -6,6 +6,7 @@ mod harness;
 
 mod bad_input;
 mod behaviour;
+mod changes;
 mod cli;
 mod instrumentation;
 mod optimization;

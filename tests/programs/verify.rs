@@ -40,6 +40,15 @@ fn every_mutant_of_a_split_program_is_caught() {
 }
 
 #[test]
+fn every_mutant_of_changed_code_is_caught() {
+    with_program("changes", |program| {
+        program.train();
+        let kinds = ["branch target", "call target", "operand", "instruction"];
+        assert_all_caught(program, &format!("{OPTIMIZE} -icf -inline-all -plt=all -icp=all"), &kinds);
+    });
+}
+
+#[test]
 fn every_mutant_of_a_switch_is_caught() {
     with_program("switch_without_default", |program| {
         assert_all_caught(program, "-lite=0 -reorder-blocks=reverse", &["table entry", "branch target", "instruction"]);

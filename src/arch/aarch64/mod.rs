@@ -10,7 +10,9 @@ mod words;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept};
+use super::{
+    Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept, TargetTest,
+};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
@@ -34,6 +36,7 @@ static FACTS: Facts = Facts {
     filler: 0,
     stack_pointer: gimli::AArch64::SP,
     program_counter: Some(gimli::AArch64::PC),
+    call_state: RegSet::of(&[SP, LINK]),
     plt_clobbers: VENEER,
     scratch: &[
         Reg(16), Reg(17), Reg(15), Reg(14), Reg(13), Reg(12), Reg(11), Reg(10), Reg(9), Reg(8), Reg(7), Reg(6), Reg(5),
@@ -115,6 +118,27 @@ impl Arch for AArch64 {
 
     fn jump(&self) -> &'static [u8] {
         &[0, 0, 0, 0x14]
+    }
+
+    fn call(&self) -> &'static [u8] {
+        &[0, 0, 0, 0x94]
+    }
+
+    fn is_plain_return(&self, bytes: &[u8]) -> bool {
+        words::first(bytes).0 == 0xd65f_03c0
+    }
+
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
+        let jump = words::first(bytes);
+        jump.is(0xffff_fc1f, 0xd61f_0000).then(|| Encoded::of(&[&(jump.0 | 1 << 21).to_le_bytes()]))
+    }
+
+    fn can_test_target(&self, bytes: &[u8]) -> bool {
+        snippets::can_test_target(bytes)
+    }
+
+    fn test_target(&self, code: &mut Code, test: &TargetTest<'_>) {
+        snippets::test_target(code, test);
     }
 
     fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool {

@@ -3,7 +3,7 @@
 
 use super::words::{B, BL, Word, add, adrp, bytes_of, first};
 use super::{CALLER_SAVED, LINK, SP};
-use crate::arch::{Dispatch, Hook, LinkKind, Reg, RegSet};
+use crate::arch::{Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Spill, Target};
 
@@ -129,4 +129,17 @@ pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, byte
     if restore && spare != word.rd() {
         load_address(code, spare, Target::Fixed(dispatch.table));
     }
+}
+
+/// `br` and `blr`, but not the forms that authenticate.
+pub fn can_test_target(bytes: &[u8]) -> bool {
+    first(bytes).is(0xffdf_fc1f, 0xd61f_0000)
+}
+
+pub fn test_target(code: &mut Code, test: &TargetTest<'_>) {
+    let scratch = test.scratch;
+    load_address(code, scratch, test.expected);
+    put(code, &[Word(0xcb00_0000).on(scratch, scratch, first(test.bytes).rn())]); // sub
+    let branch = Word(0xb400_0000 | u32::from(scratch.0)); // cbz
+    code.link(LinkKind::Branch { inverted: !test.if_equal }, &branch.0.to_le_bytes(), Target::Label(test.to));
 }

@@ -2,7 +2,7 @@
 
 use capstone::prelude::*;
 
-use crate::arch::verify::{Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
+use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
 use crate::ir::Addr;
 
 /// Each condition beside its opposite.
@@ -134,6 +134,35 @@ impl Reader for Text {
             guard,
             originals,
         })
+    }
+
+    fn sees_call(&self, line: &Line) -> bool {
+        match line.words()[..] {
+            // These sign or authenticate x17, with x16.
+            ["hint", "8" | "0xa" | "0xc" | "0xe"] | ["pacia1716" | "pacib1716" | "autia1716" | "autib1716"] => false,
+            [name, ..] if ["hint", "pac", "aut", "xpac", "ret", "bl"].iter().any(|it| name.starts_with(it)) => true,
+            ref words => {
+                words.iter().any(|word| ["sp", "wsp", "x30", "w30", "lr"].contains(&word.trim_end_matches('!')))
+            }
+        }
+    }
+
+    fn returns_from(&self, call: &Step, line: &Line) -> bool {
+        line.words()[..] == ["ret"] && call.shape == Shape::of(&["x30"])
+    }
+
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
+        matches!((&jump.words()[..], &call.words()[..]), (["br", old], ["blr", new]) if old == new)
+    }
+
+    fn comparison(&self, old: &Line, mut new: &[Line]) -> Option<Comparison> {
+        let [name @ ("br" | "blr"), target] = old.words()[..] else { return None };
+        let (scratch, value) = take_address(&mut new)?;
+        let [subtract, branch, ..] = new else { return None };
+        let [test @ ("cbz" | "cbnz"), tested, to] = branch.words()[..] else { return None };
+        let link = (name == "blr").then(|| Shape::of(&["x30"]));
+        (subtract.words()[..] == ["sub", &scratch, &scratch, target] && tested == scratch && scratch != target)
+            .then_some(Comparison::new(value, branch, address(to)?, test == "cbz", link))
     }
 
     fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)> {

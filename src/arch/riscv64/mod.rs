@@ -10,7 +10,9 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept};
+use super::{
+    Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept, TargetTest,
+};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
@@ -37,6 +39,7 @@ static FACTS: Facts = Facts {
     filler: 0,
     stack_pointer: gimli::RiscV::SP,
     program_counter: None,
+    call_state: RegSet::of(&[SP, RA]),
     plt_clobbers: RegSet::of(&[T1, T3]),
     // The link registers come last, since a jump through one is predicted as a return.
     scratch: &[
@@ -127,6 +130,27 @@ impl Arch for RiscV64 {
 
     fn jump(&self) -> &'static [u8] {
         &[0x6f, 0, 0, 0]
+    }
+
+    fn call(&self) -> &'static [u8] {
+        &[0xef, 0, 0, 0]
+    }
+
+    fn is_plain_return(&self, bytes: &[u8]) -> bool {
+        instruction::first(bytes).word.0 == 0x8067
+    }
+
+    /// A PLT entry leaves its own address in t1, from which lazy binding learns which one it was.
+    fn call_for_jump(&self, _: &[u8]) -> Option<Encoded> {
+        None
+    }
+
+    fn can_test_target(&self, bytes: &[u8]) -> bool {
+        snippets::can_test_target(bytes)
+    }
+
+    fn test_target(&self, code: &mut Code, test: &TargetTest<'_>) {
+        snippets::test_target(code, test);
     }
 
     fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool {

@@ -3,7 +3,7 @@
 use super::instruction::opcode::*;
 use super::instruction::{I, S, Word, addi, first};
 use super::{A0, A1, CALLER_SAVED, RA, SP, ZERO};
-use crate::arch::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet};
+use crate::arch::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Spill, Target};
 
@@ -93,4 +93,15 @@ pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, byte
     if restore && spare != load.rd() {
         set(code, AUIPC, spare, Target::Fixed(dispatch.table));
     }
+}
+
+pub fn can_test_target(bytes: &[u8]) -> bool {
+    let jump = first(bytes).word;
+    jump.opcode() == JALR && [ZERO, RA].contains(&jump.rd()) && jump.immediate(I) == 0
+}
+
+pub fn test_target(code: &mut Code, test: &TargetTest<'_>) {
+    set(code, AUIPC, test.scratch, test.expected);
+    let branch = Word::new(BRANCH, 0, ZERO, test.scratch, first(test.bytes).word.rs1()); // beq
+    code.link(LinkKind::Branch { inverted: !test.if_equal }, &branch.0.to_le_bytes(), Target::Label(test.to));
 }

@@ -3,7 +3,7 @@
 use capstone::prelude::*;
 use smallvec::SmallVec;
 
-use crate::arch::verify::{Guard, Line, Lookup, Op, Reader, Step, Whereabouts, number};
+use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
 use crate::ir::Addr;
 
 pub struct Text;
@@ -107,6 +107,27 @@ impl Reader for Text {
             guard,
             originals,
         })
+    }
+
+    fn sees_call(&self, line: &Line) -> bool {
+        words(line).iter().any(|word| ["sp", "ra", "ret", "jal", "jalr"].contains(word))
+    }
+
+    fn returns_from(&self, call: &Step, line: &Line) -> bool {
+        matches!(words(line)[..], ["ret"] | ["jr", "ra"]) && call.shape == Shape::of(&["ra"])
+    }
+
+    fn calls_for_jump(&self, _: &Line, _: &Line) -> bool {
+        false
+    }
+
+    fn comparison(&self, old: &Line, mut new: &[Line]) -> Option<Comparison> {
+        let [name @ ("jr" | "jalr"), target] = words(old)[..] else { return None };
+        let ((scratch, value), branch) = (take_value(&mut new, "auipc")?, new.first()?);
+        let [test @ ("beq" | "bne"), left, right, distance] = words(branch)[..] else { return None };
+        let (to, link) = (branch.address.offset(number(distance)?), (name == "jalr").then(|| Shape::of(&["ra"])));
+        ([left, right] == [scratch, target] && scratch != target)
+            .then(|| Comparison::new(value, branch, to, test == "beq", link))
     }
 
     fn widened_sum(&self, _: &Lookup, _: &Line, _: &Line) -> Option<(u8, bool)> {

@@ -10,13 +10,16 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept};
+use super::{
+    Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept, TargetTest,
+};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
 const RAX: Reg = Reg(0);
 const RCX: Reg = Reg(1);
 const RDX: Reg = Reg(2);
+const RSP: Reg = Reg(4);
 const R11: Reg = Reg(11);
 /// The carry flag is apart from the others because `inc` spares it.
 const CARRY: Reg = Reg(32);
@@ -34,6 +37,7 @@ static FACTS: Facts = Facts {
     filler: 0xcc,
     stack_pointer: gimli::X86_64::RSP,
     program_counter: Some(gimli::X86_64::RA),
+    call_state: RegSet::of(&[RSP]),
     plt_clobbers: RegSet::of(&[R11, CARRY, STATUS]),
     scratch: &[],
     call_scratch: RegSet::NONE,
@@ -115,6 +119,26 @@ impl Arch for X86_64 {
 
     fn jump(&self) -> &'static [u8] {
         &[0xeb, 0]
+    }
+
+    fn call(&self) -> &'static [u8] {
+        snippets::CALL
+    }
+
+    fn is_plain_return(&self, bytes: &[u8]) -> bool {
+        matches!(bytes, [0xc3] | [0xf2 | 0xf3, 0xc3])
+    }
+
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
+        snippets::call_for_jump(bytes)
+    }
+
+    fn can_test_target(&self, bytes: &[u8]) -> bool {
+        snippets::can_test_target(bytes)
+    }
+
+    fn test_target(&self, code: &mut Code, test: &TargetTest<'_>) {
+        snippets::test_target(code, test);
     }
 
     fn can_dispatch(&self, dispatch: &Dispatch, bytes: &[u8]) -> bool {

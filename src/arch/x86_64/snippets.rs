@@ -2,7 +2,7 @@
 
 use super::modrm::Parts;
 use super::{CARRY, RAX, STATUS};
-use crate::arch::{Dispatch, Extend, Hook, Insn, LinkKind, RegSet};
+use crate::arch::{Dispatch, Encoded, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
@@ -11,7 +11,7 @@ const RED_ZONE: u8 = 128;
 
 const PUSH_RAX: &[u8] = &[0x50];
 const POP_RAX: &[u8] = &[0x58];
-const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
+pub const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
 
 fn enter(code: &mut Code) {
     code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea -128(%rsp), %rsp
@@ -118,4 +118,31 @@ pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, byte
         }
         None => code.put(bytes),
     }
+}
+
+pub fn call_for_jump(bytes: &[u8]) -> Option<Encoded> {
+    let parts = Parts::of(bytes)?;
+    let mut call = Encoded::of(&[bytes]);
+    call.bytes_mut()[parts.prefixes.len() + 1] = parts.modrm & 0xc7 | 2 << 3;
+    Some(call)
+}
+
+/// Other prefixes than REX and `notrack` mark calls with conventions of their own.
+pub fn can_test_target(bytes: &[u8]) -> bool {
+    Parts::of(bytes).is_some_and(|parts| matches!(parts.prefixes, [] | [0x3e | 0x40..=0x4f] | [0x3e, 0x40..=0x4f]))
+}
+
+pub fn test_target(code: &mut Code, test: &TargetTest<'_>) {
+    let Some(parts) = Parts::of(test.bytes) else { return };
+    let (high, low) = (test.scratch.0 >> 3 << 2, (test.scratch.0 & 7) << 3);
+    code.link(LinkKind::Operand { field: 3 }, &[0x48 | high, 0x8d, low | 5, 0, 0, 0, 0], test.expected); // lea
+    let extensions = parts.prefixes.last().filter(|&&rex| rex & 0xf0 == 0x40).map_or(0, |rex| rex & 3);
+    let operand = &test.bytes[parts.prefixes.len() + 2..];
+    let compare = Encoded::of(&[&[0x48 | high | extensions, 0x39, parts.modrm & 0xc7 | low], operand]);
+    if test.insn.is_pc_relative() {
+        code.link(LinkKind::Operand { field: 3 }, compare.bytes(), Target::Fixed(test.insn.target));
+    } else {
+        code.put(compare.bytes());
+    }
+    code.link(LinkKind::Branch { inverted: !test.if_equal }, &[0x74, 0], Target::Label(test.to)); // je
 }

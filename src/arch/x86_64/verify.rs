@@ -1,8 +1,9 @@
 //! Reads capstone's text for the verifier.
 
 use capstone::prelude::*;
+use smallvec::SmallVec;
 
-use crate::arch::verify::{Guard, Line, Lookup, Op, Reader, Step, Whereabouts, number};
+use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
 use crate::ir::Addr;
 
 /// Each condition beside its opposite.
@@ -26,11 +27,11 @@ impl Reader for Text {
     }
 
     fn step(&self, line: &Line, bytes: &[u8]) -> Option<Step> {
-        let (step, words) = (Step::plain(line.len), line.words());
-        let words = &words[words.iter().position(|word| !PREFIXES.contains(word)).unwrap_or(0)..];
-        if let [name, target] = *words
+        let (step, words) = (Step::plain(line.len), operation(line));
+        if let [name, target] = words[..]
             && let Some(distance) = number(target).map(|target| Addr(target as u64).from(line.address))
         {
+            let step = Step { has_effect: !name.starts_with('j'), ..step };
             let branch = |negated, shape: &[&str]| Some(step.reaching(Op::Branch { negated }, distance, shape));
             match (name, CONDITIONS.iter().position(|&it| it == name)) {
                 (_, Some(index)) => return branch(index % 2 == 1, &[CONDITIONS[index & !1]]),
@@ -136,6 +137,43 @@ impl Reader for Text {
         })
     }
 
+    fn sees_call(&self, line: &Line) -> bool {
+        const IMPLICIT: [&str; 9] = ["push", "pop", "call", "lcall", "ret", "iret", "enter", "leave", "rdssp"];
+        let words = operation(line);
+        let is_implicit = |name: &&str| *name != "popcnt" && IMPLICIT.iter().any(|it| name.starts_with(it));
+        words.first().is_none_or(is_implicit) || words.iter().any(|word| ["rsp", "esp", "sp", "spl"].contains(word))
+    }
+
+    fn returns_from(&self, _: &Step, line: &Line) -> bool {
+        operation(line)[..] == ["ret"]
+    }
+
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
+        let (before, after) = (operation(jump), operation(call));
+        matches!((&before[..], &after[..]), (["jmp", old @ ..], ["call", new @ ..]) if operand(jump, old) == operand(call, new))
+    }
+
+    fn comparison(&self, old: &Line, new: &[Line]) -> Option<Comparison> {
+        let [load, compare, branch, ..] = new else { return None };
+        let (before, load_words, compare_words) = (operation(old), load.words(), compare.words());
+        let ([name @ ("call" | "jmp"), target @ ..], ["lea", scratch, value @ ..], ["cmp", compared @ .., with]) =
+            (&before[..], &load_words[..], &compare_words[..])
+        else {
+            return None;
+        };
+        let [test @ ("je" | "jne"), to] = branch.words()[..] else { return None };
+        let (["rip"], Some(value)) = operand(load, value) else { return None };
+        let is_spared = target.iter().all(|word| !word.starts_with(scratch)) && scratch.starts_with('r');
+        let link = (*name == "call").then(|| Shape::of(&[]));
+        (is_spared && with == scratch && operand(old, target) == operand(compare, compared)).then_some(Comparison::new(
+            value,
+            branch,
+            Addr(number(to)? as u64),
+            test == "je",
+            link,
+        ))
+    }
+
     fn widened_sum(&self, _: &Lookup, _: &Line, _: &Line) -> Option<(u8, bool)> {
         None
     }
@@ -152,4 +190,19 @@ fn displacement(words: &[&str]) -> Option<i64> {
 fn without_displacement<'a>(words: &'a [&'a str]) -> (&'a [&'a str], i64) {
     let (operation, last) = words.split_at(words.len().saturating_sub(2));
     displacement(last).map_or((words, 0), |displacement| (operation, displacement))
+}
+
+/// The mnemonic and the operands, without prefixes.
+fn operation(line: &Line) -> SmallVec<[&str; 8]> {
+    let mut words = line.words();
+    words.drain(..words.iter().position(|word| !PREFIXES.contains(word)).unwrap_or(0));
+    words
+}
+
+/// An operand's words, with its value in place of a pc-relative displacement.
+fn operand<'a>(line: &Line, words: &'a [&'a str]) -> (&'a [&'a str], Option<Addr>) {
+    match without_displacement(words) {
+        (rest @ [.., "rip"], displacement) => (rest, Some(line.end().offset(displacement))),
+        _ => (words, None),
+    }
 }

@@ -1,5 +1,6 @@
 //! The flags that rbolt acts on. The comments on the fields are the text of `--help`.
 
+mod changes;
 mod choice;
 mod counting;
 mod layout;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
 use rbolt::Options;
 
+use self::changes::Changes;
 use self::choice::Choice;
 use self::counting::Counting;
 use self::layout::Layout;
@@ -56,6 +58,8 @@ pub struct Flags {
     counting: Counting,
     #[command(flatten, next_help_heading = "Optimizing")]
     layout: Layout,
+    #[command(flatten, next_help_heading = "Changing the code")]
+    changes: Changes,
     #[command(flatten, next_help_heading = "Choosing functions")]
     choice: Choice,
     #[command(flatten, next_help_heading = "Reports and threads")]
@@ -104,7 +108,7 @@ pub fn help() -> String {
 pub fn specs(command: &Command) -> impl Iterator<Item = Spec<'_>> {
     command.get_arguments().flat_map(|arg| {
         let id = arg.get_id().as_str();
-        let needs_value = !is_plain_switch(arg) && !holds(arg, "BOOL");
+        let needs_value = !is_plain_switch(arg) && !holds(arg, "BOOL") && !arg.is_require_equals_set();
         let recorded = !holds(arg, "FILE") && !UNRECORDED.contains(&id);
         // A short name is its id's first letter.
         let name = arg.get_long().unwrap_or(&id[..1]);
@@ -144,6 +148,7 @@ impl Flags {
         options.profile = path(&self.data).map(PathBuf::from);
         options.instrument = self.counting.instrumentation();
         self.layout.apply(&mut options, &mut warnings);
+        self.changes.apply(&mut options);
         self.choice.apply(&mut options, &mut warnings)?;
         self.running.apply(&mut options, &mut warnings)?;
         let Running { verbosity, time_phases, .. } = self.running;

@@ -13,6 +13,9 @@ use super::{Arch, Case, Elf, Profile};
 pub const OPTIMIZE: &str =
     "-data=prof.fdata -reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
 
+/// Every pass that changes code and keeps its meaning.
+const CHANGE: &str = "-icf=safe -inline-all -plt=all -icp=all -peepholes=all -jump-tables=aggressive";
+
 /// The case's target is kept as the file `original`. To run another file, it is put in the target's place.
 pub struct Program<'a> {
     pub case: &'a Case,
@@ -142,7 +145,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// Instruments, trains, optimizes and reverses, and holds each result to the case's expectations.
+    /// Instruments, trains, optimizes, reverses and changes, and holds each result to the case's expectations.
     pub fn check_whole_cycle(&self) {
         let profile = self.train();
         self.assert_call_counts(&profile);
@@ -153,6 +156,7 @@ impl<'a> Program<'a> {
             assert!(self.has_moved(function, &optimized), "{function} did not move: {}", optimized.log);
         }
         self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse");
+        self.rewrite("changed", &format!("{OPTIMIZE} -lite=0 {CHANGE}"));
     }
 }
 

@@ -1,12 +1,14 @@
 //! Lays a unit's blocks end to end: copies their bytes, and replaces their jumps to suit the new order.
 
+mod additions;
+
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::relax::relax_within;
 use crate::arch::{Arch, Dispatch, Insn, Kind, LinkKind, Operand};
-use crate::ir::cfg::{Addition, Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Splice};
+use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Site, Splice};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Addr, BlockId};
 use crate::program::Program;
@@ -22,6 +24,8 @@ pub struct Lowered {
     pub ports: Vec<Port>,
     /// The links of kind [`LinkKind::Fragile`].
     pub fragile: Vec<u32>,
+    /// The start and end of the code for each call or jump that was replaced by more.
+    pub expansions: Vec<[Label; 2]>,
     pub entry_follows: bool,
     pub labels_follow: bool,
 }
@@ -31,11 +35,14 @@ pub struct TableCopy {
     pub targets: Vec<Target>,
     /// How many entries it has. Those beyond `targets` lead where the original's bytes do.
     pub len: u32,
-    /// From the unit's first table.
+    /// Whether the profile saw a jump through it.
+    pub is_used: bool,
+    /// From the first table of all.
     pub offset: u64,
 }
 
 /// Old bytes that may be replaced by a jump to `skip` bytes after `label`.
+#[derive(Clone)]
 pub struct Port {
     pub bytes: Range<Addr>,
     pub label: Label,
@@ -51,23 +58,35 @@ struct Lowering<'a> {
     shared: FxHashMap<Addr, u32>,
     /// The guarded dispatches, whose original sequences go at the end.
     fallbacks: Vec<(Label, BlockId, Addr)>,
+    /// Where each promoted call is made in its original form, and where that comes back to.
+    other_calls: Vec<(Label, Insn, Label)>,
+    expansions: Vec<[Label; 2]>,
 }
 
 pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
     let code = Code::with_labels(cfg.blocks.len());
-    let mut lowering =
-        Lowering { program, cfg: &cfg, code, tables: Vec::new(), shared: FxHashMap::default(), fallbacks: Vec::new() };
+    let mut lowering = Lowering {
+        program,
+        cfg: &cfg,
+        code,
+        tables: Vec::new(),
+        shared: FxHashMap::default(),
+        fallbacks: Vec::new(),
+        other_calls: Vec::new(),
+        expansions: Vec::new(),
+    };
     let count = arrangement.fragments().count();
     for (index, blocks) in arrangement.fragments().enumerate() {
         for (position, &id) in blocks.iter().enumerate() {
             lowering.block(id, blocks.get(position + 1).copied());
         }
+        lowering.other_calls();
         if index + 1 == count {
             lowering.fallbacks();
         }
         lowering.code.end_fragment();
     }
-    let Lowering { mut code, tables, .. } = lowering;
+    let Lowering { mut code, tables, expansions, .. } = lowering;
     let fragile = mark_fragile(program.arch, &mut code);
     relax_within(program.image, &mut code);
     code.shrink_to_fit();
@@ -87,6 +106,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         entrances,
         ports,
         fragile,
+        expansions,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
     }
@@ -109,14 +129,6 @@ impl Lowered {
         let index = self.entrances.binary_search_by_key(&address, |&(old, _)| old).ok()?;
         Some(self.code.address(self.entrances[index].1))
     }
-
-    pub fn tables_size(&self) -> u64 {
-        end_of(&self.tables)
-    }
-}
-
-fn end_of(tables: &[TableCopy]) -> u64 {
-    tables.last().map_or(0, |last| (last.offset + u64::from(last.len) * last.dispatch.copy_width()).next_multiple_of(8))
 }
 
 fn target(dest: Dest) -> Target {
@@ -134,15 +146,17 @@ impl<'a> Lowering<'a> {
     fn block(&mut self, id: BlockId, next: Option<BlockId>) {
         let (cfg, block) = (self.cfg, self.cfg.block(id));
         self.code.bind(Label(id.0));
-        let first = cfg.splices.partition_point(|splice| splice.block < id);
+        let splices = &cfg.splices[cfg.splices.partition_point(|splice| splice.block < id)..];
+        let splices = &splices[..splices.iter().take_while(|splice| splice.block == id).count()];
         let mut at = block.start;
-        for splice in cfg.splices[first..].iter().take_while(|splice| splice.block == id) {
-            self.copy(block, at..splice.at);
-            self.splice(splice);
-            at = splice.at;
-        }
         if let Exit::Table(table) = block.exit {
+            let load = cfg.tables[table as usize].dispatch.load.addr;
+            let (before, after) = splices.split_at(splices.partition_point(|splice| splice.at <= load));
+            at = self.splices(block, before, at);
             at = self.dispatch(id, table, at);
+            at = self.splices(block, after, at);
+        } else {
+            at = self.splices(block, splices, at);
         }
         self.copy(block, at..block.span_end());
 
@@ -157,15 +171,26 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Copies a block from `at` through these splices, and returns where that ends.
+    fn splices(&mut self, block: &Block, splices: &[Splice], at: Addr) -> Addr {
+        splices.iter().fold(at, |at, splice| {
+            self.copy(block, at..splice.at);
+            self.splice(splice)
+        })
+    }
+
     /// Copies part of a block's span.
     fn copy(&mut self, block: &Block, range: Range<Addr>) {
-        if range.is_empty() {
-            return;
+        if !range.is_empty() {
+            self.code.copying(range.start);
+            self.put(self.cfg.sites(block), range);
         }
+    }
+
+    /// Emits the input's instructions, with a link for each of those `sites` that needs one.
+    fn put(&mut self, sites: &[Site], range: Range<Addr>) {
         let bytes = self.program.image.code(range.clone());
-        let sites = self.cfg.sites(block);
         let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
-        self.code.copying(range.start);
         let mut copied = 0;
         for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
             let link = match (insn.kind, insn.operand) {
@@ -188,20 +213,6 @@ impl<'a> Lowering<'a> {
         self.code.put(&bytes[copied..]);
     }
 
-    fn splice(&mut self, splice: &Splice) {
-        let arch = self.program.arch;
-        self.code.adding(splice.at);
-        match splice.what {
-            Addition::Count { counter, free } => arch.count(&mut self.code, Target::Counter(counter), free),
-            Addition::RecordTarget { site, insn } => {
-                let bytes = self.bytes(&insn);
-                arch.record_target(&mut self.code, Target::Site(site), &insn, bytes);
-            }
-            Addition::LandingPad(pad) => self.code.put(self.bytes(&pad)),
-            Addition::Dump => arch.dump(&mut self.code),
-        }
-    }
-
     /// Copies a block from `at` through the instructions that read its table, and returns where that ends.
     fn dispatch(&mut self, id: BlockId, table: u32, mut at: Addr) -> Addr {
         let (arch, block, table) = (self.program.arch, self.cfg.block(id), &self.cfg.tables[table as usize]);
@@ -212,6 +223,7 @@ impl<'a> Lowering<'a> {
             table.entries.iter().map(|&edge| target(edges[edge as usize].to)).collect(),
             table.len,
         );
+        self.tables[copy as usize].is_used |= block.count > 0;
         for span in [Some(dispatch.load), dispatch.sum].into_iter().flatten() {
             self.copy(block, at..span.addr);
             self.code.adding(span.addr);
@@ -235,7 +247,7 @@ impl<'a> Lowering<'a> {
             return copy;
         }
         self.shared.insert(dispatch.table, self.tables.len() as u32);
-        self.tables.push(TableCopy { dispatch, targets, len, offset: end_of(&self.tables) });
+        self.tables.push(TableCopy { dispatch, targets, len, is_used: false, offset: 0 });
         self.tables.len() as u32 - 1
     }
 
