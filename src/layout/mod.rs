@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use lower::{Lowered, Port, lower};
 pub use patches::{Patch, patches};
 pub use regions::{Demand, Regions};
-pub use relax::place;
+pub use relax::{ELSEWHERE, place};
 
 use crate::instrument::{Counting, Runtime};
 use crate::ir::cfg::Cfg;

@@ -19,7 +19,7 @@ use crate::program::Program;
 use crate::survey::How;
 
 /// Where a jump to another fragment is first assumed to go: beyond the shortest forms.
-const ELSEWHERE: u64 = 1 << 16;
+pub const ELSEWHERE: u64 = 1 << 16;
 /// An entry whose address is taken keeps its alignment up to this. C++ takes an odd member pointer for a virtual one.
 const KEPT_ALIGNMENT: u32 = 16;
 

@@ -86,7 +86,7 @@ fn usual_targets_are_tested_for_and_reached_directly() {
         let direct = "<_ZNK5Usual5applyEj>";
         assert!(!listing(program, &rewrite("-icp=jump-tables"), "dispatch").contains(direct));
         assert_matches(&listing(program, &rewrite("-icp=calls"), "dispatch"), direct);
-        assert_matches(&rewrite("-icp=all").log.stdout, "BOLT-INFO: 2 indirect calls and jumps test");
+        assert_matches(&rewrite("-icp=jump-tables").log.stdout, "BOLT-INFO: 1 indirect calls and jumps test");
     });
 }
 
@@ -111,10 +111,11 @@ fn branches_are_simplified() {
     with_program("branches", |program| {
         let count = |flags| listing(program, &program.rewrite("output", flags), "tangle").lines().count();
         let untouched = count("-simplify-conditional-tail-calls=0");
-        assert_eq!(count("-lite=0"), untouched - 1);
+        // RISC-V's branches do not reach other functions.
+        assert_eq!(count("-lite=0"), untouched - usize::from(program.arch != Arch::RiscV64));
         assert_eq!(count("-eliminate-unreachable=0"), untouched);
         let direct = count("-peepholes=double-jumps");
-        assert!(direct < untouched - 1);
+        assert!(direct < count("-lite=0"));
         assert_eq!(count("-peepholes=double-jumps,useless-branches"), direct - 1);
         assert_eq!(count("-peepholes=all"), direct);
     });

@@ -1,7 +1,9 @@
 //! Sends branches past the jumps that they lead to, and drops those that decide nothing.
 
-use crate::ir::BlockId;
+use crate::arch::{Encoding, LinkKind};
 use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, Entrance, Exit, Splice};
+use crate::ir::{Addr, BlockId};
+use crate::layout::ELSEWHERE;
 use crate::options::Changes;
 use crate::program::Program;
 
@@ -18,7 +20,7 @@ pub fn simplify(program: Program<'_>, cfg: &mut Cfg, how: &Changes) -> u64 {
             continue;
         }
         for edge in block.edges.clone() {
-            changes += u64::from(shorten(cfg, &block, edge as usize, how));
+            changes += u64::from(shorten(program, cfg, &block, edge as usize, how));
         }
         if let (true, Exit::Branch, &[taken, other]) = (how.drop_useless_branches, block.exit, cfg.edges(&block))
             && taken.to == other.to
@@ -33,14 +35,18 @@ pub fn simplify(program: Program<'_>, cfg: &mut Cfg, how: &Changes) -> u64 {
     changes
 }
 
-fn shorten(cfg: &mut Cfg, from: &Block, edge: usize, how: &Changes) -> bool {
+fn shorten(program: Program<'_>, cfg: &mut Cfg, from: &Block, edge: usize, how: &Changes) -> bool {
     let Edge { to: first, count } = cfg.edges[edge];
     for _ in 0..LONGEST_CHAIN {
         let Dest::Block(next) = cfg.edges[edge].to else { break };
         let jump = cfg.block(next);
         let (0, Exit::Jump, false, &[onward]) = (jump.len, jump.exit, jump.exclusive, cfg.edges(jump)) else { break };
         let is_tail_call = from.exit == Exit::Branch && onward.to.block().is_none();
-        if !(if is_tail_call { how.conditional_tail_calls } else { how.shorten_double_jumps }) {
+        if !(if is_tail_call {
+            how.conditional_tail_calls && reaches_far(program, from)
+        } else {
+            how.shorten_double_jumps
+        }) {
             break;
         }
         let skipped = jump.edges.start as usize;
@@ -49,6 +55,15 @@ fn shorten(cfg: &mut Cfg, from: &Block, edge: usize, how: &Changes) -> bool {
         cfg.edges[edge].to = onward.to;
     }
     cfg.edges[edge].to != first
+}
+
+/// A branch that cannot reach another function would become its opposite over a jump, and be taken where it was not.
+fn reaches_far(program: Program<'_>, block: &Block) -> bool {
+    let (template, features) = (program.image.code(block.last.addr..block.end()), program.image.features);
+    let (kind, site, mut insns) = (LinkKind::Branch { inverted: false }, Addr(0), Vec::new());
+    let far = Encoding { kind, template, site, target: site + ELSEWHERE, at_least: 0, scratch: None, features };
+    program.arch.encode(&far).iter().for_each(|encoded| program.arch.decode(encoded.bytes(), site, &mut insns));
+    insns.len() == 1
 }
 
 /// Some branches also count down, or start a transaction.

@@ -12,7 +12,7 @@ __attribute__((noipa)) int positive(int value) { return value + 1; }
 #define JUMP "jmp "
 #define TAIL_CALL "jmp *%rsi"
 #elif defined __aarch64__
-#define IF_NEGATIVE "tbnz w0, 31, "
+#define IF_NEGATIVE "cmp w0, 0\n b.lt "
 #define IF_ZERO "cbz w0, "
 #define JUMP "b "
 #define TAIL_CALL "br x1"

@@ -1,5 +1,5 @@
 // Something for each pass that changes code, and beside it something that the pass must leave alone.
-//@ flags: -fno-ipa-icf -fno-devirtualize -fno-optimize-sibling-calls
+//@ flags: -fno-ipa-icf -fno-devirtualize -fno-optimize-sibling-calls --param=case-values-threshold=4
 //@ hot: main dispatch choose
 #include <cstdio>
 #include <cstdlib>
