@@ -27,7 +27,7 @@ use crate::ir::cfg::{Cfg, Entrance};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::program::Program;
 use crate::survey::Reference;
-use crate::unwind::Frame;
+use crate::unwind::{FdeId, Frame};
 
 /// Offsets in new code have 32 bits, and counters can make code many times larger.
 const SIZE_LIMIT: u64 = 64 << 20;
@@ -52,12 +52,8 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     if program.parts(unit).map(|part| part.end - part.start).sum::<u64>() > SIZE_LIMIT {
         return Err(Obstacle::TooLarge.at(program.entry(unit)));
     }
-    // Some assembly starts its unwind information after its first instructions.
-    let starts_late = |part: &&Function| part.fde.is_none() && program.frames.has_start_within(part.range());
-    if let Some(part) = program.parts(unit).find(starts_late) {
-        return Err(Obstacle::Unwind.at(part.start));
-    }
-    let described: Vec<_> = program.parts(unit).filter_map(|part| Some((part.range(), part.fde?))).collect();
+    let described = program.parts(unit).filter_map(|part| Some(fde_of(program, part)?.map(|fde| (part.range(), fde))));
+    let described = described.collect::<Result<Vec<_>, _>>()?;
     let frame = (!described.is_empty()).then(|| Frame::read(program.image, program.frames, &described)).transpose()?;
     let references =
         program.parts(unit).flat_map(|part| program.survey.references(part.start..part.limit)).copied().collect();
@@ -73,6 +69,16 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     cfg.ports = lifter.ports(&cfg);
     cfg.frame = lifter.frame;
     Ok(cfg)
+}
+
+/// Unwind information may start after a landing pad or a tracer's no-ops, and then holds for those too.
+fn fde_of(program: Program<'_>, part: &Function) -> Option<Result<FdeId, Pin>> {
+    part.fde.map(Ok).or_else(|| {
+        let (id, mut insns) = (program.frames.first_within(part.range())?, Vec::new());
+        program.arch.decode(program.image.code(part.start..program.frames.fde(id).start), part.start, &mut insns);
+        let is_idle = insns.iter().all(|insn| matches!(insn.kind, Kind::Nop | Kind::LandingPad));
+        Some(is_idle.then_some(id).ok_or(Obstacle::Unwind.at(part.start)))
+    })
 }
 
 impl Lifter<'_> {

@@ -49,7 +49,7 @@ impl Frame {
             if id == lead {
                 initial = Some(own_initial);
             }
-            let first = own.partition_point(|&(at, _)| at <= range.start) - 1;
+            let first = own.partition_point(|&(at, _)| at <= range.start).saturating_sub(1);
             own[first].0 = range.start;
             rows.pop_if(|&mut (at, _)| at == range.start);
             rows.extend(own[first..].iter().take_while(|&&(at, _)| at <= range.end));

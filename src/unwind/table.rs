@@ -162,8 +162,9 @@ impl<'a> FrameTable<'a> {
         (address < self.fdes[index].end).then_some(FdeId(index as u32))
     }
 
-    pub fn has_start_within(&self, range: Range<Addr>) -> bool {
-        self.fdes.get(self.fdes.partition_point(|fde| fde.start < range.start)).is_some_and(|fde| fde.start < range.end)
+    pub fn first_within(&self, range: Range<Addr>) -> Option<FdeId> {
+        let index = self.fdes.partition_point(|fde| fde.start < range.start);
+        (self.fdes.get(index)?.start < range.end).then_some(FdeId(index as u32))
     }
 
     pub fn fde(&self, id: FdeId) -> &Fde<'a> {

@@ -43,14 +43,19 @@ impl<'a> Checker<'a> {
             if !seen.insert((source, at)) {
                 continue;
             }
-            let line = self.line(original, source)?;
+            let old = self.old_step(source).context("the callee does not decode")?;
+            self.verdict.unknown_instructions += u64::from(old.is_unknown);
+            let line = if old.is_unknown { Line::default() } else { self.line(original, source)? };
             if at == code.end {
                 ensure!(reader.returns_from(call, &line), "it ends where the callee goes on to {source}");
                 continue;
             }
-            ensure!(!reader.sees_call(&line), "the callee's `{}` at {source} needs a real call", line.text.trim());
-            let (old, mut new) = (self.old_step(source), self.step_within(&code, at, false)?);
-            let old = old.context("the callee does not decode")?;
+            ensure!(
+                old.is_unknown || !reader.sees_call(&line),
+                "the callee's `{}` at {source} needs a real call",
+                line.text.trim()
+            );
+            let mut new = self.step_within(&code, at, false)?;
             let (old_next, mut is_same) = (source + old.len.into(), self.is_same(source, &old, at, &new));
             if old.stops && !is_same {
                 let call = self.line(output, at)?;

@@ -13,6 +13,7 @@ use super::file::File;
 use super::flow::Checker;
 use super::frames::{Entry, Fde, Frames, Row};
 use super::map::{Fragment, Run, holding};
+use crate::arch::verify::{Op, Step};
 use crate::ir::Addr;
 
 /// All that one FDE says.
@@ -164,7 +165,10 @@ impl<'a> Checker<'a> {
         let (start, runs) = (fragment.code.start, &map.runs[fragment.runs.clone()]);
         let covering = |address| before.before(address).filter(|it| it.code.contains(&address));
         let Some(entry) = after.before(fragment.code.end.offset(-1)).filter(|it| it.code.end > start) else {
-            let described = runs.iter().find(|run| run.is_copy && covering(run.origin).is_some());
+            let last = |run: &Run| run.origin_of(run.end().offset(-1));
+            let described = runs
+                .iter()
+                .find(|run| run.is_copy && before.before(last(run)).is_some_and(|it| it.code.end > run.origin));
             return described.map_or(Ok(()), |run| bail!("{}: it has lost its FDE", subject.place(run.start)));
         };
         ensure!(entry.code == fragment.code, "{}: its FDE covers other addresses", subject.place(start));
@@ -173,6 +177,20 @@ impl<'a> Checker<'a> {
         let (mut sources, mut handlers) = (Vec::<Frame<'a>>::new(), Handlers::default());
         let mut pending: Vec<_> = runs.iter().rev().copied().collect();
         while let Some(mut run) = pending.pop() {
+            // The original's FDE may start after some no-ops, where no row has to be kept.
+            if run.is_copy
+                && covering(run.origin).is_none()
+                && let Some(Step { op: Op::Nop | Op::Pad, len, .. }) = self.old_step(run.origin)
+            {
+                let (start, origin) = (run.start + len.into(), run.origin + len.into());
+                pending.extend((start < run.end()).then(|| Run {
+                    start,
+                    origin,
+                    len: run.len - u32::from(len),
+                    ..run
+                }));
+                continue;
+            }
             // A jump that is added after a function's last instruction has the row that the function ends with.
             let ended = before.before(run.origin.offset(-1)).filter(|it| !run.is_copy && it.code.end == run.origin);
             let mut outcome = Err(None);

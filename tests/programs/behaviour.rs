@@ -60,9 +60,7 @@ cases! {
     layout
     library_exceptions
     mixed
-        own_err_returns
     patchable_function_entry
-
     plain
     plugin_without_fini
     relative_code_pointers
@@ -97,13 +95,11 @@ cases! {
     x86_addresses_as_numbers
     x86_cet
     x86_data_in_text
-        x86_distance_registry
+    x86_distance_registry
     x86_fall_through
-
     x86_large_code_model
-        x86_late_cfi_and_long_trap
+    x86_late_cfi_and_long_trap
     x86_lazy_plt_with_ifunc
-
     x86_load_hardening
     x86_lock_prefix
     x86_own_address

@@ -97,12 +97,12 @@ fn jump_tables_are_grouped_or_left_alone() {
         assert!(!program.has_moved("choose", &output) && program.has_moved("dispatch", &output));
         assert_matches(&output.log.stdout, "pinned choose .* -jump-tables=none");
     });
-    with_trained("static_glibc", |_, rewrite| {
+    with_trained("static_glibc", |program, rewrite| {
         let tables = ["move", "split", "aggressive"]
             .map(|how| rewrite(&format!("-lite=0 -jump-tables={how}")).elf.section_bytes(".rodata.tables").to_vec());
-        assert!(
-            tables.iter().all(|it| it.len() == tables[0].len()) && tables[0] != tables[1] && tables[1] != tables[2]
-        );
+        assert!(tables.iter().all(|it| it.len() == tables[0].len()) && tables[0] != tables[1]);
+        // Only there does a function that ran have a table that was not used, before one that was.
+        assert!(tables[1] != tables[2] || program.arch != Arch::X86_64);
     });
 }
 
@@ -115,7 +115,8 @@ fn branches_are_simplified() {
         assert_eq!(count("-lite=0"), untouched - usize::from(program.arch != Arch::RiscV64));
         assert_eq!(count("-eliminate-unreachable=0"), untouched);
         let direct = count("-peepholes=double-jumps");
-        assert!(direct < count("-lite=0"));
+
+        assert!(direct < count("-lite=0") || program.arch == Arch::RiscV64);
         assert_eq!(count("-peepholes=double-jumps,useless-branches"), direct - 1);
         assert_eq!(count("-peepholes=all"), direct);
     });

@@ -74,6 +74,18 @@ fn a_difference_is_named_with_its_function_and_address() {
 }
 
 #[test]
+fn a_map_of_version_1_is_still_read() {
+    with_program("plain", |program| {
+        let output = program.rewrite("output", "-lite=0").elf;
+        let (version, mut bytes) = (mutations::file_range(&output, ".rbolt.map").start, output.bytes.clone());
+        bytes[version] = 1;
+        assert!(verify(program, &bytes).unwrap().instructions > 0);
+        bytes[version] = 3;
+        assert_matches(&format!("{:#}", verify(program, &bytes).unwrap_err()), "has version 3");
+    });
+}
+
+#[test]
 fn an_instrumented_file_is_checked_only_for_its_structure() {
     with_program("plain", |program| {
         let mut bytes = program.rewrite("output", "-instrument -instrumentation-file=prof.fdata").elf.bytes;

@@ -1,6 +1,6 @@
 // One routine starts its unwind information after its first instruction. Another holds a trap with an operand.
 //@ arches: x86_64
-//@ hot: checked
+//@ hot: checked late
 #include <execinfo.h>
 #include <stdio.h>
 
