@@ -11,14 +11,14 @@ use crate::elf::{Functions, Image, Names};
 use crate::input::Input;
 use crate::instrument::Runtime;
 use crate::ir::{Pin, UnitId};
-use crate::layout::{self, Layout};
-use crate::options::{Folding, Options};
+use crate::layout::{self, Layout, Moved};
+use crate::options::{Folding, Options, SplitStrategy};
 use crate::passes::{Folds, Leaves};
 use crate::profile::Profile;
 use crate::program::Program;
 use crate::report::{self, Report};
 use crate::survey::Survey;
-use crate::transform::{Findings, Transformer, discount_inlined};
+use crate::transform::{Cuts, Findings, Transformer, discount_inlined};
 use crate::unwind::FrameTable;
 use crate::{passes, write};
 
@@ -42,7 +42,9 @@ fn run(options: &Options) -> Result<Report> {
         .as_ref()
         .map(|path| phase("profile", || Profile::read(path, &functions, &names)))
         .transpose()?;
-    let wanted = passes::profiled_or_all(&image, &functions, profile.as_ref(), options);
+    let listed = passes::OrderFile::read(&names, options)?;
+    let mut wanted = passes::profiled_or_all(&image, &functions, profile.as_ref(), options);
+    listed.functions.iter().for_each(|&id| wanted[id.index()] = !functions.get(id).is_plt());
     let survey = phase("survey", || Survey::take(&image, &frames, &functions, &wanted));
 
     let program = Program {
@@ -60,9 +62,10 @@ fn run(options: &Options) -> Result<Report> {
     selected.retain(|&unit| !folds.is_twin(unit));
     let transformer = Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
-    let (layout, outcomes) = transform_and_place(transformer, &selected, runtime.as_ref());
+    let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
+    passes::write_order(program, layout.hot_units(), options)?;
     let written = phase("write", || write::write(program, &layout, &folds, runtime.as_ref(), options))?;
-    Ok(report::summarize(transformer, &layout, outcomes, written))
+    Ok(Report { unknown_ordered: listed.unknown_names, ..report::summarize(transformer, &layout, outcomes, written) })
 }
 
 fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {
@@ -100,16 +103,16 @@ fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable
 fn transform_and_place<'a>(
     transformer: Transformer<'a>,
     selected: &[UnitId],
+    listed: &passes::OrderFile,
     runtime: Option<&'a Runtime>,
 ) -> (Layout<'a>, BTreeMap<UnitId, Result<Findings, Pin>>) {
     let Transformer { program, options, .. } = transformer;
     let data = runtime.map_or(0, |_| write::data_size(program.image));
     let (mut moved, mut outcomes) = (Vec::new(), BTreeMap::new());
-    let (mut pending, mut may_split, mut order) = (selected.to_vec(), true, None);
+    let (mut pending, mut cuts, mut order) = (selected.to_vec(), Cuts::Cold, None);
     loop {
-        let results: Vec<_> = phase("lift and transform", || {
-            pending.par_iter().map(|&unit| transformer.transform(unit, may_split)).collect()
-        });
+        let results: Vec<_> =
+            phase("lift and transform", || pending.par_iter().map(|&unit| transformer.transform(unit, cuts)).collect());
         for (unit, result) in pending.drain(..).zip(results) {
             outcomes.insert(
                 unit,
@@ -122,18 +125,44 @@ fn transform_and_place<'a>(
         moved.sort_by_key(|moved| moved.unit);
         let hot = order.get_or_insert_with(|| {
             discount_inlined(&mut moved, outcomes.values().flatten());
-            phase("order functions", || passes::reorder_functions(&moved, options.function_order, options.seed))
+            let listed: Vec<_> =
+                listed.functions.iter().map(|&id| transformer.folds.kept(program.survey.units.of(id))).collect();
+            let hot = phase("order functions", || {
+                passes::reorder_functions(&moved, options.function_order, &listed, options.seed)
+            });
+            split_warm(transformer, &hot, &mut moved, &mut outcomes);
+            hot
         });
         let stuck = match phase("lay out", || layout::place(program, moved, hot, runtime, data, options)) {
             Ok(layout) => return (layout, outcomes),
             Err(stuck) => stuck,
         };
-        (moved, may_split) = (stuck.moved, false);
+        (moved, cuts) = (stuck.moved, Cuts::None);
         moved.retain(|moved| {
             let Ok(index) = stuck.pins.binary_search_by_key(&moved.unit, |&(unit, _)| unit) else { return true };
             outcomes.insert(moved.unit, Err(stuck.pins[index].1));
             pending.extend((moved.lowered.code.fragments.len() > 1).then_some(moved.unit));
             false
         });
+    }
+}
+
+/// Transforms again the units that gain by a warm fragment, which only their order can tell.
+fn split_warm(
+    transformer: Transformer<'_>,
+    hot: &[UnitId],
+    moved: &mut [Moved],
+    outcomes: &mut BTreeMap<UnitId, Result<Findings, Pin>>,
+) {
+    let Some(how) = transformer.options.split.filter(|how| how.strategy == SplitStrategy::CallDistance) else { return };
+    let results: Vec<_> = phase("split warm code", || {
+        let cuts = passes::choose_warm_cuts(moved, hot, how).into_par_iter();
+        cuts.filter_map(|(unit, position)| transformer.transform(unit, Cuts::Warm(position)).ok()).collect()
+    });
+    for (unit, findings) in results {
+        if let Ok(index) = moved.binary_search_by_key(&unit.unit, |moved| moved.unit) {
+            outcomes.insert(unit.unit, Ok(findings));
+            moved[index] = unit;
+        }
     }
 }

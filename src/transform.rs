@@ -6,8 +6,11 @@ use crate::ir::{Obstacle, Pin, UnitId};
 use crate::layout::{Moved, lower};
 use crate::lift::lift;
 use crate::lift::liveness::Liveness;
-use crate::options::{JumpTables, Options};
-use crate::passes::{CallGraphNode, ChangeCounts, Folds, Leaves, change, drop_unreachable, reorder_blocks, split};
+use crate::options::{JumpTables, Options, SplitStrategy};
+use crate::passes::{
+    CallGraphNode, ChangeCounts, Folds, Leaves, Outline, align_blocks, change, cut_warm, drop_unreachable,
+    reorder_blocks, split,
+};
 use crate::profile::{Call, Detail, Heat, Profile, bind};
 use crate::program::Program;
 use crate::report::{DynoStats, print_cfg};
@@ -22,6 +25,15 @@ pub struct Findings {
     pub changes: ChangeCounts,
     /// The calls that were inlined, if their callees' counts are to fall by them.
     inlined: Vec<Call>,
+}
+
+/// Into which fragments a unit may be cut, if the options ask for any.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cuts {
+    None,
+    Cold,
+    /// Warm code too, from this position in the order of blocks.
+    Warm(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +52,7 @@ impl Transformer<'_> {
         })
     }
 
-    pub fn transform(&self, unit: UnitId, may_split: bool) -> Result<(Moved, Findings), Pin> {
+    pub fn transform(&self, unit: UnitId, cuts: Cuts) -> Result<(Moved, Findings), Pin> {
         let Self { program, options, .. } = *self;
         let mut cfg = lift(program, unit)?;
         if options.changes.jump_tables == JumpTables::Stay
@@ -83,17 +95,24 @@ impl Transformer<'_> {
         if options.changes.drop_unreachable && findings.changes.branches > 0 {
             drop_unreachable(&cfg, &mut order);
         }
-        let arrangement = match options.split {
-            Some(how) if may_split => split(&cfg, order, detail, how, &mut rng),
+        let mut arrangement = match options.split {
+            Some(how) if cuts != Cuts::None => split(&cfg, order, detail, how, &mut rng),
             _ => Arrangement::whole(order),
         };
+        if let Cuts::Warm(position) = cuts {
+            cut_warm(&cfg, &mut arrangement, position);
+        }
+        options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
         findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));
         let node = heat.map(|mut heat| {
             heat.calls
                 .iter_mut()
                 .chain(&mut findings.inlined)
                 .for_each(|call| call.callee = self.folds.kept(call.callee));
-            CallGraphNode::new(&cfg, &arrangement, &heat, options.order_by_hot_size)
+            let mut node = CallGraphNode::new(&cfg, &arrangement, &heat, options.order_by_hot_size);
+            let warm = options.split.filter(|how| how.strategy == SplitStrategy::CallDistance && cuts == Cuts::Cold);
+            node.outline = warm.map(|how| Outline::new(&cfg, &arrangement, &heat, how));
+            node
         });
         let mut moved =
             Moved { unit, lowered: lower(program, cfg, &arrangement), counting: None, node, twins: Vec::new() };

@@ -2,7 +2,7 @@
 
 use super::{Extend, Features, Insn, Reg, RegSet};
 use crate::ir::Addr;
-use crate::ir::code::{Label, Target};
+use crate::ir::code::{Boundary, Label, Target};
 
 /// How an instruction refers to its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub enum LinkKind {
     Number {
         field: u8,
     },
+    /// No-ops, which shared code writes. It has no template and no target.
+    Padding(Boundary),
 }
 
 impl LinkKind {

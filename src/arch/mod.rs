@@ -42,6 +42,8 @@ pub struct Facts {
     pub lite_by_default: bool,
     /// Fills the gaps between functions. It must trap.
     pub filler: u8,
+    /// No-ops, longest first, down to one of `code_alignment` bytes.
+    pub nops: &'static [&'static [u8]],
     pub stack_pointer: gimli::Register,
     /// The program counter, where unwind expressions can name it.
     pub program_counter: Option<gimli::Register>,
@@ -65,6 +67,8 @@ pub struct Facts {
     pub relative_relocation: RelocationType,
     /// The instrumentation runtime, as a small ELF file.
     pub runtime: &'static [u8],
+    /// The start-up hook that asks for huge pages, likewise.
+    pub hugify: &'static [u8],
 }
 
 /// What one file may use or must respect, beyond its architecture's baseline.

@@ -89,12 +89,14 @@ pub fn report(report: &Report, invocation: &Invocation) {
             if how.append_pid && !how.continuous { ".PID.fdata" } else { "" }
         ));
     } else {
+        let warm = if report.warm_bytes > 0 { format!(", {} warm", report.warm_bytes) } else { String::new() };
         info(format_args!(
-            "new code has {} hot and {} cold bytes; {} functions were split",
+            "new code has {} hot{warm} and {} cold bytes; {} functions were split",
             report.hot_bytes, report.cold_bytes, report.split
         ));
     }
     change_lines(report, &invocation.options.changes);
+    placement_lines(report);
     if let Some([before, after]) = &report.dyno_stats {
         dyno_stats(before, after);
     }
@@ -129,6 +131,21 @@ fn change_lines(report: &Report, asked: &Changes) {
         ),
     ];
     lines.iter().filter(|line| line.0).for_each(|(_, count, what)| info(format_args!("{count} {what}")));
+}
+
+fn placement_lines(report: &Report) {
+    if report.unknown_ordered > 0 {
+        warning(format_args!("{} names in the -function-order file match no function", report.unknown_ordered));
+    }
+    if report.hot_bounds_stay_null {
+        warning(
+            "__hot_start and __hot_end stay null in the program, because a reference to them cannot be changed; \
+             compile it with -fPIE, and link it dynamically with --emit-relocs",
+        );
+    }
+    if report.lacks_start_hook {
+        warning("-hugify only aligned the hot code, because the library has no initializer to hook");
+    }
 }
 
 fn profile_lines(report: &Report, profile: &ProfileReport) {

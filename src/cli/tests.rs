@@ -79,9 +79,7 @@ fn what_is_not_done_is_warned_of_once() {
                  -no-huge-pages -riscv-uleb128-reloc=false -runtime-instrumentation-lib x -instrumentation-binpath=y";
     assert_eq!(with(quiet).warnings, [""; 0]);
 
-    let Invocation { options, warnings, .. } = with("-reorder-functions=pettis-hansen");
-    assert_eq!(warnings, ["-reorder-functions=pettis-hansen is not implemented yet; using hfsort"]);
-    assert_eq!(options.function_order, FunctionOrder::C3);
+    assert_eq!(with("-function-order=f").warnings, ["-function-order has no effect without -reorder-functions=user"]);
 
     let Invocation { options, warnings, .. } = with("-skip-funcs=f.*,operator( -skip-funcs g");
     assert_eq!(warnings, [r#"-skip-funcs: "operator(" is not a regular expression, so it is matched literally"#]);

@@ -14,7 +14,7 @@ pub struct Dynamic<'a> {
     /// `DT_RELA`'s table, less any part that `DT_JMPREL` covers too.
     pub eager: Table<'a>,
     /// `DT_JMPREL`'s table, or the IFUNC relocations of a static executable.
-    lazy: Table<'a>,
+    pub lazy: Table<'a>,
     packed: &'a [U64<LittleEndian>],
 }
 

@@ -131,6 +131,11 @@ impl<'a> Names<'a> {
             .or_else(|| self.find_by_stem(name))
     }
 
+    /// Every local function of this bare name.
+    pub fn locals(&self, name: &[u8]) -> impl Iterator<Item = FuncId> {
+        self.numbered(name).iter().map(|it| it.function)
+    }
+
     fn find_local(&self, spelled: &[u8]) -> Option<FuncId> {
         let (name, number) = spelled.rsplit_once_str("/")?;
         let index = number.to_str().ok()?.parse::<usize>().ok()?.checked_sub(1)?;

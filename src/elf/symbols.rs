@@ -27,6 +27,12 @@ impl<'a> Symbols<'a> {
         string_at(self.strings, symbol.st_name.get(LE))
     }
 
+    /// Quicker than [`Symbols::name`] on a whole table, because it does not look for the end of each name.
+    pub fn is_named(&self, symbol: &Sym, names: &[&[u8]]) -> bool {
+        let rest = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
+        names.iter().any(|name| rest.starts_with(name) && rest.get(name.len()) == Some(&0))
+    }
+
     /// The address of a symbol that is defined in a section, and is not thread-local.
     pub fn address(symbol: &Sym) -> Option<Addr> {
         let section = symbol.st_shndx.get(LE);

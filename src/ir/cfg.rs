@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::code::Boundary;
 use super::{Addr, BlockId};
 use crate::arch::{Dispatch, Insn, Reg, RegSet};
 use crate::unwind::Frame;
@@ -290,11 +291,19 @@ pub struct Arrangement {
     pub order: Vec<BlockId>,
     /// The positions in that order at which a new fragment starts, rising.
     pub cuts: Vec<usize>,
+    /// Whether the second fragment is warm, and not cold.
+    pub has_warm: bool,
+    /// The blocks that start on a boundary, by id.
+    pub boundaries: Vec<(BlockId, Boundary)>,
 }
 
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new() }
+        Self { order, cuts: Vec::new(), has_warm: false, boundaries: Vec::new() }
+    }
+
+    pub fn boundary(&self, id: BlockId) -> Option<Boundary> {
+        self.boundaries.binary_search_by_key(&id, |it| it.0).ok().map(|index| self.boundaries[index].1)
     }
 
     pub fn fragments(&self) -> impl Iterator<Item = &[BlockId]> {

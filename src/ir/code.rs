@@ -35,6 +35,15 @@ pub struct Fragment {
     pub links: Range<u32>,
     marks: Range<u32>,
     pub address: Addr,
+    /// What that address must be a multiple of, for the padding inside it to be right.
+    pub alignment: u64,
+}
+
+/// Asks for no-ops up to a power of two, unless that takes too many.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Boundary {
+    pub log2: u8,
+    pub most_padding: u8,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -129,7 +138,12 @@ impl Code {
     pub fn end_fragment(&mut self) {
         let (bytes, links, marks) =
             self.fragments.last().map_or((0, 0, 0), |last| (last.bytes.end, last.links.end, last.marks.end));
+        let boundaries = self.links[links as usize..].iter().filter_map(|link| match link.kind {
+            LinkKind::Padding(boundary) => Some(1 << boundary.log2),
+            _ => None,
+        });
         self.fragments.push(Fragment {
+            alignment: boundaries.max().unwrap_or(1),
             bytes: bytes..self.bytes.len() as u32,
             links: links..self.links.len() as u32,
             marks: marks..self.marks.len() as u32,
@@ -184,6 +198,11 @@ impl Code {
         self.put(template);
     }
 
+    /// Its size follows from the links before it, so it is the one link that may shrink.
+    pub fn pad(&mut self, boundary: Boundary) {
+        self.link(LinkKind::Padding(boundary), &[], Target::Fixed(Addr(0)));
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.bytes.shrink_to_fit();
         self.links.shrink_to_fit();
@@ -193,9 +212,16 @@ impl Code {
     /// Brings offsets up to date after links have changed size.
     pub fn settle(&mut self) {
         let mut growth = 0;
-        for link in &mut self.links {
-            growth += i32::from(link.size) - i32::from(link.template_len);
-            link.growth = growth;
+        for fragment in &self.fragments {
+            let start = fragment.bytes.start.wrapping_add_signed(growth);
+            for link in &mut self.links[fragment.links.start as usize..fragment.links.end as usize] {
+                if let LinkKind::Padding(Boundary { log2, most_padding }) = link.kind {
+                    let needed = start.wrapping_sub(link.at.wrapping_add_signed(growth)) % (1 << log2);
+                    link.size = if needed <= most_padding.into() { needed as u8 } else { 0 };
+                }
+                growth += i32::from(link.size) - i32::from(link.template_len);
+                link.growth = growth;
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! Gives everything new an address.
 
+mod addresses;
+mod bounds;
 mod lower;
 mod patches;
 mod redirect;
@@ -9,11 +11,13 @@ mod tables;
 
 use std::ops::Range;
 
+pub use bounds::{BOUND_NAMES, Bounds};
 pub use lower::{Lowered, Port, lower};
 pub use patches::{Patch, patches};
 pub use regions::{Demand, Regions};
 pub use relax::{ELSEWHERE, place};
 
+use self::addresses::FragmentId;
 use crate::instrument::{Counting, Runtime};
 use crate::ir::cfg::Cfg;
 use crate::ir::code::{Fragment, Label, Target};
@@ -33,18 +37,27 @@ pub struct Moved {
     pub twins: Vec<Twin>,
 }
 
+/// How often a fragment runs, which decides where it goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Temperature {
+    Hot,
+    Warm,
+    Cold,
+}
+
 /// What placement decides about a unit, besides the addresses in its code.
 #[derive(Debug, Clone, Copy, Default)]
 struct Slot {
     /// Whether every reference to its labels takes the new address.
     labels_redirected: bool,
+    is_hot: bool,
     first_counter: u64,
     first_site: u64,
 }
 
 /// The new program. It is also the one map from old addresses to new.
 pub struct Layout<'a> {
-    program: Program<'a>,
+    pub program: Program<'a>,
     runtime: Option<&'a Runtime>,
     /// In the input's address order.
     pub moved: Vec<Moved>,
@@ -55,10 +68,12 @@ pub struct Layout<'a> {
     redirected: Vec<bool>,
     /// For each function that leads a moved unit, its old and new entry. Most links are calls, and end here.
     entries: Vec<Option<(Addr, Addr)>>,
-    /// Each fragment, as an index in `moved` and one of that unit's fragments, in address order.
-    order: Vec<(u32, u32)>,
-    /// How many of those are hot.
-    hot: usize,
+    /// Each fragment, in address order.
+    order: Vec<FragmentId>,
+    /// The hot units in their order, by index in `moved`.
+    hot: Vec<u32>,
+    /// Present if the output has `__hot_start` and `__hot_end`.
+    pub bounds: Option<Bounds>,
     pub regions: Regions,
 }
 
@@ -107,11 +122,36 @@ impl Layout<'_> {
         }
     }
 
+    pub fn hot_units(&self) -> impl Iterator<Item = UnitId> + Clone {
+        self.hot.iter().map(|&index| self.moved[index as usize].unit)
+    }
+
+    pub fn temperature(&self, owner: usize, fragment: usize) -> Temperature {
+        match fragment {
+            0 if self.slots[owner].is_hot => Temperature::Hot,
+            1 if self.moved[owner].lowered.has_warm => Temperature::Warm,
+            _ => Temperature::Cold,
+        }
+    }
+
+    /// From the first byte of hot code to the last.
+    pub fn hot_range(&self) -> Range<Addr> {
+        self.regions.hot.clone()
+    }
+
     /// Every fragment in address order, with its unit's index in `moved`.
     pub fn fragments(&self) -> impl ExactSizeIterator<Item = (usize, &Fragment)> {
-        self.order
-            .iter()
-            .map(|&(owner, index)| (owner as usize, &self.moved[owner as usize].lowered.code.fragments[index as usize]))
+        self.order.iter().map(|&id| self.fragment(id))
+    }
+
+    /// The same for those that may have bytes in this range.
+    pub fn fragments_over(&self, range: Range<Addr>) -> impl Iterator<Item = (usize, &Fragment)> {
+        let first = self.order.partition_point(|&id| self.fragment(id).1.address <= range.start).saturating_sub(1);
+        self.order[first..].iter().map(|&id| self.fragment(id)).take_while(move |(_, it)| it.address < range.end)
+    }
+
+    fn fragment(&self, (owner, index): FragmentId) -> (usize, &Fragment) {
+        (owner as usize, &self.moved[owner as usize].lowered.code.fragments[index as usize])
     }
 }
 

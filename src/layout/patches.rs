@@ -20,6 +20,7 @@ pub fn patches(layout: &Layout<'_>) -> [Vec<Patch>; 2] {
     let references = survey.all_references().par_iter().chain(&survey.calls);
     let mut fields: Vec<_> = references.flat_map_iter(|reference| layout.reference_patches(reference)).collect();
     let mut ports: Vec<_> = layout.moved.par_iter().flat_map_iter(|moved| layout.port_patches(moved)).collect();
+    fields.extend(layout.bound_patches());
     fields.par_sort_by_key(|patch| patch.at);
     ports.par_sort_by_key(|patch| patch.at);
     [fields, ports]

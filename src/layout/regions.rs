@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use super::Temperature;
 use crate::elf::Image;
 use crate::instrument::Runtime;
 use crate::ir::Addr;
+use crate::options::{HugePages, Options};
 
 /// New segments start on a cache line.
 const START_ALIGNMENT: u64 = 64;
@@ -15,6 +17,7 @@ const START_ALIGNMENT: u64 = 64;
 const SMALLEST_PAGE: u64 = 1 << 12;
 /// A segment that asks for more wants huge pages, and is no reason to space the new ones out.
 const LARGEST_PAGE: u64 = 1 << 16;
+const HUGE_PAGE: u64 = 1 << 21;
 
 /// The sizes that are known before code is placed.
 #[derive(Debug, Clone, Copy, Default)]
@@ -26,6 +29,8 @@ pub struct Demand {
     pub state: u64,
     pub counters: u64,
     pub jump_tables: u64,
+    /// The hook that asks for huge pages.
+    pub hook: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -33,8 +38,18 @@ pub struct Regions {
     pub page_size: u64,
     /// Where the input's loaded bytes end in the file.
     pub old_end: u64,
+    /// The executable segment, and what its address and its offset agree modulo.
+    pub code: Range<Addr>,
+    pub code_alignment: u64,
+    /// What hot code starts on, and what the segment must reach a multiple of beyond that code.
+    hot_alignment: u64,
+    hot_page: u64,
     pub hot: Range<Addr>,
+    pub warm: Range<Addr>,
     pub cold: Range<Addr>,
+    pub hook: Range<Addr>,
+    /// Traps that complete the last huge page.
+    pub padding: Range<Addr>,
     pub runtime: Range<Addr>,
     pub data: Range<Addr>,
     /// Zero-filled, and a whole number of pages, so that the runtime can map something else there.
@@ -53,16 +68,54 @@ impl Regions {
             image.loads().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size).max().unwrap_or(0);
         let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default();
         let start = old_top.align_up(page_size) + old_end.next_multiple_of(START_ALIGNMENT) % page_size;
-        Self { page_size, old_end, hot: start..start, ..Self::default() }
+        Self { page_size, old_end, code: start..start, ..Self::default() }
     }
 
-    /// Places the rest, given where hot and cold code end.
-    pub(super) fn follow(&mut self, hot_end: Addr, cold: Range<Addr>, demand: &Demand) {
+    /// Moves that start up to a larger boundary, if one is asked for or worth its padding.
+    pub(super) fn align(&mut self, hot_size: u64, is_remapped: bool, options: &Options) {
+        let placement = &options.placement;
+        let is_huge = match placement.huge_pages {
+            HugePages::Never => false,
+            HugePages::IfUseful if is_remapped || placement.hot_text == Some(true) => true,
+            HugePages::IfUseful => {
+                let is_profiled = options.profile.is_some() && options.instrument.is_none();
+                is_profiled && placement.align_text.is_none() && hot_size >= HUGE_PAGE / 2
+            }
+            HugePages::AtStartUp => true,
+        };
+        self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
+        self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
+        self.code_alignment = self.hot_alignment.max(self.page_size);
+        self.code.start = self.code.start.align_up(self.hot_alignment);
+    }
+
+    /// Where code of this temperature starts, if other code ends at `next`.
+    pub(super) fn start_of(&self, temperature: Temperature, next: Addr) -> Addr {
+        if temperature == Temperature::Hot { next.align_up(self.hot_alignment) } else { next }
+    }
+
+    pub(super) fn set(&mut self, temperature: Temperature, range: Range<Addr>) {
+        *[&mut self.hot, &mut self.warm, &mut self.cold][temperature as usize] = range;
+    }
+
+    /// The whole pages that hold hot code.
+    pub fn hot_pages(&self) -> Range<Addr> {
+        self.hot.start..self.hot.end.align_up(self.hot_page)
+    }
+
+    /// Where the last fragment ends.
+    pub fn fragments_end(&self) -> Addr {
+        self.hot.end.max(self.cold.end)
+    }
+
+    /// Places the rest, given where the fragments end.
+    pub(super) fn follow(&mut self, end: Addr, demand: &Demand) {
         let sized = |start: Addr, size: u64| start..start + size;
-        (self.hot.end, self.cold) = (hot_end, cold);
-        self.runtime =
-            sized(self.cold.end.align_up(if demand.runtime > 0 { Runtime::ALIGNMENT } else { 1 }), demand.runtime);
-        let (mut top, mut file_end) = (self.runtime.end, self.runtime.end);
+        self.runtime = sized(end.align_up(if demand.runtime > 0 { Runtime::ALIGNMENT } else { 1 }), demand.runtime);
+        self.hook = sized(self.runtime.end.align_up(if demand.hook > 0 { START_ALIGNMENT } else { 1 }), demand.hook);
+        self.code.end = self.hook.end.max(self.hot_pages().end);
+        self.padding = self.hook.end..self.code.end;
+        let (mut top, mut file_end) = (self.code.end, self.code.end);
         if demand.data > 0 {
             self.data = sized(self.after(top, file_end), demand.data);
             self.counters =

@@ -6,9 +6,11 @@
 
 use rayon::prelude::*;
 
-use super::{Demand, Layout, Lowered, Moved, Regions, Slot};
+use super::addresses::Plan;
+use super::{Bounds, Demand, Layout, Moved, Regions, Slot, Temperature};
 use crate::arch::{Encoded, Encoding, Features, LinkKind, Reg};
 use crate::elf::Image;
+use crate::hugify::Hugify;
 use crate::instrument::{Runtime, Sizes};
 use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
@@ -22,8 +24,6 @@ use crate::survey::How;
 pub const ELSEWHERE: u64 = 1 << 16;
 /// An entry whose address is taken keeps its alignment up to this. C++ takes an odd member pointer for a virtual one.
 const KEPT_ALIGNMENT: u32 = 16;
-
-const NUDGE_LIMIT: u64 = 32;
 
 /// Placement failed because these units cannot reach something. The units are handed back for another try.
 pub struct Stuck {
@@ -103,6 +103,7 @@ pub fn place<'a>(
         state: sizes.bytes(),
         counters: sizes.counters,
         jump_tables: 0,
+        hook: Hugify::wanted(program.image, options).map_or(0, |hugify| hugify.size()),
     };
     let mut layout = Layout {
         program,
@@ -113,10 +114,13 @@ pub fn place<'a>(
         indices,
         entries: vec![None; program.functions.len()],
         order: Vec::new(),
-        hot: 0,
+        hot: Vec::new(),
+        bounds: Bounds::find(program.image, options),
         regions: Regions::new(program.image),
     };
-    layout.order_fragments(hot);
+    let groups = layout.group_fragments(hot);
+    let hot_size = groups[Temperature::Hot as usize].iter().map(|&id| layout.size_of(id)).sum();
+    layout.regions.align(hot_size, layout.bounds.as_ref().is_some_and(Bounds::are_used), options);
     demand.jump_tables = layout.place_tables(options.changes.jump_tables);
     layout.choose_redirections();
     let alignments: Vec<_> = layout
@@ -124,8 +128,9 @@ pub fn place<'a>(
         .par_iter()
         .map(|moved| moved.units().map(|unit| entry_alignment(program, unit)).fold(1, u32::max))
         .collect();
+    let plan = Plan { groups, alignments, demand, options };
     loop {
-        layout.assign_addresses(&alignments, &demand, options);
+        layout.assign_addresses(&plan);
         let checked: Vec<_> = (0..layout.moved.len()).into_par_iter().map(|index| layout.grown_links(index)).collect();
         let pins: Vec<_> = checked
             .iter()
@@ -147,6 +152,8 @@ pub fn place<'a>(
         if !pins.is_empty() {
             return Err(Stuck { moved: layout.moved, pins });
         } else if !grew && !layout.withdraw_unreachable_redirections() {
+            let hot = layout.hot_range();
+            layout.bounds.iter_mut().for_each(|bounds| bounds.give_up_beyond_reach(&hot));
             return Ok(layout);
         }
     }
@@ -159,66 +166,15 @@ fn entry_alignment(program: Program<'_>, unit: UnitId) -> u32 {
 }
 
 impl Layout<'_> {
-    /// The hot units' cold fragments follow them, and then come the other units.
-    fn order_fragments(&mut self, hot: &[UnitId]) {
-        let hot: Vec<u32> = hot.iter().filter_map(|unit| self.indices[unit.index()]).collect();
-        let mut is_hot = vec![false; self.moved.len()];
-        hot.iter().for_each(|&index| is_hot[index as usize] = true);
-        let others: Vec<u32> = (0..self.moved.len() as u32).filter(|&index| !is_hot[index as usize]).collect();
-        let from = |first: u32| {
-            let moved = &self.moved;
-            move |&index: &u32| {
-                (first..moved[index as usize].lowered.code.fragments.len() as u32)
-                    .map(move |fragment| (index, fragment))
-            }
-        };
-        let cold = hot.iter().flat_map(from(1)).chain(others.iter().flat_map(from(0)));
-        (self.order, self.hot) = (hot.iter().map(|&index| (index, 0)).chain(cold).collect(), hot.len());
-    }
-
-    fn assign_addresses(&mut self, alignments: &[u32], demand: &Demand, options: &Options) {
-        let least = self.program.arch.facts().code_alignment;
-        let mut next = self.regions.hot.start;
-        let mut hot_end = next;
-        for (position, &(owner, fragment)) in self.order.iter().enumerate() {
-            let Lowered { code, fragile, .. } = &mut self.moved[owner as usize].lowered;
-            let size = code.size(&code.fragments[fragment as usize]);
-            let alignment = u64::from(if fragment == 0 { alignments[owner as usize] } else { least });
-            let mut start = next.align_up(alignment);
-            // Starting on a cache line is worth some padding, but never more than the code itself takes.
-            let preferred = next.align_up(options.align_functions.into());
-            if position < self.hot && preferred - next <= size.min(options.align_functions_max_bytes.into()) {
-                start = start.max(preferred);
-            }
-            // Nudging a fragment is free, and settles at once. Padding a link would move all later ones into trouble.
-            let placed = &code.fragments[fragment as usize];
-            let offsets = fragile
-                .iter()
-                .filter(|link| placed.links.contains(link))
-                .map(|&link| code.link_address(placed, link as usize) - placed.address);
-            let mut nudges = (0..NUDGE_LIMIT).map(|nudge| start + nudge * alignment);
-            start = nudges
-                .find(|&start| !offsets.clone().any(|offset| self.program.arch.is_hazardous(start + offset)))
-                .unwrap_or(start);
-            code.fragments[fragment as usize].address = start;
-            if fragment == 0 {
-                let unit = self.moved[owner as usize].unit;
-                self.entries[self.program.survey.units.leader(unit).index()] = Some((self.program.entry(unit), start));
-            }
-            next = start + size;
-            if position < self.hot {
-                hot_end = next;
-            }
-        }
-        self.regions.follow(hot_end, hot_end..next, demand);
-    }
-
     /// The links of one unit that need a longer form at their present addresses.
     fn grown_links(&self, owner: usize) -> Result<Vec<Growth>, Pin> {
         let code = &self.moved[owner].lowered.code;
         let stuck = Obstacle::OutOfReach.at(self.program.entry(self.moved[owner].unit));
         let mut grown = Vec::new();
         for (index, link, site) in code.fragments.iter().flat_map(|fragment| code.links_of(fragment)) {
+            if matches!(link.kind, LinkKind::Padding(_)) {
+                continue;
+            }
             let (encoded, scratch) = match self.encode(owner, link, site) {
                 Some(encoded) => (encoded, link.scratch),
                 None => {

@@ -13,7 +13,7 @@ use regex::bytes::RegexSet;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
-pub use self::layout::{BlockOrder, FunctionOrder, SplitStrategy, Splitting};
+pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
 pub use self::recording::ProfileFormat;
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
@@ -44,6 +44,8 @@ pub struct Options {
     pub align_functions: u32,
     /// The most padding spent on that boundary.
     pub align_functions_max_bytes: u32,
+    /// Where new code goes as a whole.
+    pub placement: Placement,
     /// Move only profiled functions. `None` takes the target's default.
     pub lite: Option<bool>,
     /// Require (`true`) or ignore (`false`) static relocations. `None` uses them if they are there.
@@ -82,6 +84,7 @@ impl Options {
             seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,
+            placement: Placement::default(),
             lite: None,
             relocs: None,
             skip_functions: None,
@@ -95,7 +98,12 @@ impl Options {
         }
     }
 
+    pub(crate) fn has_hot_text(&self) -> bool {
+        self.placement.hot_text.unwrap_or(self.function_order != FunctionOrder::None || self.instrument.is_some())
+    }
+
     pub(crate) fn check(&self) -> anyhow::Result<()> {
+        self.placement.check()?;
         let alignment = self.align_functions;
         ensure!(alignment.is_power_of_two() && alignment <= 4096, "-align-functions must be a power of two up to 4096");
         ensure!(self.threads.is_none_or(|threads| threads.get() <= 1024), "-thread-count must be at most 1024");

@@ -1,4 +1,4 @@
-//! The call graph as both function orders want it.
+//! The call graph as the function orders want it.
 
 use super::{Call, Node, Weight};
 

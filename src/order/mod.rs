@@ -8,7 +8,9 @@ mod c3;
 mod call_graph;
 mod cdsort;
 mod ext_tsp;
+mod greedy;
 mod links;
+mod pettis_hansen;
 mod runs;
 #[cfg(test)]
 mod testing;
@@ -17,6 +19,8 @@ mod tournament;
 pub use c3::c3;
 pub use cdsort::cdsort;
 pub use ext_tsp::ext_tsp;
+pub use greedy::{greedy, greedy_forward};
+pub use pettis_hansen::pettis_hansen;
 
 /// Gains this small are rounding noise.
 const EPSILON: f64 = 1e-8;

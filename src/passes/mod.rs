@@ -1,15 +1,21 @@
 //! Decisions about what moves, and in what order. A file for each.
 
+mod align_blocks;
 mod changes;
 mod fold;
+mod order_file;
 mod reorder_blocks;
 mod reorder_functions;
 mod select;
 mod split;
+mod split_warm;
 
+pub use align_blocks::align_blocks;
 pub use changes::{ChangeCounts, Leaves, change, drop_unreachable};
 pub use fold::{Folds, Twin};
+pub use order_file::{OrderFile, write_order};
 pub use reorder_blocks::reorder_blocks;
 pub use reorder_functions::{CallGraphNode, reorder_functions};
 pub use select::{profiled_or_all, select};
 pub use split::split;
+pub use split_warm::{Outline, choose_warm_cuts, cut_warm};

@@ -29,23 +29,24 @@ fn keep_exclusive_loops(cfg: &Cfg, order: &[BlockId]) -> Vec<BlockId> {
 }
 
 fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder, rng: &mut Rng) -> Vec<BlockId> {
-    match wanted {
-        BlockOrder::Reverse => cfg.ids().take(1).chain(cfg.ids().rev().take(cfg.blocks.len() - 1)).collect(),
-        BlockOrder::ExtTsp if detail != Detail::Nothing && cfg.blocks.len() > 2 => {
-            let nodes: Vec<_> =
-                cfg.blocks.iter().map(|block| Node { size: block.size(), count: block.count }).collect();
-            let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
-            let jumps = direct.chain(cfg.computed.iter().copied());
-            let jumps: Vec<_> = jumps
-                .filter_map(|(from, edge)| Some(Jump { from: from.0, to: edge.to.block()?.0, count: edge.count }))
-                .collect();
-            order::ext_tsp(&nodes, &jumps).into_iter().map(BlockId).collect()
-        }
+    let algorithm = match wanted {
+        BlockOrder::Reverse => return cfg.ids().take(1).chain(cfg.ids().rev().take(cfg.blocks.len() - 1)).collect(),
         BlockOrder::Random => {
             let mut order: Vec<_> = cfg.ids().collect();
             rng.shuffle(&mut order[1..]);
-            order
+            return order;
         }
-        BlockOrder::ExtTsp | BlockOrder::None => cfg.ids().collect(),
-    }
+        _ if detail == Detail::Nothing || cfg.blocks.len() <= 2 => return cfg.ids().collect(),
+        BlockOrder::None => return cfg.ids().collect(),
+        BlockOrder::ExtTsp => order::ext_tsp,
+        BlockOrder::Greedy => order::greedy,
+        BlockOrder::GreedyForward => order::greedy_forward,
+    };
+    let nodes: Vec<_> = cfg.blocks.iter().map(|block| Node { size: block.size(), count: block.count }).collect();
+    let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
+    let jumps = direct.chain(cfg.computed.iter().copied());
+    let jumps: Vec<_> = jumps
+        .filter_map(|(from, edge)| Some(Jump { from: from.0, to: edge.to.block()?.0, count: edge.count }))
+        .collect();
+    algorithm(&nodes, &jumps).into_iter().map(BlockId).collect()
 }

@@ -1,7 +1,10 @@
 //! Orders the units that move.
 
-use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Outline;
 use crate::ir::UnitId;
 use crate::ir::cfg::{Arrangement, Cfg};
 use crate::layout::Moved;
@@ -15,6 +18,8 @@ pub struct CallGraphNode {
     node: Node,
     /// The callee, the count, and roughly where the call will be.
     calls: Vec<(UnitId, u64, u64)>,
+    /// Present if warm code may be cut off it.
+    pub outline: Option<Outline>,
 }
 
 impl CallGraphNode {
@@ -34,12 +39,24 @@ impl CallGraphNode {
         let calls = heat.calls.iter().map(|call| {
             (call.callee, call.count, size.min(offsets[call.block.index()] + (call.at - cfg.block(call.block).start)))
         });
-        Self { node: Node { size: size.max(1), count: heat.entries.max(1) }, calls: calls.collect() }
+        Self { node: Node { size: size.max(1), count: heat.entries.max(1) }, calls: calls.collect(), outline: None }
     }
 }
 
 /// Takes the units in address order, and gives those that belong with the hot code in their new one.
-pub fn reorder_functions(moved: &[Moved], wanted: FunctionOrder, seed: u64) -> Vec<UnitId> {
+/// The `listed` ones come first.
+pub fn reorder_functions(moved: &[Moved], wanted: FunctionOrder, listed: &[UnitId], seed: u64) -> Vec<UnitId> {
+    let mut seen = FxHashSet::default();
+    listed.iter().copied().chain(by_profile(moved, wanted, seed)).filter(|&unit| seen.insert(unit)).collect()
+}
+
+fn by_count(functions: &[Node], _: &[Call]) -> Vec<u32> {
+    let mut order: Vec<_> = (0..functions.len() as u32).collect();
+    order.sort_by_key(|&id| Reverse(functions[id as usize].count));
+    order
+}
+
+fn by_profile(moved: &[Moved], wanted: FunctionOrder, seed: u64) -> Vec<UnitId> {
     let mut all: Vec<_> = moved.iter().map(|moved| moved.unit).collect();
     let units: Vec<_> = moved.iter().filter_map(|moved| Some((moved.unit, moved.node.as_ref()?))).collect();
     let algorithm = match wanted {
@@ -47,9 +64,11 @@ pub fn reorder_functions(moved: &[Moved], wanted: FunctionOrder, seed: u64) -> V
             fastrand::Rng::with_seed(seed).shuffle(&mut all);
             return all;
         }
-        _ if units.is_empty() => return all,
+        _ if units.is_empty() && wanted != FunctionOrder::User => return all,
         FunctionOrder::None => return all,
-        FunctionOrder::CdSort => order::cdsort,
+        FunctionOrder::CdSort | FunctionOrder::User => order::cdsort,
+        FunctionOrder::ExecCount => by_count,
+        FunctionOrder::PettisHansen => order::pettis_hansen,
         FunctionOrder::C3 => order::c3,
     };
     let numbers: FxHashMap<UnitId, u32> = units.iter().zip(0..).map(|(&(unit, _), number)| (unit, number)).collect();

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 
 use crate::elf::{Functions, Image};
 use crate::ir::UnitId;
+use crate::layout::Bounds;
 use crate::options::Options;
 use crate::profile::Profile;
 use crate::program::Program;
@@ -22,10 +23,26 @@ pub fn profiled_or_all(
 
 pub fn select(program: Program<'_>, wanted: &[bool], options: &Options) -> Vec<UnitId> {
     let units = &program.survey.units;
+    let movers = movers(program, options);
     let selected = (0..units.len()).into_par_iter().map(UnitId::new).filter(|&unit| {
         units.parts(unit).iter().any(|part| wanted[part.index()])
+            && movers.binary_search(&unit).is_err()
             && options.only_functions.as_ref().is_none_or(|only| program.matches(unit, only))
             && !options.skip_functions.as_ref().is_some_and(|skip| program.matches(unit, skip))
     });
     selected.collect()
+}
+
+/// The units that may be running while hot code is remapped, and so must stay out of it.
+fn movers(program: Program<'_>, options: &Options) -> Vec<UnitId> {
+    let defaults = if options.has_hot_text() { vec![".stub".into(), ".mover".into()] } else { Vec::new() };
+    let names = options.placement.mover_sections.as_ref().unwrap_or(&defaults);
+    let sections: Vec<_> = names.iter().filter_map(|name| program.image.section(name)).collect();
+    let starts = program.functions.all().iter().map(|function| function.start);
+    let starts = starts.filter(|start| sections.iter().any(|section| section.range().contains(start)));
+    let bounds = Bounds::find(program.image, options);
+    let places = starts.chain(bounds.iter().flat_map(Bounds::places));
+    let mut units: Vec<_> = places.filter_map(|place| program.unit_at(place)).collect();
+    units.sort_unstable();
+    units
 }

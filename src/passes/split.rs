@@ -8,53 +8,52 @@ use crate::options::{SplitStrategy, Splitting};
 use crate::profile::Detail;
 
 /// Roughly what a branch grows by when its target goes to another fragment.
-const CROSSING_COST: u64 = 4;
+pub(super) const CROSSING_COST: u64 = 4;
 
 pub fn split(cfg: &Cfg, order: Vec<BlockId>, detail: Detail, how: Splitting, rng: &mut Rng) -> Arrangement {
     let may_cut =
         |&position: &usize| !(cfg.block(order[position - 1]).exclusive && cfg.block(order[position]).exclusive);
     let mut cuts: Vec<_> = match how.strategy {
-        SplitStrategy::Profile if detail == Detail::Exact => return by_profile(cfg, order, how),
-        SplitStrategy::Profile => Vec::new(),
+        SplitStrategy::Profile | SplitStrategy::CallDistance if detail == Detail::Exact => {
+            return by_profile(cfg, order, how);
+        }
+        SplitStrategy::Profile | SplitStrategy::CallDistance => Vec::new(),
         _ => (1..order.len()).filter(may_cut).collect(),
     };
     let kept = match how.strategy {
         SplitStrategy::RandomTwo => 1,
         SplitStrategy::RandomMany => rng.u32(..=cuts.len() as u32) as usize,
-        SplitStrategy::Profile | SplitStrategy::All => cuts.len(),
+        _ => cuts.len(),
     };
     rng.shuffle(&mut cuts);
     cuts.truncate(kept);
     cuts.sort_unstable();
-    Arrangement { order, cuts }
+    Arrangement { cuts, ..Arrangement::whole(order) }
+}
+
+/// Whether a block may be put outside its unit's first fragment.
+pub(super) fn may_leave(cfg: &Cfg, id: BlockId, how: Splitting) -> bool {
+    let block = cfg.block(id);
+    let has_pad = |call: &crate::arch::Insn| {
+        cfg.frame.iter().any(|frame| frame.pads_within(call.addr..call.end()).next().is_some())
+    };
+    let handles_exceptions = || block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad);
+    id != Cfg::ENTRY && !block.exclusive && (how.landing_pads || !handles_exceptions())
 }
 
 fn by_profile(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
-    let handles_exceptions = |id: BlockId| {
-        let block = cfg.block(id);
-        let has_pad = |call: &crate::arch::Insn| {
-            cfg.frame.iter().any(|frame| frame.pads_within(call.addr..call.end()).next().is_some())
-        };
-        block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad)
-    };
-    let may_leave = |id: BlockId| {
-        id != Cfg::ENTRY
-            && cfg.block(id).count == 0
-            && !cfg.block(id).exclusive
-            && (how.landing_pads || !handles_exceptions(id))
-    };
     let last_run = order.iter().rposition(|&id| cfg.block(id).count > 0).unwrap_or(0);
     let mut is_cold = vec![false; cfg.blocks.len()];
     for &id in &order[if how.all_cold { 0 } else { last_run }..] {
-        is_cold[id.index()] = may_leave(id);
+        is_cold[id.index()] = cfg.block(id).count == 0 && may_leave(cfg, id, how);
     }
 
     let (cold, hot): (Vec<_>, Vec<_>) = order.iter().partition(|id| is_cold[id.index()]);
     let saved: u64 = cold.iter().map(|&id| cfg.block(id).size()).sum();
     let branches = hot.iter().map(|&id| cfg.edges(cfg.block(id))).filter(|edges| edges.len() <= 2);
     let crossings = branches.flatten().filter(|edge| edge.to.block().is_some_and(|to| is_cold[to.index()])).count();
-    if saved <= CROSSING_COST * crossings as u64 {
+    if saved <= CROSSING_COST * crossings as u64 + u64::from(how.threshold) {
         return Arrangement::whole(order);
     }
-    Arrangement { cuts: vec![hot.len()], order: [hot, cold].concat() }
+    Arrangement { cuts: vec![hot.len()], ..Arrangement::whole([hot, cold].concat()) }
 }

@@ -28,6 +28,14 @@ pub struct Report {
     pub changes: crate::ChangeCounts,
     /// The size of the new hot code, in bytes.
     pub hot_bytes: u64,
+    /// The size of the new warm code, in bytes.
+    pub warm_bytes: u64,
+    /// How many names in the order file match no function.
+    pub unknown_ordered: usize,
+    /// Whether the program's references to `__hot_start` and `__hot_end` had to stay null.
+    pub hot_bounds_stay_null: bool,
+    /// Whether the output was to ask for huge pages, but has nothing at start-up that could be hooked.
+    pub lacks_start_hook: bool,
     /// The size of the new cold code, in bytes.
     pub cold_bytes: u64,
     /// The functions that should have moved and could not, in address order.

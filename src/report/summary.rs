@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{DynoStats, Pinned, ProfileReport, Report};
 use crate::ir::{Pin, UnitId};
 use crate::layout::{Layout, Moved};
+use crate::options::HugePages;
 use crate::transform::{Findings, Transformer};
 use crate::write::Written;
 
@@ -39,6 +40,9 @@ pub fn summarize(
         moved: layout.moved.iter().flat_map(Moved::units).count(),
         split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),
         hot_bytes: regions.hot.end - regions.hot.start,
+        warm_bytes: regions.warm.end - regions.warm.start,
+        hot_bounds_stay_null: layout.bounds.as_ref().is_some_and(|bounds| bounds.stay_null),
+        lacks_start_hook: transformer.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
         cold_bytes: regions.cold.end - regions.cold.start,
         profile,
         counters: countings().map(|counting| u64::from(counting.counters)).sum(),

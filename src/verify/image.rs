@@ -37,14 +37,14 @@ struct Images<'a> {
     sections: Vec<(&'a SectionHeader, &'a SectionHeader)>,
 }
 
-pub fn compare(subject: &Subject<'_>) -> Result<Vec<Stretch>> {
+pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<Stretch>> {
     let Subject { original, output, map, .. } = subject;
     let images = Images { subject, sections: original.loaded_sections().zip(output.loaded_sections()).collect() };
     images.compare_sections()?;
     images.compare_segments()?;
     images.compare_tags()?;
     images.compare_symbols()?;
-    images.check_new_code()?;
+    images.check_new_code(hook)?;
     let [old, new] = [original, output].map(|file| Addr(file.header.e_entry));
     ensure!(map.keeps_pointer(old, new), "its entry point is {new}, but the original's is {old}");
     Ok(images.stretches())
@@ -155,14 +155,13 @@ impl Images<'_> {
     }
 
     /// New code must have a segment to itself, with only traps between its fragments.
-    fn check_new_code(&self) -> Result<()> {
+    fn check_new_code(&self, hook: Option<Range<Addr>>) -> Result<()> {
         let Subject { original, output, map, reader, .. } = self.subject;
-        let mut fragments = map.fragments.iter().peekable();
+        let mut fragments = map.fragments.iter().map(|it| it.code.clone()).chain(hook).peekable();
         for load in output.loads().skip(original.loads().count()).filter(|load| load.is_executable()) {
             let (mut at, end) = (Addr(load.p_vaddr), Addr(load.p_vaddr + load.p_memsz));
             while at < end {
-                let next = fragments.next_if(|it| at <= it.code.start && it.code.end <= end);
-                let next = next.map_or(end..end, |it| it.code.clone());
+                let next = fragments.next_if(|it| at <= it.start && it.end <= end).unwrap_or(end..end);
                 let gap = output.read(at..next.end).with_context(|| format!("the code at {at} is not in the file"))?;
                 let is_filled = gap[..(next.start - at) as usize].iter().all(|&byte| byte == reader.filler());
                 ensure!(is_filled, "the map does not account for the code between {at} and {}", next.start);

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 use rustc_hash::FxHashMap;
 
+use super::placement::Claims;
 use crate::ir::Addr;
 
 pub const SECTION: &str = ".rbolt.map";
@@ -20,6 +21,7 @@ const LONGEST_PATCH: u8 = 16;
 #[derive(Default)]
 pub struct Map {
     pub is_instrumented: bool,
+    pub placement: Claims,
     /// These two are in address order.
     pub fragments: Vec<Fragment>,
     pub runs: Vec<Run>,
@@ -156,7 +158,7 @@ impl Map {
             match tag {
                 FOLDS => self.folds.push([first, second]),
                 EXPANSIONS if first < first + second.0 => self.expansions.push(first..first + second.0),
-                _ => return None,
+                _ => self.placement.record(tag, [first, second])?,
             }
         }
         self.expansions.sort_by_key(|code| code.start);
@@ -205,7 +207,7 @@ impl Map {
 
     /// Whether a pointer that was `old` may now be `new`.
     pub fn keeps_pointer(&self, old: Addr, new: Addr) -> bool {
-        old == new || self.entered.get(&old) == Some(&(new, true))
+        old == new || self.entered.get(&old) == Some(&(new, true)) || self.placement.replaces(old, new)
     }
 
     pub fn tables_of(&self, function: Addr) -> impl Iterator<Item = &Table> {

@@ -15,6 +15,7 @@ mod frames;
 mod image;
 pub mod map;
 mod old;
+pub mod placement;
 mod structure;
 mod tables;
 mod unwind;
@@ -100,9 +101,14 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
 impl Subject<'_> {
     fn check(&self) -> Result<Verdict> {
         let (map, [before, after]) = (&self.map, &self.frames);
-        let stretches = image::compare(self)?;
+        let hook = self.check_hook()?;
+        self.check_bounds()?;
+        let stretches = image::compare(self, hook.clone())?;
         let described = after.entries.iter().filter(|it| map.fragment_at(it.code.start).is_none()).count();
-        ensure!(described == before.entries.len(), "it has another number of FDEs for old code than the original");
+        ensure!(
+            described == before.entries.len() + usize::from(hook.is_some()),
+            "it has another number of FDEs for old code than the original"
+        );
         let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))
             .chain(map.entrances.chunks(BATCH).map(Task::Entrances))
             .chain(map.tables.chunks(BATCH).map(Task::Tables))

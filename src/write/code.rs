@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::file::Piece;
-use super::old::{Old, PIECE_SIZE};
+use super::old::{Old, PIECE_SIZE, overlay};
+use crate::arch::{Facts, LinkKind};
 use crate::ir::Addr;
 use crate::ir::code::Fragment;
 use crate::layout::Layout;
@@ -23,21 +24,13 @@ pub fn jump_tables(layout: &Layout<'_>) -> Result<Vec<u8>> {
     Ok(all)
 }
 
+/// The new executable segment, with traps where something else will go.
 pub fn pieces<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(Addr) -> u64) -> Vec<Piece<'a>> {
-    let fragments: Vec<_> = layout.fragments().collect();
-    let groups: Vec<_> = fragments.chunk_by(|a, b| a.1.address.0 / PIECE_SIZE == b.1.address.0 / PIECE_SIZE).collect();
-    let mut start = layout.regions.hot.start;
-    let pieces = groups.iter().enumerate().map(|(index, group)| {
-        let end = groups.get(index + 1).map_or(layout.regions.cold.end, |next| next[0].1.address);
-        let (group, start) = (group.to_vec(), std::mem::replace(&mut start, end));
+    let code = &layout.regions.code;
+    let pieces = (code.start.0..code.end.0).step_by(PIECE_SIZE as usize).map(Addr).map(|start| {
         let make = move || {
-            let filler = old.image.arch.facts().filler;
-            let mut bytes = Vec::with_capacity((end - start) as usize);
-            for &(owner, fragment) in &group {
-                bytes.resize((fragment.address - start) as usize, filler);
-                append(layout, owner, fragment, &mut bytes)?;
-            }
-            bytes.resize((end - start) as usize, filler);
+            let mut bytes = vec![old.image.arch.facts().filler; PIECE_SIZE.min(code.end - start) as usize];
+            paint(layout, &mut bytes, start)?;
             old.patch(&mut bytes, start);
             Ok(bytes)
         };
@@ -46,16 +39,38 @@ pub fn pieces<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(A
     pieces.collect()
 }
 
+/// Writes the new code that falls within `bytes`, which start at `start`.
+fn paint(layout: &Layout<'_>, bytes: &mut [u8], start: Addr) -> Result<()> {
+    let mut code = Vec::new();
+    for (owner, fragment) in layout.fragments_over(start..start + bytes.len() as u64) {
+        code.clear();
+        append(layout, owner, fragment, &mut code)?;
+        overlay(bytes, start, &code, fragment.address);
+    }
+    Ok(())
+}
+
+fn append_nops(facts: &Facts, mut size: usize, out: &mut Vec<u8>) {
+    while let Some(nop) = facts.nops.iter().find(|nop| nop.len() <= size) {
+        out.extend_from_slice(nop);
+        size -= nop.len();
+    }
+}
+
 fn append(layout: &Layout<'_>, owner: usize, fragment: &Fragment, out: &mut Vec<u8>) -> Result<()> {
     let code = &layout.moved[owner].lowered.code;
     let (first, mut copied) = (out.len(), fragment.bytes.start as usize);
     for (_, link, site) in code.links_of(fragment) {
         out.extend_from_slice(&code.bytes[copied..link.at as usize]);
+        copied = link.at as usize + usize::from(link.template_len);
+        if matches!(link.kind, LinkKind::Padding(_)) {
+            append_nops(layout.program.arch.facts(), link.size.into(), out);
+            continue;
+        }
         let encoded = layout.encode(owner, link, site).filter(|encoded| encoded.size() == link.size);
         out.extend_from_slice(
             encoded.with_context(|| format!("internal error: the link at {site} no longer fits"))?.bytes(),
         );
-        copied = link.at as usize + usize::from(link.template_len);
     }
     out.extend_from_slice(&code.bytes[copied..fragment.bytes.end as usize]);
     ensure!(

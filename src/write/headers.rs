@@ -160,7 +160,7 @@ fn program_headers(
         }
     }
     let loads = new.iter().filter(|segment| segment.memory_size > 0).map(
-        |&NewSegment { flags, offset, address, file_size, memory_size, .. }| Segment {
+        |&NewSegment { flags, offset, address, file_size, memory_size, alignment, .. }| Segment {
             kind: elf::PT_LOAD,
             flags,
             offset,
@@ -168,7 +168,7 @@ fn program_headers(
             physical: address,
             file_size,
             memory_size,
-            alignment: sections.page_size(),
+            alignment,
         },
     );
     let after_loads = all.iter().rposition(|segment| segment.kind == elf::PT_LOAD).map_or(0, |last| last + 1);

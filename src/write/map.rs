@@ -45,7 +45,7 @@ pub fn section(
     Output::unloaded(SECTION, elf::SHT_PROGBITS, 1, out)
 }
 
-fn record(out: &mut Vec<u8>, tag: u64, numbers: impl Iterator<Item = u64>) {
+pub fn record(out: &mut Vec<u8>, tag: u64, numbers: impl Iterator<Item = u64>) {
     let mut bytes = Vec::new();
     numbers.for_each(|number| put_uleb(&mut bytes, number));
     if !bytes.is_empty() {

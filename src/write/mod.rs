@@ -8,6 +8,7 @@ mod hooks;
 mod map;
 mod notes;
 mod old;
+mod placement;
 mod room;
 mod sections;
 mod symbols;
@@ -23,6 +24,7 @@ use self::old::Old;
 use self::room::Room;
 use self::sections::{NewSegment, Sections};
 use crate::arch::Hook;
+use crate::hugify::{Hugify, Start};
 use crate::instrument::{self, Runtime};
 use crate::ir::Addr;
 use crate::layout::{self, Layout};
@@ -54,10 +56,14 @@ pub fn write(
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
     let unwind = unwind::encode(program, layout, &patches[1]);
-    let map = map::section(program, layout, folds, &patches, runtime.is_some());
+    let hugify = Hugify::wanted(image, options);
+    let mut map = map::section(program, layout, folds, &patches, runtime.is_some());
+    if runtime.is_none() {
+        map.extend(|bytes| placement::describe(bytes, layout, hugify.as_ref()));
+    }
     let mut old = Old::new(image, patches);
-    let adds_unwind_header =
-        image.segment(elf::PT_GNU_EH_FRAME).is_none() && (runtime.is_some() || !program.frames.bytes.is_empty());
+    let adds_unwind_header = image.segment(elf::PT_GNU_EH_FRAME).is_none()
+        && (runtime.is_some() || hugify.is_some() || !program.frames.bytes.is_empty());
     let room = Room::make(
         program,
         image.segments.len() + 2 + usize::from(runtime.is_some()) + usize::from(adds_unwind_header),
@@ -65,7 +71,7 @@ pub fn write(
     );
     let mut sections = Sections::new(image, &room, regions);
 
-    let mut text = sections.segment(regions.hot.start, elf::PF_R | elf::PF_X);
+    let mut text = sections.segment(regions.code.start, elf::PF_R | elf::PF_X, regions.code_alignment);
     let text_sections = sections.add_code(&mut text, regions);
     let mut data = runtime.map(|_| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
     if let Some(data) = &mut data {
@@ -83,8 +89,9 @@ pub fn write(
         rodata.offset = offset;
     }
     sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout).with_context(input)?);
-    let unwind_header =
-        unwind::add(&mut sections, &mut rodata, program, layout, runtime, unwind).with_context(input)?;
+    let embedded = runtime.map(|it| (&it.frames, regions.runtime.start));
+    let embedded = embedded.or(hugify.as_ref().map(|it| (&it.frames, regions.hook.start)));
+    let unwind_header = unwind::add(&mut sections, &mut rodata, program, embedded, unwind).with_context(input)?;
 
     let mut entry = layout.pointer(image.entry());
     let mut tags = dynamic::Tags::new(image, layout);
@@ -99,7 +106,7 @@ pub fn write(
             entry: layout.code(image.entry()),
             private: regions.data.start,
             state: regions.counters.clone(),
-            code: program.functions.span.start..regions.cold.end,
+            code: program.functions.span.start..regions.fragments_end(),
         };
         sections.add(
             &mut rodata,
@@ -116,6 +123,15 @@ pub fn write(
             entry = hook(Hook::Start);
         }
         hooks::add(&mut sections, [data, &mut rodata], &mut tags, &old, layout, [hook(Hook::Init), hook(Hook::Fini)]);
+    }
+    if let Some(hugify) = &hugify {
+        let (hook, next) = (regions.hook.start, layout.pointer(hugify.next));
+        pieces.push(Piece::Bytes(text.offset_of(hook), hugify.bytes(hook, regions.hot_pages(), next)));
+        match &hugify.start {
+            Start::Entry => entry = hook,
+            Start::Tag => tags.set(elf::DT_INIT, hook.0),
+            Start::Words(places) => places.iter().for_each(|&at| old.replace(at, hook.0.to_le_bytes().into())),
+        }
     }
     let header_table = room
         .is_at_end()

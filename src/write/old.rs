@@ -19,7 +19,7 @@ pub struct Old<'a> {
 }
 
 /// Copies the part of `new`, which belongs at `at`, that falls within `bytes`, which start at `start`.
-fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
+pub fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
     let (first, end) = (at.max(start), (at + new.len() as u64).min(start + bytes.len() as u64));
     if first < end {
         bytes[(first - start) as usize..(end - start) as usize]

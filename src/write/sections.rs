@@ -54,6 +54,7 @@ pub struct NewSegment {
     pub offset: u64,
     pub file_size: u64,
     pub memory_size: u64,
+    pub alignment: u64,
     used: u64,
 }
 
@@ -108,6 +109,14 @@ impl Output {
 
     pub fn set_bytes(&mut self, bytes: Vec<u8>) {
         (self.size, self.contents) = (bytes.len() as u64, Contents::New(bytes));
+    }
+
+    /// Adds to a section whose contents are new.
+    pub fn extend(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        if let Contents::New(bytes) = &mut self.contents {
+            append(bytes);
+            self.size = bytes.len() as u64;
+        }
     }
 
     pub fn info_is_section(&self) -> bool {
@@ -174,21 +183,17 @@ impl<'a> Sections<'a> {
     }
 
     /// Starts the first new segment.
-    pub fn segment(&self, address: Addr, flags: ProgramFlags) -> NewSegment {
-        self.segment_from(self.old_end, address, flags)
+    pub fn segment(&self, address: Addr, flags: ProgramFlags, alignment: u64) -> NewSegment {
+        Self::segment_from(self.old_end, address, flags, alignment)
     }
 
     pub fn segment_after(&self, previous: &NewSegment, address: Addr, flags: ProgramFlags) -> NewSegment {
-        self.segment_from(previous.offset + previous.file_size, address, flags)
+        Self::segment_from(previous.offset + previous.file_size, address, flags, self.page_size)
     }
 
-    fn segment_from(&self, file_end: u64, address: Addr, flags: ProgramFlags) -> NewSegment {
-        let offset = file_end + address.0.wrapping_sub(file_end) % self.page_size;
-        NewSegment { flags, address, offset, file_size: 0, memory_size: 0, used: 0 }
-    }
-
-    pub fn page_size(&self) -> u64 {
-        self.page_size
+    fn segment_from(file_end: u64, address: Addr, flags: ProgramFlags, alignment: u64) -> NewSegment {
+        let offset = file_end + address.0.wrapping_sub(file_end) % alignment;
+        NewSegment { flags, address, offset, file_size: 0, memory_size: 0, alignment, used: 0 }
     }
 
     /// Adds a section whose name any old one gives up.
@@ -228,16 +233,21 @@ impl<'a> Sections<'a> {
     /// Adds the sections of new code, and gives their indices in the list.
     pub fn add_code(&mut self, segment: &mut NewSegment, regions: &Regions) -> Range<usize> {
         let first = self.list.len();
-        for (name, range) in [
+        let mut parts = vec![
             (".text", regions.hot.clone()),
+            (".text.warm", regions.warm.clone()),
             (".text.cold", regions.cold.clone()),
             (".text.rbolt", regions.runtime.clone()),
-        ] {
-            if !range.is_empty() {
-                let alignment = range.start.alignment(64).into();
-                self.push(segment, name, range, alignment, Contents::InPlace);
-            }
+            (".text.hugify", regions.hook.clone()),
+            (".text.padding", regions.padding.clone()),
+        ];
+        parts.retain(|(_, range)| !range.is_empty());
+        parts.sort_by_key(|(_, range)| range.start);
+        for (name, range) in parts {
+            let alignment = range.start.alignment(64).into();
+            self.push(segment, name, range, alignment, Contents::InPlace);
         }
+        segment.reserve(regions.code.end - regions.code.start);
         first..self.list.len()
     }
 

@@ -11,7 +11,7 @@ use super::sections::Sections;
 use crate::elf::{Evidence, LE, Sym, Symbols};
 use crate::instrument::Runtime;
 use crate::ir::Addr;
-use crate::layout::{Layout, Moved};
+use crate::layout::{BOUND_NAMES, Layout, Moved};
 use crate::program::Program;
 
 struct Updater<'a, 'b> {
@@ -91,7 +91,11 @@ impl Updater<'_, '_> {
             };
             let name = table.name(symbol);
             add(&[name, b".org.0"], function.range(), self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
-            for (index, range) in moved.ranges().skip(1).enumerate().filter(|_| unit == moved.unit) {
+            let mut ranges = moved.ranges().skip(1).filter(|_| unit == moved.unit);
+            if let Some(range) = moved.lowered.has_warm.then(|| ranges.next()).flatten() {
+                add(&[name, b".warm"], range.clone(), self.section_at(range.start));
+            }
+            for (index, range) in ranges.enumerate() {
                 add(&[name, format!(".cold.{index}").as_bytes()], range.clone(), self.section_at(range.start));
             }
         }
@@ -99,8 +103,27 @@ impl Updater<'_, '_> {
             let start = self.layout.regions.runtime.start + offset;
             add(&[b"__", name], start..start + size, self.section_at(start));
         }
+        let hook = self.layout.regions.hook.clone();
+        if !hook.is_empty() {
+            add(&[b"__rbolt_hugify"], hook.clone(), self.section_at(hook.start));
+        }
         let locals = entries.len();
-        entries.extend(globals);
+        if self.layout.bounds.is_some() {
+            entries.extend(globals.into_iter().filter(|symbol| !table.is_named(symbol, &BOUND_NAMES)));
+            let hot = self.layout.hot_range();
+            for (name, bound) in BOUND_NAMES.into_iter().zip([hot.start, hot.end]) {
+                entries.push(Sym {
+                    st_name: U32::new(LE, names.len() as u32),
+                    st_info: SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE),
+                    st_shndx: U16::new(LE, elf::SHN_ABS),
+                    st_value: U64::new(LE, bound.0),
+                    ..Sym::default()
+                });
+                names.extend(name.iter().chain(&[0]));
+            }
+        } else {
+            entries.extend(globals);
+        }
         (entries, locals, names)
     }
 

@@ -7,7 +7,6 @@ use gimli::constants::*;
 use rayon::prelude::*;
 
 use super::sections::{NewSegment, Sections};
-use crate::instrument::Runtime;
 use crate::ir::Addr;
 use crate::layout::{Layout, Patch};
 use crate::program::Program;
@@ -37,13 +36,12 @@ pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec
     patched.chain(tables).flatten().collect()
 }
 
-/// Adds the sections, and gives the index of the search table's.
+/// Adds the sections, and gives the index of the search table's. `embedded` describes code of rbolt's own, at an address.
 pub fn add(
     sections: &mut Sections<'_>,
     segment: &mut NewSegment,
     program: Program<'_>,
-    layout: &Layout<'_>,
-    runtime: Option<&Runtime>,
+    embedded: Option<(&FrameTable<'_>, Addr)>,
     fragments: Vec<FragmentTables>,
 ) -> Result<Option<usize>> {
     let (mut bytes, address) = (Vec::new(), segment.next(4));
@@ -63,8 +61,8 @@ pub fn add(
         }
         fragment.append_fde(program.frames, lsda, &mut frames.bytes, frames.address).context(TOO_FAR)?;
     }
-    if let Some(runtime) = runtime {
-        frames.copy(&runtime.frames, layout.regions.runtime.start.0).context(TOO_FAR)?;
+    if let Some((table, start)) = embedded {
+        frames.copy(table, start.0).context(TOO_FAR)?;
     }
     if frames.bytes.is_empty() {
         return Ok(None);

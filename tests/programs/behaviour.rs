@@ -52,6 +52,7 @@ cases! {
     exit_status
     forks
     function_identity
+    hot_bounds
     huge_bss
     ifunc_resolvers
     label_base_across_call
@@ -59,6 +60,7 @@ cases! {
     label_kept_after_jump
     layout
     library_exceptions
+    lukewarm
     mixed
     patchable_function_entry
     plain

@@ -11,6 +11,7 @@ mod cli;
 mod instrumentation;
 mod optimization;
 mod output;
+mod placement;
 mod survival;
 mod targets;
 mod toolchains;

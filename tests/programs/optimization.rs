@@ -5,26 +5,26 @@ use std::collections::BTreeMap;
 use crate::harness::{OPTIMIZE, Outcome, Profile, Program, Rewritten, assert_matches, with_program};
 
 /// Where the `layout` case says that its blocks are.
-fn block_addresses(run: &Outcome) -> BTreeMap<&str, u64> {
+pub fn block_addresses(run: &Outcome) -> BTreeMap<&str, u64> {
     let lines = run.stderr.lines().map(|line| line.split_once(' ').unwrap());
     lines.map(|(block, address)| (block, address.parse().unwrap())).collect()
 }
 
-fn block_order(run: &Outcome) -> Vec<&str> {
+pub fn block_order(run: &Outcome) -> Vec<&str> {
     let addresses = block_addresses(run);
     let mut blocks: Vec<_> = addresses.keys().copied().collect();
     blocks.sort_by_key(|block| addresses[block]);
     blocks
 }
 
-fn function_order(output: &Rewritten) -> Vec<&'static str> {
+pub fn function_order(output: &Rewritten) -> Vec<&'static str> {
     let mut functions = vec!["hot_caller", "called_once", "hot_callee"];
     functions.sort_by_key(|function| output.elf.symbol(function).start);
     functions
 }
 
 /// Runs `test` on the `layout` case, trained and then rewritten with its profile and `flags`.
-fn with_layout(flags: &str, test: impl Fn(&Program, &Rewritten)) {
+pub fn with_layout(flags: &str, test: impl Fn(&Program, &Rewritten)) {
     with_program("layout", |program| {
         program.train();
         test(program, &program.rewrite("optimized", &format!("-data=prof.fdata {flags}")));
@@ -67,7 +67,7 @@ fn no_function_order_keeps_the_input_order() {
 
 #[test]
 fn function_orders_put_a_hot_callee_near_its_caller() {
-    for order in ["cdsort", "hfsort", "hfsort+"] {
+    for order in ["cdsort", "hfsort", "hfsort+", "pettis-hansen", "exec-count"] {
         with_layout(&format!("-reorder-functions={order}"), |_, output| {
             assert_ne!(function_order(output)[1], "called_once", "{order}");
         });

@@ -34,6 +34,7 @@ static FACTS: Facts = Facts {
     code_alignment: 4,
     lite_by_default: false,
     filler: 0,
+    nops: &[&[0x1f, 0x20, 0x03, 0xd5]],
     stack_pointer: gimli::AArch64::SP,
     program_counter: Some(gimli::AArch64::PC),
     call_state: RegSet::of(&[SP, LINK]),
@@ -50,6 +51,7 @@ static FACTS: Facts = Facts {
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_AARCH64_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/aarch64.elf"),
+    hugify: include_bytes!("../../../runtime/images/hugify-aarch64.elf"),
 };
 
 impl Arch for AArch64 {

@@ -45,7 +45,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
             })
         }
         LinkKind::Operand { .. } => pair(word, second.unwrap_or(addi(word.rd(), word.rd(), 0)), distance),
-        LinkKind::Number { .. } => pair(word, second?, encoding.target.0 as i64),
+        LinkKind::Number { .. } | LinkKind::Padding(_) => pair(word, second?, encoding.target.0 as i64),
         LinkKind::Fragile => None,
     }
 }

@@ -37,6 +37,7 @@ static FACTS: Facts = Facts {
     code_alignment: 2,
     lite_by_default: false,
     filler: 0,
+    nops: &[&[0x13, 0, 0, 0], &[1, 0]],
     stack_pointer: gimli::RiscV::SP,
     program_counter: None,
     call_state: RegSet::of(&[SP, RA]),
@@ -53,6 +54,7 @@ static FACTS: Facts = Facts {
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_RISCV_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/riscv64.elf"),
+    hugify: include_bytes!("../../../runtime/images/hugify-riscv64.elf"),
 };
 
 impl Arch for RiscV64 {

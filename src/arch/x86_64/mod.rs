@@ -35,6 +35,16 @@ static FACTS: Facts = Facts {
 
     lite_by_default: true,
     filler: 0xcc,
+    nops: &[
+        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+        &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+        &[0x0f, 0x1f, 0x44, 0, 0],
+        &[0x0f, 0x1f, 0x40, 0],
+        &[0x0f, 0x1f, 0],
+        &[0x66, 0x90],
+        &[0x90],
+    ],
     stack_pointer: gimli::X86_64::RSP,
     program_counter: Some(gimli::X86_64::RA),
     call_state: RegSet::of(&[RSP]),
@@ -48,6 +58,7 @@ static FACTS: Facts = Facts {
     process_enders: [231, 59, 322],
     relative_relocation: elf::R_X86_64_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/x86_64.elf"),
+    hugify: include_bytes!("../../../runtime/images/hugify-x86_64.elf"),
 };
 
 impl Arch for X86_64 {

@@ -76,9 +76,12 @@ struct Needless {
     /// A counting binary never opens its own file
     #[arg(long, value_name = "FILE")]
     instrumentation_binpath: Option<OsString>,
-    /// The output is not padded to huge pages
+    /// The hook of -hugify is built in
+    #[arg(long, value_name = "FILE")]
+    runtime_hugify_lib: Option<OsString>,
+    /// Every output survives strip, and keeps its PT_GNU_STACK
     #[arg(long)]
-    no_huge_pages: bool,
+    use_gnu_stack: bool,
     /// It steers LLVM's assembler, which rbolt does not use
     #[arg(long)]
     riscv_uleb128_reloc: bool,

@@ -36,51 +36,41 @@ pub enum SplitStrategyName {
     All,
 }
 
-impl SplitStrategyName {
-    pub fn resolve(self, warnings: &mut Vec<String>) -> SplitStrategy {
-        match self {
-            Self::Profile2 => SplitStrategy::Profile,
-            Self::Random2 => SplitStrategy::RandomTwo,
-            Self::RandomN => SplitStrategy::RandomMany,
-            Self::All => SplitStrategy::All,
-            Self::Cdsplit => {
-                warnings.push(substitution("-split-strategy", self, Self::Profile2));
-                SplitStrategy::Profile
-            }
+impl From<SplitStrategyName> for SplitStrategy {
+    fn from(name: SplitStrategyName) -> Self {
+        match name {
+            SplitStrategyName::Profile2 => Self::Profile,
+            SplitStrategyName::Cdsplit => Self::CallDistance,
+            SplitStrategyName::Random2 => Self::RandomTwo,
+            SplitStrategyName::RandomN => Self::RandomMany,
+            SplitStrategyName::All => Self::All,
         }
     }
 }
 
-impl BlockOrderName {
-    pub fn resolve(self, warnings: &mut Vec<String>) -> BlockOrder {
-        let nearest = match self {
-            Self::None => return BlockOrder::None,
-            Self::ExtTsp => return BlockOrder::ExtTsp,
-            Self::Reverse => return BlockOrder::Reverse,
-            Self::ClusterShuffle => return BlockOrder::Random,
-            Self::Normal | Self::BranchPredictor => Self::ExtTsp,
-        };
-        warnings.push(substitution("-reorder-blocks", self, nearest));
-        nearest.resolve(warnings)
+impl From<BlockOrderName> for BlockOrder {
+    fn from(name: BlockOrderName) -> Self {
+        match name {
+            BlockOrderName::None => Self::None,
+            BlockOrderName::ExtTsp => Self::ExtTsp,
+            BlockOrderName::Reverse => Self::Reverse,
+            BlockOrderName::Normal => Self::Greedy,
+            BlockOrderName::BranchPredictor => Self::GreedyForward,
+            BlockOrderName::ClusterShuffle => Self::Random,
+        }
     }
 }
 
-impl FunctionOrderName {
-    pub fn resolve(self, warnings: &mut Vec<String>) -> FunctionOrder {
-        let nearest = match self {
-            Self::None => return FunctionOrder::None,
-            Self::Cdsort => return FunctionOrder::CdSort,
-            Self::Hfsort => return FunctionOrder::C3,
-            Self::ExecCount | Self::PettisHansen => Self::Hfsort,
-            Self::Random => return FunctionOrder::Random,
-            Self::User => Self::None,
-        };
-        warnings.push(substitution("-reorder-functions", self, nearest));
-        nearest.resolve(warnings)
+impl From<FunctionOrderName> for FunctionOrder {
+    fn from(name: FunctionOrderName) -> Self {
+        match name {
+            FunctionOrderName::None => Self::None,
+            FunctionOrderName::Cdsort => Self::CdSort,
+            FunctionOrderName::Hfsort => Self::C3,
+            FunctionOrderName::ExecCount => Self::ExecCount,
+            FunctionOrderName::PettisHansen => Self::PettisHansen,
+            FunctionOrderName::Random => Self::Random,
+            FunctionOrderName::User => Self::User,
+        }
     }
-}
-
-fn substitution<T: ValueEnum>(flag: &str, asked: T, used: T) -> String {
-    let name = |order: T| order.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-    format!("{flag}={} is not implemented yet; using {}", name(asked), name(used))
 }

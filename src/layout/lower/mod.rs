@@ -26,6 +26,7 @@ pub struct Lowered {
     pub fragile: Vec<u32>,
     /// The start and end of the code for each call or jump that was replaced by more.
     pub expansions: Vec<[Label; 2]>,
+    pub has_warm: bool,
     pub entry_follows: bool,
     pub labels_follow: bool,
 }
@@ -78,6 +79,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     let count = arrangement.fragments().count();
     for (index, blocks) in arrangement.fragments().enumerate() {
         for (position, &id) in blocks.iter().enumerate() {
+            arrangement.boundary(id).into_iter().for_each(|boundary| lowering.code.pad(boundary));
             lowering.block(id, blocks.get(position + 1).copied());
         }
         lowering.other_calls();
@@ -107,6 +109,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         ports,
         fragile,
         expansions,
+        has_warm: arrangement.has_warm,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
     }

@@ -1,0 +1,12 @@
+//! The records that end the verifier's map, and say what placement did besides moving code.
+
+use super::map::record;
+use crate::hugify::Hugify;
+use crate::layout::Layout;
+use crate::verify::placement::{HOT_BOUNDS, START_HOOK};
+
+pub fn describe(out: &mut Vec<u8>, layout: &Layout<'_>, hugify: Option<&Hugify>) {
+    let bounds = layout.bounds.iter().filter(|bounds| bounds.are_used()).map(|_| layout.hot_range());
+    record(out, HOT_BOUNDS, bounds.flat_map(|hot| [hot.start.0, hot.end.0]));
+    record(out, START_HOOK, hugify.into_iter().flat_map(|hugify| [hugify.next.0, layout.regions.hook.start.0]));
+}
