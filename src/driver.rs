@@ -16,6 +16,7 @@ use crate::options::{Folding, Options, SplitStrategy};
 use crate::passes::{Folds, Leaves};
 use crate::profile::Profile;
 use crate::program::Program;
+use crate::recording::{self, Original, RecordingReport};
 use crate::report::{self, Report};
 use crate::survey::Survey;
 use crate::transform::{Cuts, Findings, Transformer, discount_inlined};
@@ -26,9 +27,7 @@ use crate::{passes, write};
 ///
 /// A function that cannot be proved safe to move is no error: it stays where it is, and the report says why.
 pub fn rewrite(options: &Options) -> Result<Report> {
-    options.check()?;
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads.map_or(0, Into::into)).build();
-    pool.context("cannot start the worker threads")?.install(|| run(options))
+    options.install(|| run(options))
 }
 
 fn run(options: &Options) -> Result<Report> {
@@ -37,11 +36,7 @@ fn run(options: &Options) -> Result<Report> {
         phase("read", || read(&input, options)).with_context(|| options.input.display().to_string())?;
     let functions = phase("discover", || Functions::discover(&image, &frames));
     let names = phase("name", || Names::new(&image, &functions));
-    let profile = options
-        .profile
-        .as_ref()
-        .map(|path| phase("profile", || Profile::read(path, &functions, &names)))
-        .transpose()?;
+    let (profile, recording) = phase("profile", || read_profile(&image, &functions, &names, options))?;
     let listed = passes::OrderFile::read(&names, options)?;
     let mut wanted = passes::profiled_or_all(&image, &functions, profile.as_ref(), options);
     listed.functions.iter().for_each(|&id| wanted[id.index()] = !functions.get(id).is_plt());
@@ -65,7 +60,11 @@ fn run(options: &Options) -> Result<Report> {
     let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
     passes::write_order(program, layout.hot_units(), options)?;
     let written = phase("write", || write::write(program, &layout, &folds, runtime.as_ref(), options))?;
-    Ok(Report { unknown_ordered: listed.unknown_names, ..report::summarize(transformer, &layout, outcomes, written) })
+    Ok(Report {
+        recording,
+        unknown_ordered: listed.unknown_names,
+        ..report::summarize(transformer, &layout, outcomes, written)
+    })
 }
 
 fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {
@@ -74,8 +73,10 @@ fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {
 
 fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable<'a>)> {
     let mut image = Image::parse(bytes)?;
-    let is_rewritten = image.section(".bolt.org.text").or(image.section(".note.bolt_info")).is_some();
-    ensure!(!is_rewritten, "it has already been rewritten by rbolt or llvm-bolt; start from the linker's output");
+    ensure!(
+        !image.is_rewritten(),
+        "it has already been rewritten by rbolt or llvm-bolt; start from the linker's output"
+    );
     ensure!(
         image.has_relocations || options.relocs != Some(true),
         "it has no static relocations; link it with --emit-relocs"
@@ -97,6 +98,17 @@ fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable
     ensure!(!section.is_some_and(|it| is_relocated(it.range())), "its .eh_frame has dynamic relocations");
     let frames = FrameTable::parse(section)?;
     Ok((image, frames))
+}
+
+fn read_profile(
+    image: &Image<'_>,
+    functions: &Functions,
+    names: &Names<'_>,
+    options: &Options,
+) -> Result<(Option<Profile>, Option<RecordingReport>)> {
+    let Some(path) = &options.profile else { return Ok((None, None)) };
+    let (bytes, recording) = recording::open(path, &Original::new(image, functions, names), options)?;
+    Ok((Some(Profile::parse(&bytes, functions, names).with_context(|| path.display().to_string())?), recording))
 }
 
 /// A unit that cannot reach something from its new place is tried again in one piece, and then pinned.

@@ -33,7 +33,11 @@ fn run() -> anyhow::Result<()> {
                 let logger = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(std::io::stderr);
                 logger.with_level(false).with_target(false).with_timer(tracing_subscriber::fmt::time::uptime()).init();
             }
-            messages::report(&rbolt::rewrite(&invocation.options)?, &invocation);
+            if invocation.converts {
+                messages::recording(&rbolt::convert(&invocation.options)?, &invocation.options.output);
+            } else {
+                messages::report(&rbolt::rewrite(&invocation.options)?, &invocation);
+            }
         }
     }
     Ok(())

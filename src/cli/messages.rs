@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
+use std::path::Path;
 
-use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, ProfileReport, Report, Verdict};
+use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, ProfileReport, RecordingReport, Report, Verdict};
 
 use super::Invocation;
 
@@ -36,7 +37,7 @@ pub fn merged(files: usize) {
     let _ = writeln!(stderr(), "Profile from {files} files merged.");
 }
 
-pub fn installed(bin: &std::path::Path) {
+pub fn installed(bin: &Path) {
     info(format_args!("llvm-bolt, perf2bolt and merge-fdata are in {}; put that first on PATH", bin.display()));
 }
 
@@ -60,6 +61,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
     let relocations = if report.has_relocations { "with" } else { "without" };
     info(format_args!("target architecture: {}, {relocations} static relocations", report.architecture));
     report.cfgs.iter().for_each(|cfg| print(&format!("{cfg}\n")));
+    report.recording.iter().for_each(|it| recording(it, &invocation.options.output));
     if let Some(profile) = &report.profile {
         profile_lines(report, profile);
     }
@@ -145,6 +147,31 @@ fn placement_lines(report: &Report) {
     }
     if report.lacks_start_hook {
         warning("-hugify only aligned the hot code, because the library has no initializer to hook");
+    }
+}
+
+pub fn recording(report: &RecordingReport, output: &Path) {
+    let &RecordingReport {
+        samples, samples_in_binary, branches, mispredicted, deepest_stack, mismatched, traces, ..
+    } = report;
+    // `-o /dev/stdout` must give the profile alone.
+    let say = |message: &dyn Display| match output == Path::new("/dev/stdout") {
+        true => drop(stderr().write_all(line("BOLT-INFO", message).as_bytes())),
+        false => info(message),
+    };
+    let share = percent(samples_in_binary, samples);
+    say(&format_args!("read {samples} samples, of which {samples_in_binary} ({share}) are in the binary"));
+    if branches > 0 {
+        say(&format_args!(
+            "they hold {branches} branches, up to {deepest_stack} each; {mispredicted} were mispredicted"
+        ));
+    }
+    report.notes.iter().for_each(|note| say(note));
+    let misfits = format!("{mismatched} of {traces} traces ({}) do not fit the code", percent(mismatched, traces));
+    if mismatched > traces / 10 {
+        warning(format_args!("{misfits}; the recording may be of another build"));
+    } else if mismatched > 0 {
+        say(&misfits);
     }
 }
 

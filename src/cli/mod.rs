@@ -53,6 +53,8 @@ pub enum Request {
 pub struct Invocation {
     /// What to do.
     pub options: rbolt::Options,
+    /// Write a profile, and not a binary.
+    pub converts: bool,
     /// 0 for the usual messages, and more for more.
     pub verbosity: u32,
     /// Report how long each phase took.
@@ -98,6 +100,7 @@ pub fn parse(args: Vec<OsString>) -> Result<Request> {
     let input = choose_input(&positionals, &mut warnings)?;
 
     let mut invocation = parsed.into_invocation(input, warnings)?;
+    invocation.converts |= tool == Tool::Perf2Bolt;
     invocation.options.recorded_flags = recorded(&flags);
     Ok(Request::Rewrite(Box::new(invocation)))
 }

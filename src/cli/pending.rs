@@ -2,9 +2,9 @@
 //!
 //! Build scripts pass these, and the output is correct without them, so they are checked and warned of, not refused.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use self::Kind::{Choice, File, Fixed, Number, Pass, Refused, Switch, Text};
+use self::Kind::{Choice, File, Fixed, Number, Pass, Switch, Text};
 use super::syntax::{Given, Spec};
 use super::values::{boolean, integer};
 
@@ -23,9 +23,6 @@ enum Kind {
     File,
     /// One of these words. The first is the default.
     Choice(&'static [&'static str]),
-
-    /// Ignoring it would write the wrong kind of file to `-o`, or optimize without the profile.
-    Refused(&'static Kind),
 }
 
 const ZERO: Kind = Number(Some(0));
@@ -34,20 +31,10 @@ const TUNING: Kind = Number(None);
 /// Each flag's names, separated by spaces, and its kind.
 const FLAGS: &[(&str, Kind)] = &[
     // Profiles.
-    ("aggregate-only", Refused(&Switch)),
-    ("perfdata p", Refused(&File)),
-    ("pa", Refused(&Switch)),
-    ("basic-events ba nl", Switch),
-    ("enable-bat", Switch),
-    ("ignore-build-id", Switch),
-    ("impute-trace-fall-through", Switch),
     ("infer-stale-profile", Switch),
     ("itrace", Text),
     ("match-profile-with-function-hash", Switch),
     ("match-with-call-graph", Switch),
-    ("max-samples", Number(Some(u64::MAX))),
-    ("pid", ZERO),
-    ("profile-format", Choice(&["fdata", "yaml"])),
     ("profile-ignore-hash", Switch),
     ("profile-use-dfs", Switch),
     ("report-stale", Switch),
@@ -135,7 +122,7 @@ const FLAGS: &[(&str, Kind)] = &[
 /// Every name of every flag in the table.
 pub fn specs<'a>() -> impl Iterator<Item = Spec<'a>> {
     FLAGS.iter().flat_map(|&(names, kind)| {
-        let recorded = !matches!(kind, File | Refused(File));
+        let recorded = !matches!(kind, File);
         names.split(' ').map(move |name| Spec { name, id: names, needs_value: kind.needs_value(), recorded })
     })
 }
@@ -150,18 +137,15 @@ fn kind_of(id: &str) -> Option<Kind> {
 
 /// Checks every value, and returns one warning for each flag that ends up asking for something.
 pub fn check(given: &[&Given]) -> Result<Vec<String>> {
-    let mut asking: Vec<(&Given, Kind)> = Vec::new();
+    let mut asking: Vec<&Given> = Vec::new();
     for (&flag, kind) in given.iter().filter_map(|flag| Some((flag, kind_of(flag.spec.id)?))) {
         let asks = flag.read(|value| kind.asks(value))?;
-        asking.retain(|(earlier, _)| earlier.spec.id != flag.spec.id);
+        asking.retain(|earlier| earlier.spec.id != flag.spec.id);
         if asks {
-            asking.push((flag, kind));
+            asking.push(flag);
         }
     }
-    if let Some((flag, _)) = asking.iter().find(|(_, kind)| matches!(kind, Refused(_))) {
-        bail!("-{} is not supported yet: this version reads only fdata, which perf2bolt can write", flag.spec.name);
-    }
-    Ok(asking.iter().map(|(flag, _)| format!("{flag} is accepted but does nothing yet")).collect())
+    Ok(asking.iter().map(|flag| format!("{flag} is accepted but does nothing yet")).collect())
 }
 
 impl Kind {
@@ -169,7 +153,6 @@ impl Kind {
         match self {
             Switch | Fixed | Pass => false,
             Number(_) | Text | File | Choice(_) => true,
-            Refused(kind) => kind.needs_value(),
         }
     }
 
@@ -185,8 +168,6 @@ impl Kind {
                 Some(position) => Ok(position > 0),
                 None => Err(format!("expected one of {}", words.join(", "))),
             },
-
-            Refused(kind) => kind.asks(value),
         }
     }
 }

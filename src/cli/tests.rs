@@ -106,8 +106,9 @@ fn mistakes_get_one_line_that_names_them() {
         ("in -align-functions=24", "power of two"),
         ("in -o out -funcs=a -skip-funcs=b", "cannot be used together"),
         ("in -o out -funcs-file=/nonexistent/list", "/nonexistent/list"),
-        ("in -o out -p perf.data", "-p is not supported yet"),
-        ("in -o out --aggregate-only", "-aggregate-only is not supported yet"),
+        ("in -o out -p perf.data -data=fdata", "cannot be used together"),
+        ("merge-fdata -q", "no input"),
+        ("install-links", "the usage is"),
     ] {
         let message = request(line).unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains('\n'), "`{line}` gave {message:?}");

@@ -117,6 +117,11 @@ impl<'a> Image<'a> {
         self.bytes.get(end as usize..).filter(|rest| rest.iter().any(|&byte| byte != 0)).unwrap_or_default()
     }
 
+    /// Whether it is the output of rbolt or llvm-bolt.
+    pub fn is_rewritten(&self) -> bool {
+        self.section(".bolt.org.text").or(self.section(".note.bolt_info")).is_some()
+    }
+
     pub fn entry(&self) -> Addr {
         Addr(self.header.e_entry.get(LE))
     }

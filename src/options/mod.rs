@@ -8,13 +8,13 @@ mod recording;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use regex::bytes::RegexSet;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
-pub use self::recording::ProfileFormat;
+pub use self::recording::{ProfileFormat, RecordingOptions};
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
 #[derive(Debug, Clone)]
@@ -26,6 +26,12 @@ pub struct Options {
     pub output: PathBuf,
     /// An fdata profile of the input, or a counter file.
     pub profile: Option<PathBuf>,
+    /// How to read that profile, if it is perf.data or pre-aggregated text.
+    pub recording: RecordingOptions,
+    /// The format that [`convert`](crate::convert) writes.
+    pub profile_format: ProfileFormat,
+    /// Add a note by which [`convert`](crate::convert) turns a recording of the output into a profile of the input.
+    pub address_translation: bool,
     /// Build a counting binary in place of an optimized one.
     pub instrument: Option<Instrumentation>,
     /// The order of blocks inside each function.
@@ -75,6 +81,9 @@ impl Options {
             input: input.into(),
             output: output.into(),
             profile: None,
+            recording: RecordingOptions::default(),
+            profile_format: ProfileFormat::Fdata,
+            address_translation: false,
             instrument: None,
             block_order: BlockOrder::None,
             function_order: FunctionOrder::None,
@@ -102,7 +111,14 @@ impl Options {
         self.placement.hot_text.unwrap_or(self.function_order != FunctionOrder::None || self.instrument.is_some())
     }
 
-    pub(crate) fn check(&self) -> anyhow::Result<()> {
+    /// Checks the options, and runs `work` on as many threads as they ask for.
+    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+        self.check()?;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, Into::into)).build();
+        pool.context("cannot start the worker threads")?.install(work)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
         self.placement.check()?;
         let alignment = self.align_functions;
         ensure!(alignment.is_power_of_two() && alignment <= 4096, "-align-functions must be a power of two up to 4096");

@@ -10,3 +10,21 @@ pub enum ProfileFormat {
     /// Counts by function and block.
     Yaml,
 }
+
+/// How to read perf.data or pre-aggregated text.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct RecordingOptions {
+    /// Take the profile for pre-aggregated text, whatever it starts with.
+    pub pre_aggregated: bool,
+    /// Use only the sampled addresses, even where there are branch stacks.
+    pub plain_samples: bool,
+    /// Use only this process's samples.
+    pub pid: Option<u32>,
+    /// Accept a file of the input's name that has another build-id.
+    pub ignore_build_id: bool,
+    /// Read no more samples than this.
+    pub max_samples: Option<u64>,
+    /// Guess how far the code ran after the newest branch of each stack.
+    pub impute_fall_through: bool,
+}

@@ -161,6 +161,24 @@ pub fn headers(events: Option<&BTreeSet<Vec<u8>>>, is_translated: bool) -> Vec<u
     text
 }
 
+pub fn put_branch(from: &Location<'_>, to: &Location<'_>, counts: Counts, out: &mut Vec<u8>) {
+    from.put(out);
+    to.put(out);
+    let _ = writeln!(out, "{} {}", counts.mispredicted, counts.count);
+}
+
+pub fn put_sample(at: &Location<'_>, count: u64, out: &mut Vec<u8>) {
+    at.put(out);
+    let _ = writeln!(out, "{count}");
+}
+
+impl Location<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let (kind, name) = self.name.as_deref().map_or((b'0', &b"[unknown]"[..]), |name| (b'1', name));
+        put_place(kind, name, self.offset, out);
+    }
+}
+
 fn put_place(kind: u8, name: &[u8], offset: u64, out: &mut Vec<u8>) {
     out.extend([kind, b' ']);
     escape(name, out);
@@ -186,7 +204,7 @@ fn refuse_other_formats(text: &[u8]) -> Result<()> {
     }
     // The second spelling comes from a big-endian machine.
     if text.starts_with(b"PERFILE2") || text.starts_with(b"2ELIFREP") {
-        bail!("this is a perf.data recording, and this version reads only fdata; convert it with perf2bolt");
+        bail!("this is a perf.data recording; perf2bolt makes a profile of it");
     }
     Ok(())
 }
@@ -365,11 +383,15 @@ impl BadLine<'_> {
     fn report(&self, text: &[u8]) -> anyhow::Error {
         let offset = self.line.as_ptr().addr() - text.as_ptr().addr();
         let number = text[..offset].find_iter("\n").count() + 1;
-        let printable = |&byte: &u8| if byte == b' ' || byte.is_ascii_graphic() { char::from(byte) } else { '?' };
-        let excerpt: String = self.line.iter().take(EXCERPT_LENGTH).map(printable).collect();
-        let ellipsis = if self.line.len() > EXCERPT_LENGTH { "..." } else { "" };
-        anyhow!("line {number}: {}: `{excerpt}{ellipsis}`", self.cause)
+        anyhow!("line {number}: {}: `{}`", self.cause, excerpt(self.line))
     }
+}
+
+/// The start of a line, fit to be printed.
+pub fn excerpt(line: &[u8]) -> String {
+    let printable = |&byte: &u8| if byte == b' ' || byte.is_ascii_graphic() { char::from(byte) } else { '?' };
+    let ellipsis = if line.len() > EXCERPT_LENGTH { "..." } else { "" };
+    line.iter().take(EXCERPT_LENGTH).map(printable).chain(ellipsis.chars()).collect()
 }
 
 #[cfg(test)]
@@ -433,7 +455,7 @@ mod tests {
             ("1 f 0 12", "`no_lbr` is missing"),
             ("1 f 0 1 g 0 0 1\nno_lbr", "after branch records"),
             ("---\nheader:\n", "YAML profile, and this version reads only fdata"),
-            ("PERFILE2h\0\0", "perf.data recording, and this version reads only fdata"),
+            ("PERFILE2h\0\0", "perf.data recording"),
         ] {
             assert!(error(text).contains(cause), "{text:?} gave {:?}", error(text));
         }

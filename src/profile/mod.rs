@@ -4,10 +4,9 @@ mod bind;
 pub mod counter_file;
 pub mod fdata;
 
-use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use bind::{Call, Detail, Heat, bind};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -49,9 +48,8 @@ enum Resolved {
 }
 
 impl Profile {
-    pub fn read(path: &Path, functions: &Functions, names: &Names<'_>) -> Result<Self> {
-        let input = crate::input::Input::open(path)?;
-        let text = counter_file::to_fdata(&input).with_context(|| path.display().to_string())?;
+    pub fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
+        let text = counter_file::to_fdata(bytes)?;
         let unknown = Mutex::new(FxHashSet::default());
         let place = |location: Location<'_>| -> Place {
             let name = location.name?;
@@ -67,7 +65,7 @@ impl Profile {
             Record::Branch { from, to, count } => Resolved::Branch(place(from), place(to), count),
             Record::Sample { at, count } => Resolved::Sample(place(at), count),
         });
-        let records = records.with_context(|| path.display().to_string())?;
+        let records = records?;
         let unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
         let mut profile = Self {
             transfers: Vec::new(),

@@ -44,6 +44,8 @@ pub struct Report {
     pub has_go_code: bool,
     /// How the profile fitted, if there was one.
     pub profile: Option<ProfileReport>,
+    /// What the recording held, if the profile was one.
+    pub recording: Option<crate::RecordingReport>,
     /// How many edge counters an instrumented output has.
     pub counters: u64,
     /// How many indirect calls and jumps record their targets in an instrumented output.

@@ -21,9 +21,9 @@ pub use frame::Frame;
 pub use pointer::Pointer;
 pub use table::{FdeId, FrameTable};
 
-type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
-fn reader(bytes: &[u8]) -> Reader<'_> {
+pub fn reader(bytes: &[u8]) -> Reader<'_> {
     Reader::new(bytes, gimli::LittleEndian)
 }
 

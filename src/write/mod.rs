@@ -1,5 +1,6 @@
 //! Writes the output: the input's loaded bytes with a few patches, three new segments, and the unloaded sections.
 
+mod bat;
 mod code;
 mod dynamic;
 mod file;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 pub use file::write_text;
 pub use hooks::data_size;
 use object::elf;
+pub use old::overlay;
 
 use self::file::Piece;
 use self::old::Old;
@@ -61,6 +63,7 @@ pub fn write(
     if runtime.is_none() {
         map.extend(|bytes| placement::describe(bytes, layout, hugify.as_ref()));
     }
+    let bat = options.address_translation.then(|| bat::section(program, layout, &patches));
     let mut old = Old::new(image, patches);
     let adds_unwind_header = image.segment(elf::PT_GNU_EH_FRAME).is_none()
         && (runtime.is_some() || hugify.is_some() || !program.frames.bytes.is_empty());
@@ -144,6 +147,7 @@ pub fn write(
     }
 
     sections.list.push(map);
+    sections.list.extend(bat.transpose().with_context(input)?);
     sections.number();
     notes::update(&mut old, &mut sections, layout, &options.recorded_flags);
     symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);

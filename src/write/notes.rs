@@ -37,8 +37,15 @@ pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_
     }
 
     let text = format!("BOLT revision: rbolt {}, command line: rbolt {flags}", env!("CARGO_PKG_VERSION"));
-    let mut note = [4, text.len() as u32, BOLT_INFO.0].map(u32::to_le_bytes).concat();
-    note.extend(b"GNU\0".iter().chain(text.as_bytes()));
-    note.resize(note.len().next_multiple_of(4), 0);
+    let note = encode("GNU", BOLT_INFO, text.as_bytes());
     sections.list.push(Output::unloaded(".note.bolt_info", elf::SHT_NOTE, 4, note));
+}
+
+pub fn encode(owner: &str, kind: NoteType, contents: &[u8]) -> Vec<u8> {
+    let mut note = [owner.len() as u32 + 1, contents.len() as u32, kind.0].map(u32::to_le_bytes).concat();
+    for part in [format!("{owner}\0").as_bytes(), contents] {
+        note.extend_from_slice(part);
+        note.resize(note.len().next_multiple_of(4), 0);
+    }
+    note
 }

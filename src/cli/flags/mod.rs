@@ -5,6 +5,7 @@ mod choice;
 mod counting;
 mod layout;
 mod orders;
+mod recording;
 mod running;
 
 use std::ffi::{OsStr, OsString};
@@ -18,6 +19,7 @@ use self::changes::Changes;
 use self::choice::Choice;
 use self::counting::Counting;
 use self::layout::Layout;
+use self::recording::Recording;
 use self::running::Running;
 use super::Invocation;
 use super::syntax::{Given, Spec};
@@ -56,6 +58,8 @@ pub struct Flags {
     data: Option<OsString>,
     #[command(flatten, next_help_heading = "Collecting a profile")]
     counting: Counting,
+    #[command(flatten, next_help_heading = "Using a sampling profiler")]
+    recording: Recording,
     #[command(flatten, next_help_heading = "Optimizing")]
     layout: Layout,
     #[command(flatten, next_help_heading = "Changing the code")]
@@ -149,13 +153,20 @@ impl Flags {
         let output = path(&self.output).context("no output file; name one with -o")?;
         let mut options = Options::new(input, output);
         options.profile = path(&self.data).map(PathBuf::from);
+        self.recording.apply(&mut options)?;
         options.instrument = self.counting.instrumentation();
         self.layout.apply(&mut options, &mut warnings);
         self.changes.apply(&mut options);
         self.choice.apply(&mut options, &mut warnings)?;
         self.running.apply(&mut options, &mut warnings)?;
         let Running { verbosity, time_phases, .. } = self.running;
-        Ok(Invocation { options, verbosity: verbosity.unwrap_or(0), time_phases, warnings })
+        Ok(Invocation {
+            options,
+            converts: self.recording.aggregate_only,
+            verbosity: verbosity.unwrap_or(0),
+            time_phases,
+            warnings,
+        })
     }
 }
 
