@@ -98,7 +98,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
         ));
     }
     change_lines(report, &invocation.options.changes);
-    placement_lines(report);
+    placement_lines(report, &invocation.options);
     if let Some([before, after]) = &report.dyno_stats {
         dyno_stats(before, after);
     }
@@ -135,7 +135,19 @@ fn change_lines(report: &Report, asked: &Changes) {
     lines.iter().filter(|line| line.0).for_each(|(_, count, what)| info(format_args!("{count} {what}")));
 }
 
-fn placement_lines(report: &Report) {
+fn placement_lines(report: &Report, options: &rbolt::Options) {
+    let (reused, total) = (report.reused_bytes, report.hot_bytes + report.warm_bytes + report.cold_bytes);
+    if reused > 0 {
+        info(format_args!("using original .text for new code with {:#x} alignment", report.page_size));
+        info(format_args!("{reused} of {total} bytes of new code lie over old code"));
+    } else if options.placement.use_old_text {
+        let why = match (&options.instrument, report.has_relocations) {
+            (Some(_), _) => "an instrumented file keeps all of its old code",
+            (None, false) => "without static relocations, any of it may still be reached",
+            (None, true) => "too little of it is proved to be out of reach",
+        };
+        warning(format_args!("--use-old-text failed. The original .text too small to fit the new code: {why}"));
+    }
     if report.unknown_ordered > 0 {
         warning(format_args!("{} names in the -function-order file match no function", report.unknown_ordered));
     }

@@ -74,7 +74,6 @@ const FLAGS: &[(&str, Kind)] = &[
     ("reorder-data-inplace", Switch),
     ("reorder-data-max-bytes", TUNING),
     ("reorder-data-max-symbols", TUNING),
-    ("use-old-text", Switch),
     // Changes to the code.
     ("assume-abi", Switch),
     ("frame-opt", Choice(&["none", "hot", "all"])),

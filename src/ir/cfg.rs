@@ -29,6 +29,8 @@ pub struct Cfg {
     pub entry_follows: bool,
     /// Whether every reference to the unit's labels is known, so that they can be redirected.
     pub labels_follow: bool,
+    /// Whether none of its indirect jumps can lead to old code, except by a reference that is known.
+    pub is_sealed: bool,
 }
 
 /// A leaf function, ready to be inlined.

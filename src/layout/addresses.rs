@@ -47,12 +47,13 @@ impl Layout<'_> {
         if plan.options.placement.hot_at_end {
             temperatures.reverse();
         }
-        self.order.clear();
+        let placed = std::mem::take(&mut self.order);
+        let groups = self.pack_old_text(plan, &placed);
         let mut next = self.regions.code.start;
         for temperature in temperatures {
             let start = self.regions.start_of(temperature, next);
             next = start;
-            for &id in &plan.groups[temperature as usize] {
+            for &id in &groups[temperature as usize] {
                 let range = self.fit(id, next, plan);
                 self.put(id, range.start);
                 next = range.end;

@@ -10,7 +10,7 @@ use object::pod::bytes_of;
 
 use super::{Layout, Patch};
 use crate::arch::{Encoded, Relocation};
-use crate::elf::{Image, LE, Rela, Symbols};
+use crate::elf::{Image, LE, Rela, Sym, Symbols};
 use crate::ir::Addr;
 use crate::options::Options;
 
@@ -29,7 +29,7 @@ pub struct Bounds {
 
 /// The index in the table of each bound that is weak and undefined.
 fn declared(table: Symbols<'_>) -> [Option<u32>; 2] {
-    let is_open = |symbol: &crate::elf::Sym| symbol.st_shndx.get(LE) == elf::SHN_UNDEF;
+    let is_open = |symbol: &Sym| symbol.st_shndx.get(LE) == elf::SHN_UNDEF;
     BOUND_NAMES
         .map(|name| table.entries.iter().position(|it| is_open(it) && table.name(it) == name).map(|it| it as u32))
 }

@@ -3,6 +3,7 @@
 mod addresses;
 mod bounds;
 mod lower;
+mod old_text;
 mod patches;
 mod redirect;
 mod regions;
@@ -18,6 +19,7 @@ pub use regions::{Demand, Regions};
 pub use relax::{ELSEWHERE, place};
 
 use self::addresses::FragmentId;
+use self::old_text::{Fate, OldText};
 use crate::instrument::{Counting, Runtime};
 use crate::ir::cfg::Cfg;
 use crate::ir::code::{Fragment, Label, Target};
@@ -74,6 +76,8 @@ pub struct Layout<'a> {
     hot: Vec<u32>,
     /// Present if the output has `__hot_start` and `__hot_end`.
     pub bounds: Option<Bounds>,
+    /// Present if new code goes over old.
+    pub old_text: Option<OldText>,
     pub regions: Regions,
 }
 
@@ -89,20 +93,27 @@ impl Layout<'_> {
 
     /// Where to go for the old code at this address: to its new copy, if it can be entered there.
     pub fn code(&self, address: Addr) -> Addr {
-        let Some(function) = self.program.functions.around(address) else { return address };
-        match self.entries[function.index()] {
-            Some((old, new)) if old == address => new,
-            _ => self.moved_at(address).and_then(|moved| moved.lowered.entrance(address)).unwrap_or(address),
+        self.copy_of(address).or_else(|| self.detour(address)).unwrap_or(address)
+    }
+
+    fn copy_of(&self, address: Addr) -> Option<Addr> {
+        match self.entries[self.program.functions.around(address)?.index()] {
+            Some((old, new)) if old == address => Some(new),
+            _ => self.moved_at(address)?.lowered.entrance(address),
         }
     }
 
     /// The value that a pointer to this old code takes.
     pub fn pointer(&self, address: Addr) -> Addr {
+        self.redirection(address).unwrap_or(address)
+    }
+
+    fn redirection(&self, address: Addr) -> Option<Addr> {
         let redirected = self.program.unit_at(address).is_some_and(|unit| match self.indices[unit.index()] {
             _ if address == self.program.entry(unit) => self.redirected[unit.index()],
             index => index.is_some_and(|index| self.slots[index as usize].labels_redirected),
         });
-        if redirected { self.code(address) } else { address }
+        redirected.then(|| self.copy_of(address))?
     }
 
     /// `owner` is the index in `moved` of the unit that has the link.
@@ -134,9 +145,10 @@ impl Layout<'_> {
         }
     }
 
-    /// From the first byte of hot code to the last.
+    /// From the first byte of hot code to the last, in the first segment that has any.
     pub fn hot_range(&self) -> Range<Addr> {
-        self.regions.hot.clone()
+        let in_old_text = self.in_old_text(Temperature::Hot).reduce(|first, last| first.start..last.end);
+        in_old_text.unwrap_or(self.regions.hot.clone())
     }
 
     /// Every fragment in address order, with its unit's index in `moved`.

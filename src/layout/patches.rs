@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Layout, Moved};
+use super::{Fate, Layout, Moved, Port};
 use crate::arch::{Encoded, Encoding, LinkKind};
 use crate::ir::Addr;
 use crate::lift::scratch::{self, Arrival};
@@ -32,7 +32,9 @@ impl Layout<'_> {
         let holder = self.moved_at(reference.site);
         let target = match reference.how {
             // The old copy of a moved function seldom runs, and reaches the new code through ports when it does.
-            How::Call | How::Jump | How::Branch if holder.is_none() => self.code(reference.target),
+            How::Call | How::Jump | How::Branch if holder.is_none() || self.fate_at(reference.target) != Fate::Runs => {
+                self.copy_of(reference.target).unwrap_or(reference.target)
+            }
             How::Word { .. } | How::Taken(_) => self.pointer(reference.target),
             How::TracingPad => self.instruction(reference.target),
             _ => reference.target,
@@ -40,7 +42,7 @@ impl Layout<'_> {
         if target != reference.target
             && let Some(bytes) = self.retarget(reference, target)
         {
-            patches.push(Patch { at: reference.site, bytes });
+            patches.extend((!self.is_dead(reference.site)).then_some(Patch { at: reference.site, bytes }));
             // An address held in an instruction has been copied along with it.
             if let (Some(holder), How::Word { .. }) = (holder, reference.how) {
                 holder.lowered.code.copies_of(reference.site, |at| patches.push(Patch { at, bytes }));
@@ -59,25 +61,22 @@ impl Layout<'_> {
     }
 
     fn port_patches<'b>(&'b self, moved: &'b Moved) -> impl Iterator<Item = Patch> + 'b {
-        let arch = self.program.arch;
-        moved.lowered.ports.iter().filter_map(move |port| {
-            let (at, target) = (port.bytes.start, moved.lowered.code.address(port.label) + port.skip.into());
-            let (template, features) = (arch.jump(), self.program.image.features);
-            let encode = |scratch| {
-                arch.encode(&Encoding {
-                    kind: LinkKind::Jump,
-                    template,
-                    site: at,
-                    target,
-                    at_least: 0,
-                    scratch,
-                    features,
-                })
-            };
-            let entered = at.offset(-i64::from(port.skip));
-            let bytes =
-                encode(None).or_else(|| encode(Some(scratch::free_at(self.program, entered, Arrival::Call)?)))?;
-            (u64::from(bytes.size()) <= port.bytes.end - at).then_some(Patch { at, bytes })
-        })
+        moved.lowered.ports.iter().filter(|port| self.keeps_port(port)).filter_map(|port| self.port_patch(moved, port))
+    }
+
+    pub(super) fn port_patch(&self, moved: &Moved, port: &Port) -> Option<Patch> {
+        self.port_to(port, moved.lowered.code.address(port.label) + port.skip.into())
+    }
+
+    /// `None` if no jump that fits the port reaches.
+    pub(super) fn port_to(&self, port: &Port, target: Addr) -> Option<Patch> {
+        let (arch, at) = (self.program.arch, port.bytes.start);
+        let (template, features) = (arch.jump(), self.program.image.features);
+        let encode = |scratch| {
+            arch.encode(&Encoding { kind: LinkKind::Jump, template, site: at, target, at_least: 0, scratch, features })
+        };
+        let entered = at.offset(-i64::from(port.skip));
+        let bytes = encode(None).or_else(|| encode(Some(scratch::free_at(self.program, entered, Arrival::Call)?)))?;
+        (u64::from(bytes.size()) <= port.bytes.end - at).then_some(Patch { at, bytes })
     }
 }

@@ -44,6 +44,8 @@ pub struct Regions {
     /// What hot code starts on, and what the segment must reach a multiple of beyond that code.
     hot_alignment: u64,
     hot_page: u64,
+    /// Whether nothing else may lie among the hot code.
+    pub(super) keeps_hot_apart: bool,
     pub hot: Range<Addr>,
     pub warm: Range<Addr>,
     pub cold: Range<Addr>,
@@ -74,17 +76,19 @@ impl Regions {
     /// Moves that start up to a larger boundary, if one is asked for or worth its padding.
     pub(super) fn align(&mut self, hot_size: u64, is_remapped: bool, options: &Options) {
         let placement = &options.placement;
+        let is_remapped = is_remapped || placement.hot_text == Some(true);
         let is_huge = match placement.huge_pages {
             HugePages::Never => false,
-            HugePages::IfUseful if is_remapped || placement.hot_text == Some(true) => true,
+            HugePages::IfUseful if is_remapped => true,
             HugePages::IfUseful => {
                 let is_profiled = options.profile.is_some() && options.instrument.is_none();
-                is_profiled && placement.align_text.is_none() && hot_size >= HUGE_PAGE / 2
+                is_profiled && placement.align_text.is_none() && !placement.use_old_text && hot_size >= HUGE_PAGE / 2
             }
             HugePages::AtStartUp => true,
         };
         self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
+        self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);
         self.code.start = self.code.start.align_up(self.hot_alignment);
     }

@@ -116,6 +116,7 @@ pub fn place<'a>(
         order: Vec::new(),
         hot: Vec::new(),
         bounds: Bounds::find(program.image, options),
+        old_text: None,
         regions: Regions::new(program.image),
     };
     let groups = layout.group_fragments(hot);
@@ -128,6 +129,9 @@ pub fn place<'a>(
         .par_iter()
         .map(|moved| moved.units().map(|unit| entry_alignment(program, unit)).fold(1, u32::max))
         .collect();
+    if options.reuses_old_text() {
+        layout.plan_old_text();
+    }
     let plan = Plan { groups, alignments, demand, options };
     loop {
         layout.assign_addresses(&plan);
@@ -151,7 +155,7 @@ pub fn place<'a>(
         let grew = grew.reduce(|| false, |a, b| a | b);
         if !pins.is_empty() {
             return Err(Stuck { moved: layout.moved, pins });
-        } else if !grew && !layout.withdraw_unreachable_redirections() {
+        } else if !grew && !layout.withdraw_unreachable_redirections() && layout.settle_old_text() {
             let hot = layout.hot_range();
             layout.bounds.iter_mut().for_each(|bounds| bounds.give_up_beyond_reach(&hot));
             return Ok(layout);

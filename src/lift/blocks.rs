@@ -40,6 +40,7 @@ impl Lifter<'_> {
             ports: Vec::new(),
             entry_follows: false,
             labels_follow: false,
+            is_sealed: false,
         };
         let kept: Vec<_> = self
             .references

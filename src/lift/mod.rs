@@ -14,6 +14,7 @@ pub mod liveness;
 mod ports;
 mod references;
 pub mod scratch;
+mod sealed;
 mod symbolic;
 mod tables;
 
@@ -66,6 +67,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     exclusive::mark(&mut cfg);
     cfg.entry_follows = lifter.entry_follows();
     cfg.labels_follow = lifter.labels_follow();
+    cfg.is_sealed = lifter.is_sealed();
     cfg.ports = lifter.ports(&cfg);
     cfg.frame = lifter.frame;
     Ok(cfg)

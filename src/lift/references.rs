@@ -34,7 +34,7 @@ impl Lifter<'_> {
     }
 
     /// The cases of the tables of distances that the unit takes the address of, but that no proof has claimed.
-    fn unproved_table_targets(&self) -> Vec<Addr> {
+    pub(super) fn unproved_table_targets(&self) -> Vec<Addr> {
         let reached = self.listing.insns.iter().zip(&self.listing.states).filter(|(_, state)| state.reached);
         let mut bases: Vec<_> =
             reached.filter(|(insn, _)| insn.operand == Operand::Address).map(|(insn, _)| insn.target).collect();

@@ -126,6 +126,8 @@ pub struct Placement {
     pub hot_text: Option<bool>,
     /// The sections whose functions remap hot code, and so stay out of it. `None` means `.stub` and `.mover`.
     pub mover_sections: Option<Vec<String>>,
+    /// Put new code over the old code that nothing can reach any more.
+    pub use_old_text: bool,
 }
 
 impl Placement {

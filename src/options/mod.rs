@@ -107,6 +107,11 @@ impl Options {
         }
     }
 
+    /// The counting runtime tells old code from new by address, so an instrumented file overwrites none.
+    pub(crate) fn reuses_old_text(&self) -> bool {
+        self.placement.use_old_text && self.instrument.is_none()
+    }
+
     pub(crate) fn has_hot_text(&self) -> bool {
         self.placement.hot_text.unwrap_or(self.function_order != FunctionOrder::None || self.instrument.is_some())
     }

@@ -41,6 +41,7 @@ pub struct Twin {
     pub ports: Vec<Port>,
     /// Whether pointers to it may lead to the shared copy.
     pub entry_follows: bool,
+    pub is_sealed: bool,
 }
 
 /// All of a unit that must be the same in its twins.
@@ -178,7 +179,11 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Twin, Shape, Vec<Addr
         shape.targets.push((shape.bytes.len() as u32, target));
     }
     shape.bytes.extend(&code.bytes[copied..]);
-    Some((Twin { unit, ports: lowered.ports, entry_follows: lowered.entry_follows }, shape, callees))
+    Some((
+        Twin { unit, ports: lowered.ports, entry_follows: lowered.entry_follows, is_sealed: lowered.is_sealed },
+        shape,
+        callees,
+    ))
 }
 
 /// What follows a function's last call is the next function, which is of no account if the call never returns.

@@ -16,7 +16,10 @@ pub fn profiled_or_all(
     profile: Option<&Profile>,
     options: &Options,
 ) -> Vec<bool> {
-    let lite = options.lite.unwrap_or(image.arch.facts().lite_by_default) && options.instrument.is_none();
+    // Functions that stay would cut the old text into pieces too small for hot code.
+    let clears_old_text = options.reuses_old_text() && image.has_relocations;
+    let lite =
+        options.lite.unwrap_or(image.arch.facts().lite_by_default && !clears_old_text) && options.instrument.is_none();
     let active = profile.filter(|_| lite).map(|profile| &profile.active);
     functions.ids().map(|id| !functions.get(id).is_plt() && active.is_none_or(|active| active[id.index()])).collect()
 }

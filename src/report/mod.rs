@@ -30,6 +30,10 @@ pub struct Report {
     pub hot_bytes: u64,
     /// The size of the new warm code, in bytes.
     pub warm_bytes: u64,
+    /// How many bytes of new code lie over old code.
+    pub reused_bytes: u64,
+    /// The size of the pages that the output loads with.
+    pub page_size: u64,
     /// How many names in the order file match no function.
     pub unknown_ordered: usize,
     /// Whether the program's references to `__hot_start` and `__hot_end` had to stay null.

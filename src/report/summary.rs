@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{DynoStats, Pinned, ProfileReport, Report};
 use crate::ir::{Pin, UnitId};
-use crate::layout::{Layout, Moved};
+use crate::layout::{Layout, Moved, Temperature};
 use crate::options::HugePages;
 use crate::transform::{Findings, Transformer};
 use crate::write::Written;
@@ -32,6 +32,8 @@ pub fn summarize(
             stale: stale().fold(0, u64::saturating_add),
         }
     });
+    let [hot, warm, cold] = [Temperature::Hot, Temperature::Warm, Temperature::Cold]
+        .map(|temperature| layout.in_old_text(temperature).map(|code| code.end - code.start).sum::<u64>());
     let mut report = Report {
         architecture: program.arch.facts().name,
         has_relocations: program.image.has_relocations,
@@ -39,11 +41,13 @@ pub fn summarize(
         functions: functions().count(),
         moved: layout.moved.iter().flat_map(Moved::units).count(),
         split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),
-        hot_bytes: regions.hot.end - regions.hot.start,
-        warm_bytes: regions.warm.end - regions.warm.start,
+        hot_bytes: regions.hot.end - regions.hot.start + hot,
+        warm_bytes: regions.warm.end - regions.warm.start + warm,
+        reused_bytes: hot + warm + cold,
+        page_size: regions.page_size,
         hot_bounds_stay_null: layout.bounds.as_ref().is_some_and(|bounds| bounds.stay_null),
         lacks_start_hook: transformer.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
-        cold_bytes: regions.cold.end - regions.cold.start,
+        cold_bytes: regions.cold.end - regions.cold.start + cold,
         profile,
         counters: countings().map(|counting| u64::from(counting.counters)).sum(),
         indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),

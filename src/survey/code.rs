@@ -171,6 +171,9 @@ impl Scanner<'_> {
         {
             self.refer(function.start, function.start, How::Maybe);
         }
+        let tail =
+            insns.iter().rfind(|it| it.kind != Kind::Nop).filter(|it| it.is_call() || it.kind == Kind::Breakpoint);
+        behaviour.last_call = tail.map(|it| if it.is_direct() { it.target } else { Addr(0) });
         self.insns = insns;
         behaviour.switches = switches;
         behaviour.never_returns = !returns && !leaves;
@@ -250,7 +253,7 @@ impl Scanner<'_> {
             if !self.called[callee.index()].load(Relaxed) {
                 self.called[callee.index()].store(true, Relaxed);
             }
-            if patchable && self.wanted[callee.index()] {
+            if self.wanted[callee.index()] {
                 self.found.calls.push(reference);
             }
         } else if !function.is_plt() {

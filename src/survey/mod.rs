@@ -22,7 +22,7 @@ use crate::unwind::FrameTable;
 pub struct Survey {
     /// By target. Calls of entries are not here.
     references: Vec<Reference>,
-    /// The direct calls of wanted functions that can safely be patched.
+    /// The direct calls of wanted functions.
     pub calls: Vec<Reference>,
     facts: Vec<Behaviour>,
     /// The data addresses that code takes, sorted, each with a function that does. A jump table runs from one to the next.
@@ -98,6 +98,8 @@ pub struct Behaviour {
     pub switches: bool,
     /// Only padding lies between its end and the next function.
     pub is_padded: bool,
+    /// If it ends in a call or a breakpoint, and so may run on past its end, what that calls or else 0.
+    pub last_call: Option<Addr>,
 }
 
 impl Reference {
@@ -155,7 +157,7 @@ impl Survey {
         }
         let is_protected = |site: Addr| functions.around(site).is_some_and(|function| protected[function.index()]);
         if protected.contains(&true) {
-            self.calls.retain(|call| !is_protected(call.site));
+            self.calls.iter_mut().filter(|call| is_protected(call.site)).for_each(|call| call.len = 0);
         }
         // A relocation vouches for a stored pointer, so only a fence protects that.
         let is_fenced = |site: Addr| self.fences.iter().any(|(range, _)| range.contains(&site));
@@ -202,6 +204,12 @@ impl Survey {
     /// Why a function must stay, whatever its code.
     pub fn fence(&self, function: &Function) -> Option<Obstacle> {
         self.fences.iter().find(|(range, _)| range.contains(&function.start)).map(|&(_, why)| why)
+    }
+
+    /// The functions that take an address of data in this range.
+    pub fn takers(&self, range: Range<Addr>) -> impl Iterator<Item = FuncId> {
+        let bases = &self.bases[self.bases.partition_point(|&(base, _)| base < range.start)..];
+        bases.iter().take_while(move |&&(base, _)| base < range.end).map(|&(_, taker)| taker)
     }
 
     /// The next address above a table's at which code takes some data.

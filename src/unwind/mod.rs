@@ -19,7 +19,7 @@ use encode::Blob;
 pub use encode::FragmentTables;
 pub use frame::Frame;
 pub use pointer::Pointer;
-pub use table::{FdeId, FrameTable};
+pub use table::{Fde, FdeId, FrameTable};
 
 pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 

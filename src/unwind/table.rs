@@ -172,10 +172,47 @@ impl<'a> FrameTable<'a> {
     }
 
     /// Makes an FDE cover nothing, in a copy of the section.
-    pub fn retire(&self, id: FdeId, copy: &mut [u8]) {
-        let fde = self.fde(id);
+    pub fn retire(&self, fde: &Fde<'_>, copy: &mut [u8]) {
         let width = pointer::width(self.cies[fde.cie as usize].address_encoding).unwrap_or(0);
         copy[fde.offset as usize + 8 + width..][..width].fill(0);
+    }
+
+    /// A copy without some FDEs, whose bytes are put in `storage`. Its pointers are still to be written.
+    pub fn without<'b>(&self, is_dropped: impl Fn(&Fde<'_>) -> bool, storage: &'b mut Vec<u8>) -> FrameTable<'b>
+    where
+        'a: 'b,
+    {
+        let word = |at: usize| self.bytes[at..].first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
+        let (dropped, mut fdes): (Vec<_>, Vec<_>) = self.fdes.iter().cloned().partition(is_dropped);
+        let mut dropped: Vec<_> = dropped.iter().map(|fde| fde.offset).collect();
+        dropped.sort_unstable();
+        // How many bytes have gone, up to and including each.
+        let gone = dropped.iter().scan(0, |sum, &offset| {
+            *sum += 4 + word(offset as usize);
+            Some(*sum)
+        });
+        let gone: Vec<_> = [0].into_iter().chain(gone).collect();
+        let moved = |offset: u32| offset - gone[dropped.partition_point(|&it| it < offset)];
+        let mut at = 0;
+        while at < self.bytes.len() {
+            let (start, end) = (storage.len(), at + 4 + word(at) as usize);
+            if dropped.binary_search(&(at as u32)).is_err() {
+                storage.extend(&self.bytes[at..end]);
+                if word(at) != 0 && word(at + 4) != 0 {
+                    let to_cie = start as u32 + 4 - moved(at as u32 + 4 - word(at + 4));
+                    storage[start + 4..start + 8].copy_from_slice(&to_cie.to_le_bytes());
+                }
+            }
+            at = end;
+        }
+        let (mut cies, mut empty) = (self.cies.clone(), self.empty.clone());
+        let in_cies = cies.iter_mut().map(|cie| (&mut cie.offset, &mut cie.personality));
+        for (offset, pointer) in in_cies.chain(fdes.iter_mut().map(|fde| (&mut fde.offset, &mut fde.lsda))) {
+            *offset = moved(*offset);
+            pointer.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
+        }
+        empty.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
+        FrameTable { bytes: storage, address: self.address, cies, fdes, empty, starts_at_zero: self.starts_at_zero }
     }
 
     /// Every pointer in the section.

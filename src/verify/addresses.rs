@@ -6,26 +6,31 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::ir::Addr;
 
 pub struct Addresses {
-    start: Addr,
+    /// They may be gigabytes apart, so the bits of the second follow those of the first at once.
+    ranges: [Range<Addr>; 2],
     words: Vec<AtomicU64>,
 }
 
 impl Addresses {
-    pub fn within(range: Range<Addr>) -> Self {
-        Self { start: range.start, words: (0..(range.end - range.start).div_ceil(64)).map(|_| 0.into()).collect() }
+    pub fn within(ranges: [Range<Addr>; 2]) -> Self {
+        let len: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        Self { ranges, words: (0..len.div_ceil(64)).map(|_| 0.into()).collect() }
     }
 
-    /// The address must be within the set's range.
+    /// The address must be within the set's ranges.
     pub fn insert(&self, address: Addr) {
-        let offset = address - self.start;
+        let [low, high] = &self.ranges;
+        let offset =
+            if low.contains(&address) { address - low.start } else { (low.end - low.start) + (address - high.start) };
         self.words[(offset / 64) as usize].fetch_or(1 << (offset % 64), Relaxed);
     }
 
-    /// The lowest address that is not also in `other`, which has the same range.
+    /// The lowest address that is not also in `other`, which has the same ranges.
     pub fn first_outside(&self, other: &Self) -> Option<Addr> {
         let outside =
             self.words.iter().zip(&other.words).map(|(ours, theirs)| ours.load(Relaxed) & !theirs.load(Relaxed));
         let (word, offset) = outside.zip((0..).step_by(64)).find(|&(word, _)| word != 0)?;
-        Some(self.start + offset + word.trailing_zeros().into())
+        let ([low, high], offset) = (&self.ranges, offset + u64::from(word.trailing_zeros()));
+        Some(offset.checked_sub(low.end - low.start).map_or(low.start + offset, |beyond| high.start + beyond))
     }
 }

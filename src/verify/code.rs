@@ -131,8 +131,9 @@ impl<'a> Checker<'a> {
                 }
                 self.edge(target, new.target)?;
             }
+            Op::Address | Op::Memory if target == new.target => self.still_there(source, old)?,
             Op::Address if self.subject.map.keeps_pointer(target, new.target) => {}
-            Op::Address | Op::Memory if target != new.target => {
+            Op::Address | Op::Memory => {
                 bail!("its operand yields {}, but the original's yields {target}", new.target)
             }
             _ => {}

@@ -12,6 +12,7 @@ use goblin::elf::{Dyn, Dynamic, Elf, Header, ProgramHeader, SectionHeader, Sym, 
 use crate::ir::Addr;
 
 const SYMBOL_SIZE: u64 = 24;
+pub const SHT_RELR: u32 = 19;
 pub const RELOCATION_SIZE: u64 = 24;
 
 pub struct File<'a> {

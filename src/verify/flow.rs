@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::decode::Decoder;
 use super::map::{Fragment, Run, holding};
+use super::reuse::NOWHERE;
 use super::{Subject, Verdict};
 use crate::arch::verify::{Op, Step};
 use crate::ir::Addr;
@@ -86,6 +87,13 @@ impl<'a> Checker<'a> {
             {
                 bail!("control reaches {address}, inside the jump that was written at {}", port.start);
             }
+            if run.is_none() && self.subject.map.reuse.holds(address) {
+                ensure!(
+                    self.subject.map.reuse.trap == Some(address),
+                    "control reaches {address}, which has been overwritten"
+                );
+                return Ok(Some((NOWHERE, None)));
+            }
             if run.is_some_and(|run| !run.is_copy) && self.subject.map.expansion_at(address).is_some() {
                 return Ok(Some((address, run)));
             }
@@ -119,7 +127,10 @@ impl<'a> Checker<'a> {
 
     /// Whether the original comes from `old` to `meant`, whichever way any branches on the way go.
     fn comes_to(&mut self, old: Addr, meant: Option<Addr>, branches: u32) -> bool {
-        if meant == Some(old) || self.is_equivalent(meant, Some(old)) {
+        if meant == Some(old)
+            || self.is_equivalent(meant, Some(old))
+            || (meant == Some(NOWHERE) && self.is_dead_end(old))
+        {
             return true;
         }
         let Some(at) = self.settle_old(old, true).filter(|_| branches > 0) else { return false };

@@ -148,6 +148,10 @@ impl<'a> Frames<'a> {
         self.entries[..self.entries.partition_point(|entry| entry.code.start <= address)].last()
     }
 
+    pub fn address_of(&self, entry: &Entry) -> Addr {
+        self.address + entry.offset as u64
+    }
+
     pub fn fde(&self, entry: &Entry) -> gimli::Result<Fde<'_>> {
         self.section().fde_from_offset(&self.bases, EhFrameOffset(entry.offset), EhFrame::cie_from_offset)
     }

@@ -9,14 +9,13 @@ use goblin::elf::section_header::*;
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::Subject;
-use super::file::{File, range_of};
+use super::file::{File, SHT_RELR, range_of};
 use super::old::Stretch;
 use super::structure::{TABLES, header_table_size};
 use crate::ir::Addr;
 
 /// Long stretches are cut up, so that threads can share them.
 const STRETCH_SIZE: u64 = 1 << 18;
-const SHT_RELR: u32 = 19;
 /// Only headers and dynamic tags say where sections of these kinds are.
 const MOVABLE: [u32; 10] = [
     SHT_NOTE,
@@ -47,7 +46,7 @@ pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<S
     images.check_new_code(hook)?;
     let [old, new] = [original, output].map(|file| Addr(file.header.e_entry));
     ensure!(map.keeps_pointer(old, new), "its entry point is {new}, but the original's is {old}");
-    Ok(images.stretches())
+    Ok(images.stretches(subject.retired_lengths()?))
 }
 
 /// Where the ELF header and the program headers are in memory.
@@ -154,12 +153,17 @@ impl Images<'_> {
         Ok(())
     }
 
-    /// New code must have a segment to itself, with only traps between its fragments.
+    /// New code must have a segment to itself or lie over old code, with only traps between its fragments.
     fn check_new_code(&self, hook: Option<Range<Addr>>) -> Result<()> {
         let Subject { original, output, map, reader, .. } = self.subject;
         let mut fragments = map.fragments.iter().map(|it| it.code.clone()).chain(hook).peekable();
-        for load in output.loads().skip(original.loads().count()).filter(|load| load.is_executable()) {
-            let (mut at, end) = (Addr(load.p_vaddr), Addr(load.p_vaddr + load.p_memsz));
+        let text = original.section(".text").map_or(Addr(0)..Addr(0), range_of);
+        let is_in_text = map.reuse.spans.iter().all(|span| text.start <= span.start && span.end <= text.end);
+        ensure!(is_in_text, "the map says that something other than .text has been overwritten");
+        ensure!(!map.ports.iter().any(|port| map.reuse.touches(port)), "a jump in old code has been overwritten");
+        let loads = output.loads().skip(original.loads().count()).filter(|load| load.is_executable());
+        let loads = loads.map(|load| Addr(load.p_vaddr)..Addr(load.p_vaddr + load.p_memsz));
+        for Range { start: mut at, end } in map.reuse.spans.iter().cloned().chain(loads) {
             while at < end {
                 let next = fragments.next_if(|it| at <= it.start && it.end <= end).unwrap_or(end..end);
                 let gap = output.read(at..next.end).with_context(|| format!("the code at {at} is not in the file"))?;
@@ -173,7 +177,7 @@ impl Images<'_> {
     }
 
     /// All of the original's memory, but for the parts that have been compared by their meaning.
-    fn stretches(&self) -> Vec<Stretch> {
+    fn stretches(&self, retired: Vec<Range<Addr>>) -> Vec<Stretch> {
         let Subject { original, output, .. } = self.subject;
         let compared = self.sections.iter().filter_map(|(old, _)| match old.sh_type {
             SHT_DYNSYM => Some(range_of(old)),
@@ -187,6 +191,7 @@ impl Images<'_> {
         let compared: Vec<_> = compared.collect();
         let mut elsewhere: Vec<_> = self.moved().flat_map(|(old, new)| [range_of(old), range_of(new)]).collect();
         elsewhere.extend(headers(original).chain(headers(output)).chain(compared.iter().cloned()));
+        elsewhere.extend(retired.into_iter().chain(self.subject.map.reuse.spans.iter().cloned()));
 
         let mut stretches = Vec::new();
         for load in original.loads() {

@@ -7,6 +7,7 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 use rustc_hash::FxHashMap;
 
 use super::placement::Claims;
+use super::reuse::{OVERWRITTEN, Reuse, SHARED_TRAP};
 use crate::ir::Addr;
 
 pub const SECTION: &str = ".rbolt.map";
@@ -22,6 +23,7 @@ const LONGEST_PATCH: u8 = 16;
 pub struct Map {
     pub is_instrumented: bool,
     pub placement: Claims,
+    pub reuse: Reuse,
     /// These two are in address order.
     pub fragments: Vec<Fragment>,
     pub runs: Vec<Run>,
@@ -158,6 +160,7 @@ impl Map {
             match tag {
                 FOLDS => self.folds.push([first, second]),
                 EXPANSIONS if first < first + second.0 => self.expansions.push(first..first + second.0),
+                OVERWRITTEN | SHARED_TRAP => self.reuse.record(tag, [first, second])?,
                 _ => self.placement.record(tag, [first, second])?,
             }
         }
@@ -188,6 +191,15 @@ impl Map {
     /// From the first byte of new code to the last.
     pub fn span(&self) -> Range<Addr> {
         self.runs.first().zip(self.runs.last()).map_or(Addr(0)..Addr(0), |(first, last)| first.start..last.end())
+    }
+
+    /// The new code that lies over old code, and the rest, each from its first byte to its last.
+    pub fn parts(&self) -> [Range<Addr>; 2] {
+        let (over, rest) =
+            self.fragments.split_at(self.fragments.partition_point(|it| self.reuse.holds(it.code.start)));
+        [over, rest].map(|all| {
+            all.first().zip(all.last()).map_or(Addr(0)..Addr(0), |(first, last)| first.code.start..last.code.end)
+        })
     }
 
     pub fn fragment_at(&self, address: Addr) -> Option<&Fragment> {

@@ -16,6 +16,7 @@ mod image;
 pub mod map;
 mod old;
 pub mod placement;
+pub mod reuse;
 mod structure;
 mod tables;
 mod unwind;
@@ -65,6 +66,7 @@ enum Task<'a> {
     Tables(&'a [Table]),
     Folds(&'a [[Addr; 2]]),
     OldFrames(&'a [Entry]),
+    Survivors(&'a [std::ops::Range<Addr>]),
 }
 
 /// Checks that `output`, which rbolt made from `original`, does what that does.
@@ -93,8 +95,11 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
     if map.is_instrumented {
         return Ok(Verdict { is_instrumented: true, ..Verdict::default() });
     }
-    ensure!(output.read(map.span()).is_some(), "the map lists code that is not in the file");
-    let (checked, reached) = (Addresses::within(map.span()), Addresses::within(map.span()));
+    ensure!(
+        map.parts().into_iter().all(|part| output.read(part).is_some()),
+        "the map lists code that is not in the file"
+    );
+    let (checked, reached) = (Addresses::within(map.parts()), Addresses::within(map.parts()));
     Subject { original, output, frames, map, reader, checked, reached, classes: OnceLock::new() }.check()
 }
 
@@ -106,9 +111,11 @@ impl Subject<'_> {
         let stretches = image::compare(self, hook.clone())?;
         let described = after.entries.iter().filter(|it| map.fragment_at(it.code.start).is_none()).count();
         ensure!(
-            described == before.entries.len() + usize::from(hook.is_some()),
+            described == self.surviving_frames() + usize::from(hook.is_some()),
             "it has another number of FDEs for old code than the original"
         );
+        self.check_stored_addresses()?;
+        let survivors = self.surviving_code();
         let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))
             .chain(map.entrances.chunks(BATCH).map(Task::Entrances))
             .chain(map.tables.chunks(BATCH).map(Task::Tables))
@@ -116,6 +123,7 @@ impl Subject<'_> {
             .chain(map.ports.chunks(BATCH).map(Task::Ports))
             .chain(stretches.iter().map(Task::Stretch))
             .chain(before.entries.chunks(BATCH).map(Task::OldFrames))
+            .chain(survivors.chunks(BATCH).map(Task::Survivors))
             .collect();
         let next = AtomicUsize::new(0);
         let outcomes = rayon::broadcast(|_| self.work(&tasks, &next));
@@ -134,6 +142,7 @@ impl Subject<'_> {
                 self.place(address)
             );
         }
+        verdict.overwritten_bytes = map.reuse.spans.iter().map(|span| span.end - span.start).sum();
         Ok(verdict)
     }
 
@@ -156,6 +165,7 @@ impl Subject<'_> {
                 Task::Folds(all) => all.iter().try_for_each(|&it| checker.fold(it)),
                 Task::Ports(all) => all.iter().try_for_each(|it| checker.port(it)),
                 Task::Tables(all) => all.iter().try_for_each(|it| checker.table(it)),
+                Task::Survivors(all) => all.iter().try_for_each(|it| checker.survivor(it)),
                 Task::OldFrames(all) => all.iter().try_for_each(|it| checker.old_frame(it)),
             };
             if let Err(error) = outcome {

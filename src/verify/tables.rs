@@ -33,18 +33,25 @@ fn reads(lookup: &Lookup, table: &Table) -> bool {
         && lookup.guard.as_ref().is_none_or(|guard| guard.bytes == u64::from(table.len) * u64::from(table.width))
 }
 
+impl Subject<'_> {
+    /// Where an entry leads in the original and in the copy.
+    pub(super) fn table_entry(&self, table: &Table, index: u64) -> Option<[Addr; 2]> {
+        let (width, is_signed) = if table.width < 4 { (4, true) } else { (table.width, table.is_signed) };
+        let new = self.output.word(table.copy + index * u64::from(width), width)?;
+        // A copy may be padded beyond the end of the original's memory.
+        let old = self.original.word(table.original + index * u64::from(table.width), table.width).unwrap_or(0);
+        Some([target(table, old, table.width, table.is_signed), target(table, new, width, is_signed)])
+    }
+}
+
 impl<'a> Checker<'a> {
     pub fn table(&mut self, table: &Table) -> Result<()> {
         let Subject { original, output, .. } = self.subject;
         let place = || format!("{}, the jump table at {}", original.describe(table.function), table.copy);
-        let (width, is_signed) = if table.width < 4 { (4, true) } else { (table.width, table.is_signed) };
         ensure!(output.load_at(table.copy).is_some_and(|load| !load.is_write()), "{} is not read-only", place());
         for index in 0..u64::from(table.len) {
-            let entry = output.word(table.copy + index * u64::from(width), width);
-            let new = target(table, entry.with_context(|| format!("{} is cut short", place()))?, width, is_signed);
-            // A copy may be padded beyond the end of the original's memory.
-            let entry = original.word(table.original + index * u64::from(table.width), table.width).unwrap_or(0);
-            let old = target(table, entry, table.width, table.is_signed);
+            let [old, new] =
+                self.subject.table_entry(table, index).with_context(|| format!("{} is cut short", place()))?;
             if old != new {
                 self.landing(old, new).with_context(|| format!("{}, entry {index}", place()))?;
             }

@@ -127,6 +127,8 @@ impl<'a> Checker<'a> {
         // Where several FDEs start at one address, unwinders may take any.
         if before.before(entry.code.start).is_some_and(|last| !std::ptr::eq(last, entry)) {
             return Ok(());
+        } else if map.reuse.touches(&entry.code) {
+            return self.stub_frame(entry);
         }
         let copy = after.before(entry.code.start).filter(|it| it.code == entry.code).context("it has lost its FDE")?;
         let (old, new) = (before.fde(entry)?, after.fde(copy)?);

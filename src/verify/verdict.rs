@@ -16,6 +16,10 @@ pub struct Verdict {
     pub unchecked_bytes: u64,
     /// The FDEs that were not compared because gimli cannot evaluate the original's.
     pub unread_frames: u64,
+    /// The bytes of old code that have been overwritten.
+    pub overwritten_bytes: u64,
+    /// The bytes of old code that still runs which do not decode, and so were not searched for ways into those.
+    pub unsearched_bytes: u64,
 }
 
 impl Verdict {
@@ -25,6 +29,7 @@ impl Verdict {
         self.unknown_instructions += other.unknown_instructions;
         self.unchecked_bytes += other.unchecked_bytes;
         self.unread_frames += other.unread_frames;
+        self.unsearched_bytes += other.unsearched_bytes;
     }
 
     /// One line for each thing that has not been proved.
@@ -36,6 +41,11 @@ impl Verdict {
             (self.unknown_instructions, "instructions that capstone does not know mean the same at a new address"),
             (self.unchecked_bytes, "bytes of code that capstone cannot decode are right"),
             (self.unread_frames, "FDEs whose originals gimli cannot evaluate are right"),
+            (self.unsearched_bytes, "bytes of old code that capstone cannot decode lead to nothing overwritten"),
+            (
+                self.overwritten_bytes,
+                "overwritten bytes are not reached by a computed address, by an index beyond a table's copy, or by a return from a function's last call",
+            ),
         ];
         let counted = counted.into_iter().filter(|it| it.0 > 0).map(|(count, what)| format!("that {count} {what}"));
         let always = [

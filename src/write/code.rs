@@ -39,6 +39,16 @@ pub fn pieces<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(A
     pieces.collect()
 }
 
+/// Writes traps and new code over the old code that has been given up, within `bytes`, which start at `start`.
+pub fn overwrite(layout: &Layout<'_>, bytes: &mut [u8], start: Addr) -> Result<()> {
+    let (Some(old_text), end) = (&layout.old_text, start + bytes.len() as u64) else { return Ok(()) };
+    for span in old_text.spans_over(start..end) {
+        let [first, last] = [span.start, span.end].map(|at| (at.clamp(start, end) - start) as usize);
+        bytes[first..last].fill(layout.program.arch.facts().filler);
+    }
+    paint(layout, bytes, start)
+}
+
 /// Writes the new code that falls within `bytes`, which start at `start`.
 fn paint(layout: &Layout<'_>, bytes: &mut [u8], start: Addr) -> Result<()> {
     let mut code = Vec::new();

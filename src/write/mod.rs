@@ -75,7 +75,7 @@ pub fn write(
     let mut sections = Sections::new(image, &room, regions);
 
     let mut text = sections.segment(regions.code.start, elf::PF_R | elf::PF_X, regions.code_alignment);
-    let text_sections = sections.add_code(&mut text, regions);
+    let text_sections = sections.add_code(&mut text, layout);
     let mut data = runtime.map(|_| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
     if let Some(data) = &mut data {
         data.reserve(regions.data.end - regions.data.start);
@@ -94,7 +94,11 @@ pub fn write(
     sections.add(&mut rodata, ".rodata.tables", 8, code::jump_tables(layout).with_context(input)?);
     let embedded = runtime.map(|it| (&it.frames, regions.runtime.start));
     let embedded = embedded.or(hugify.as_ref().map(|it| (&it.frames, regions.hook.start)));
-    let unwind_header = unwind::add(&mut sections, &mut rodata, program, embedded, unwind).with_context(input)?;
+    let mut storage = Vec::new();
+    let frames = unwind::surviving(layout, &mut old, &mut storage);
+    let unwind_header =
+        unwind::add(&mut sections, &mut rodata, frames.as_ref().unwrap_or(program.frames), embedded, unwind)
+            .with_context(input)?;
 
     let mut entry = layout.pointer(image.entry());
     let mut tags = dynamic::Tags::new(image, layout);
@@ -146,6 +150,7 @@ pub fn write(
         sections.add_zeroed(data, ".rbolt.counters", regions.counters.clone());
     }
 
+    sections.mark_rewritten(layout);
     sections.list.push(map);
     sections.list.extend(bat.transpose().with_context(input)?);
     sections.number();
@@ -157,7 +162,7 @@ pub fn write(
     let size = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
 
     let text_offset = |address: Addr| segments[0].offset_of(address);
-    let sources = old.pieces(&room, regions.old_end).chain(code::pieces(layout, &old, &text_offset));
+    let sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
     let verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
     Ok(Written { dropped_debug_info, moved_headers, verdict })

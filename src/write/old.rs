@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use super::code::overwrite;
 use super::file::Piece;
 use super::room::Room;
 use crate::elf::Image;
 use crate::ir::Addr;
-use crate::layout::Patch;
+use crate::layout::{Layout, Patch};
 
 /// Large enough that a write costs little, and small enough to stay in cache.
 pub const PIECE_SIZE: u64 = 1 << 20;
@@ -54,8 +55,9 @@ impl<'a> Old<'a> {
         bytes
     }
 
-    /// The input's first `end` bytes, as they are in the output.
-    pub fn pieces(&self, room: &Room, end: u64) -> impl Iterator<Item = Piece<'_>> {
+    /// The input's loaded bytes, as they are in the output.
+    pub fn pieces<'b>(&'b self, room: &Room, layout: &'b Layout<'_>) -> impl Iterator<Item = Piece<'b>> {
+        let end = layout.regions.old_end;
         let (shift, vacated) = (room.shift, room.vacated.clone());
         (0..end).step_by(PIECE_SIZE as usize).map(move |start| {
             let (end, vacated) = (end.min(start + PIECE_SIZE), vacated.clone());
@@ -67,6 +69,7 @@ impl<'a> Old<'a> {
                 for load in self.image.loads() {
                     let part = within(load.offset..load.offset + load.file_size);
                     let address = load.address + (start + part.start as u64).wrapping_sub(load.offset);
+                    overwrite(layout, &mut bytes[part.clone()], address)?;
                     self.patch(&mut bytes[part], address);
                 }
                 bytes[within(vacated.clone())].fill(0);

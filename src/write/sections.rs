@@ -7,7 +7,7 @@ use object::elf::{self, ProgramFlags, SectionFlags, SectionType};
 use super::room::{HEADER_SIZE, Room};
 use crate::elf::{Image, Section};
 use crate::ir::Addr;
-use crate::layout::Regions;
+use crate::layout::{Layout, Regions, Temperature};
 
 /// What scripts look for, to tell that a file has been rewritten.
 const ORIGINAL_PREFIX: &[u8] = b".bolt.org";
@@ -231,10 +231,12 @@ impl<'a> Sections<'a> {
     }
 
     /// Adds the sections of new code, and gives their indices in the list.
-    pub fn add_code(&mut self, segment: &mut NewSegment, regions: &Regions) -> Range<usize> {
-        let first = self.list.len();
+    pub fn add_code(&mut self, segment: &mut NewSegment, layout: &Layout<'_>) -> Range<usize> {
+        let (first, regions) = (self.list.len(), &layout.regions);
+        // The section that holds the bulk of hot code is the one called `.text`.
+        let hot = if layout.in_old_text(Temperature::Hot).next().is_some() { ".text.hot" } else { ".text" };
         let mut parts = vec![
-            (".text", regions.hot.clone()),
+            (hot, regions.hot.clone()),
             (".text.warm", regions.warm.clone()),
             (".text.cold", regions.cold.clone()),
             (".text.rbolt", regions.runtime.clone()),
@@ -249,6 +251,14 @@ impl<'a> Sections<'a> {
         }
         segment.reserve(regions.code.end - regions.code.start);
         first..self.list.len()
+    }
+
+    /// Old text that has been reused may have kept its name, and then an empty section has the one that scripts look for.
+    pub fn mark_rewritten(&mut self, layout: &Layout<'_>) {
+        const NAME: &str = ".bolt.org.text";
+        if layout.old_text.is_some() && self.list.iter().all(|section| section.name != NAME.as_bytes()) {
+            self.list.push(Output::unloaded(NAME, elf::SHT_PROGBITS, 1, Vec::new()));
+        }
     }
 
     pub fn evict(&mut self, segment: &mut NewSegment, room: &Room) {

@@ -60,6 +60,7 @@ impl Updater<'_, '_> {
         // Assemblers' labels were kept for the sake of the static relocations, which are gone.
         let kept =
             table.entries.iter().filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
+        let kept = kept.filter(|symbol| !self.is_overwritten(symbol));
         let (mut entries, globals): (Vec<_>, Vec<_>) =
             kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
@@ -90,7 +91,11 @@ impl Updater<'_, '_> {
                 continue;
             };
             let name = table.name(symbol);
-            add(&[name, b".org.0"], function.range(), self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
+            let left = self.layout.old_text.iter().flat_map(|it| it.spans_over(function.range())).next();
+            let left = function.start..left.map_or(function.end, |span| span.start.max(function.start));
+            if !left.is_empty() {
+                add(&[name, b".org.0"], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
+            }
             let mut ranges = moved.ranges().skip(1).filter(|_| unit == moved.unit);
             if let Some(range) = moved.lowered.has_warm.then(|| ranges.next()).flatten() {
                 add(&[name, b".warm"], range.clone(), self.section_at(range.start));
@@ -127,9 +132,23 @@ impl Updater<'_, '_> {
         (entries, locals, names)
     }
 
+    /// Whether it would be left naming other code. Mapping symbols go on saying that code is there.
+    fn is_overwritten(&self, symbol: &Sym) -> bool {
+        let (Some(old_text), Some(address)) = (&self.layout.old_text, Symbols::address(symbol)) else { return false };
+        let is_name = symbol.st_type() != elf::STT_SECTION && !self.program.image.symtab.is_marker(symbol);
+        let is_in_code = self
+            .program
+            .image
+            .sections
+            .get(usize::from(symbol.st_shndx.get(LE).0))
+            .is_some_and(|it| it.range().contains(&address));
+        is_name && is_in_code && old_text.covers(address..address + 1) && self.named(symbol).is_none()
+    }
+
     fn section_at(&self, address: Addr) -> u16 {
         let index = self.text.clone().rfind(|&index| self.sections.list[index].address <= address);
-        self.sections.number_of(index.unwrap_or(0))
+        let in_old_text = || self.program.image.sections.iter().position(|section| section.name == b".text");
+        self.sections.number_of(index.or_else(in_old_text).unwrap_or(0))
     }
 
     /// The moved unit whose entry this symbol names. A plain label on a typed function stays, as a bound would.

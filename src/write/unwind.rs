@@ -1,16 +1,21 @@
 //! The new `.gcc_except_table`, `.eh_frame` and `.eh_frame_hdr`.
 //!
-//! Old code can still run, and debuggers read only one `.eh_frame`, so the new one starts with a copy of the old.
+//! Old code can still run, and debuggers read only one `.eh_frame`, so the new one starts with a copy of the old,
+//! less the FDEs of any code that has been overwritten.
+
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use gimli::constants::*;
 use rayon::prelude::*;
 
+use super::old::Old;
 use super::sections::{NewSegment, Sections};
 use crate::ir::Addr;
+use crate::ir::code::{Origin, Run, Spill};
 use crate::layout::{Layout, Patch};
 use crate::program::Program;
-use crate::unwind::{FragmentTables, FrameTable, Pointer};
+use crate::unwind::{Fde, FragmentTables, FrameTable, Pointer};
 
 const TOO_FAR: &str = "its new unwind tables would lie too far from the code that they describe";
 
@@ -28,19 +33,52 @@ pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec
     let patched =
         ports.par_chunk_by(|a, b| program.frames.covering(a.at) == program.frames.covering(b.at)).map(|ports| {
             let ranges: Vec<_> = ports.iter().map(|port| port.at..port.at + port.bytes.size().into()).collect();
+            let id = program.frames.covering(ports[0].at).filter(|&id| !is_overwritten(layout, program.frames.fde(id)));
             let is_long = |port: &Patch| usize::from(port.bytes.size()) > program.arch.jump().len();
-            program
-                .frames
-                .with_patches(program.frames.covering(ports[0].at).filter(|_| ports.iter().any(is_long))?, &ranges)
+            program.frames.with_patches(id.filter(|_| ports.iter().any(is_long))?, &ranges)
         });
-    patched.chain(tables).flatten().collect()
+    patched.chain(tables).chain(stubs(program, layout)).flatten().collect()
+}
+
+fn is_overwritten(layout: &Layout<'_>, fde: &Fde<'_>) -> bool {
+    layout.old_text.as_ref().is_some_and(|old_text| old_text.covers(fde.start..fde.end))
+}
+
+/// Describes the jumps that are all that is left of overwritten functions.
+fn stubs(program: Program<'_>, layout: &Layout<'_>) -> Vec<Option<FragmentTables>> {
+    let stubs = layout.old_text.as_ref().map_or(&[][..], |old_text| &old_text.stubs);
+    let tables = stubs.par_iter().map(|stub| {
+        let Range { start, end } = stub.bytes;
+        program.frames.covering(start).filter(|&id| is_overwritten(layout, program.frames.fde(id)))?;
+        // A folded function has the rows of the one whose copy it uses.
+        let moved = layout.moved_at(start)?;
+        let run = |offset: u64, len: u64, copied| {
+            let origin = Origin { address: program.entry(moved.unit) + offset, copied, spill: Spill::default() };
+            Run { start: start + offset, len: len as u32, origin }
+        };
+        let pad = u64::from(stub.pad);
+        let runs = [run(0, pad, true), run(pad, end - start - pad, false)];
+        let frame = moved.lowered.frame.as_ref()?;
+        frame.encode(program.frames, program.arch.facts(), &runs[usize::from(pad == 0)..], |pad| layout.code(pad))
+    });
+    tables.collect()
+}
+
+/// The input's table without the FDEs of overwritten code, if there is any. Those are also retired where they are,
+/// because a static program hands the old section to its unwinder, which looks there first.
+pub fn surviving<'a>(layout: &Layout<'a>, old: &mut Old<'_>, storage: &'a mut Vec<u8>) -> Option<FrameTable<'a>> {
+    let frames = layout.old_text.as_ref().map(|_| layout.program.frames)?;
+    let mut retired = frames.bytes.to_vec();
+    frames.fdes.iter().filter(|fde| is_overwritten(layout, fde)).for_each(|fde| frames.retire(fde, &mut retired));
+    old.replace(frames.address, retired);
+    Some(frames.without(|fde| is_overwritten(layout, fde), storage))
 }
 
 /// Adds the sections, and gives the index of the search table's. `embedded` describes code of rbolt's own, at an address.
 pub fn add(
     sections: &mut Sections<'_>,
     segment: &mut NewSegment,
-    program: Program<'_>,
+    old: &FrameTable<'_>,
     embedded: Option<(&FrameTable<'_>, Addr)>,
     fragments: Vec<FragmentTables>,
 ) -> Result<Option<usize>> {
@@ -49,17 +87,17 @@ pub fn add(
     sections.add(segment, ".gcc_except_table", 4, bytes);
 
     let mut frames = Frames { bytes: Vec::new(), address: segment.next(8), index: Vec::new() };
-    frames.copy(program.frames, 0).context(TOO_FAR)?;
+    frames.copy(old, 0).context(TOO_FAR)?;
     for (fragment, lsda) in fragments.iter().zip(lsdas.context(TOO_FAR)?) {
         let entry = (fragment.code.start, frames.address + frames.bytes.len() as u64);
-        match program.frames.covering(fragment.code.start) {
+        match old.covering(fragment.code.start) {
             Some(outdated) => {
-                program.frames.retire(outdated, &mut frames.bytes);
+                old.retire(old.fde(outdated), &mut frames.bytes);
                 frames.index[outdated.index()] = entry;
             }
             None => frames.index.push(entry),
         }
-        fragment.append_fde(program.frames, lsda, &mut frames.bytes, frames.address).context(TOO_FAR)?;
+        fragment.append_fde(old, lsda, &mut frames.bytes, frames.address).context(TOO_FAR)?;
     }
     if let Some((table, start)) = embedded {
         frames.copy(table, start.0).context(TOO_FAR)?;
@@ -67,6 +105,7 @@ pub fn add(
     if frames.bytes.is_empty() {
         return Ok(None);
     }
+    frames.index.sort_by_key(|&(code, _)| code);
     frames.bytes.extend([0; 4]);
     sections.add(segment, ".eh_frame", 8, std::mem::take(&mut frames.bytes));
     let header = frames.search_table(segment.next(4)).context(TOO_FAR)?;
@@ -76,7 +115,7 @@ pub fn add(
 struct Frames {
     bytes: Vec<u8>,
     address: Addr,
-    /// Each FDE's first instruction and its own address, in the order of the former.
+    /// Each FDE's first instruction and its own address.
     index: Vec<(Addr, Addr)>,
 }
 

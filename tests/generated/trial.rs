@@ -58,14 +58,29 @@ fn check(seed: u64, folder: &Path) -> Tally {
     rewrite("instrumented", &format!("-instrument -instrumentation-file=prof.fdata {counting}"));
     // The short run leaves cold many paths that the compared run takes.
     trial.execute("instrumented", "train");
-    let order = pick(random, &["cdsort", "hfsort"]);
-    let log = rewrite("optimized", &format!("{OPTIMIZE} -reorder-functions={order}"));
+    let order = pick(random, &["cdsort", "hfsort", "pettis-hansen", "exec-count"]);
+    let placement = placement(random);
+    let log = rewrite("optimized", &format!("{OPTIMIZE} -reorder-functions={order} {placement}"));
     assert!(!log.stderr.contains("stale"), "a fresh profile was called stale: {log}");
 
-    let log = rewrite("shuffled", &format!("{SHUFFLE} -bolt-seed={}", random.u32(..)));
+    let log = rewrite("shuffled", &format!("{SHUFFLE} -use-old-text={} -bolt-seed={}", random.bool(), random.u32(..)));
     let summary = Regex::new(r"moved (\d+) of \d+ functions; (\d+) had to stay").unwrap();
     let (_, [moved, pinned]) = summary.captures(&log.stdout).expect("rbolt says how many functions moved").extract();
     Tally { moved: moved.parse().unwrap(), pinned: pinned.parse().unwrap() }
+}
+
+/// Flags that say where code goes.
+fn placement(random: &mut Rng) -> String {
+    let choices: [&[&str]; 7] = [
+        &["", "", "-reorder-blocks=normal", "-reorder-blocks=branch-predictor"],
+        &["", "-split-strategy=cdsplit", "-split-strategy=cdsplit -split-eh=0", "-split-threshold=40"],
+        &["", "-align-blocks", "-align-blocks -align-blocks-threshold=0 -block-alignment=64"],
+        &["", "", "", "-hugify", "-hot-text", "-align-text=8192"],
+        &["", "", "-hot-functions-at-end"],
+        &["", "-use-old-text", "-use-old-text"],
+        &["", "-lite=0", "-lite=1"],
+    ];
+    choices.map(|flags| pick(random, flags)).join(" ")
 }
 
 fn rbolt() -> PathBuf {

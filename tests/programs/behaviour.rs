@@ -1,4 +1,5 @@
-//! Each case must behave the same when instrumented, when optimized, and with all its blocks reversed.
+//! Each case must behave the same when instrumented, when optimized, with all its blocks reversed, and with new
+//! code over its old.
 
 use crate::harness::{Case, with_program};
 

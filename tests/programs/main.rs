@@ -9,6 +9,7 @@ mod behaviour;
 mod changes;
 mod cli;
 mod instrumentation;
+mod old_text;
 mod optimization;
 mod output;
 mod placement;

@@ -72,6 +72,9 @@ pub struct Layout {
     /// Put cold code first and hot code last
     #[arg(long)]
     hot_functions_at_end: bool,
+    /// Put new code over old code that nothing can reach any more, for a smaller file
+    #[arg(long)]
+    use_old_text: bool,
     /// Never pad hot code to 2 MiB, which is otherwise done if it has 1 MiB or more
     #[arg(long)]
     no_huge_pages: bool,
@@ -124,6 +127,7 @@ impl Layout {
         } else if self.no_huge_pages {
             placement.huge_pages = HugePages::Never;
         }
+        placement.use_old_text = self.use_old_text;
         placement.hot_text = self.hot_text;
         placement.mover_sections = Some(self.hot_text_move_sections.clone()).filter(|names| !names.is_empty());
     }

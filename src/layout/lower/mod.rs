@@ -29,6 +29,7 @@ pub struct Lowered {
     pub has_warm: bool,
     pub entry_follows: bool,
     pub labels_follow: bool,
+    pub is_sealed: bool,
 }
 
 pub struct TableCopy {
@@ -112,6 +113,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         has_warm: arrangement.has_warm,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
+        is_sealed: cfg.is_sealed,
     }
 }
 

@@ -145,7 +145,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// Instruments, trains, optimizes, reverses and changes, and holds each result to the case's expectations.
+    /// Instruments, trains, optimizes, reverses, overwrites and changes, and holds each result to the case's expectations.
     pub fn check_whole_cycle(&self) {
         let profile = self.train();
         self.assert_call_counts(&profile);
@@ -156,6 +156,7 @@ impl<'a> Program<'a> {
             assert!(self.has_moved(function, &optimized), "{function} did not move: {}", optimized.log);
         }
         self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse");
+        self.rewrite("overwritten", &format!("{OPTIMIZE} -use-old-text {CHANGE}"));
         self.rewrite("changed", &format!("{OPTIMIZE} -lite=0 {CHANGE}"));
     }
 }
