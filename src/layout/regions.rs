@@ -38,6 +38,8 @@ pub struct Regions {
     pub page_size: u64,
     /// Where the input's loaded bytes end in the file.
     pub old_end: u64,
+    /// The address that the first segment gives to the start of the file.
+    base: Addr,
     /// The executable segment, and what its address and its offset agree modulo.
     pub code: Range<Addr>,
     pub code_alignment: u64,
@@ -70,7 +72,8 @@ impl Regions {
             image.loads().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size).max().unwrap_or(0);
         let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default();
         let start = old_top.align_up(page_size) + old_end.next_multiple_of(START_ALIGNMENT) % page_size;
-        Self { page_size, old_end, code: start..start, ..Self::default() }
+        let base = image.loads().next().map_or(Addr(0), |first| Addr(first.address.0.saturating_sub(first.offset)));
+        Self { page_size, old_end, base, code: start..start, ..Self::default() }
     }
 
     /// Moves that start up to a larger boundary, if one is asked for or worth its padding.
@@ -90,7 +93,10 @@ impl Regions {
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
         self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);
-        self.code.start = self.code.start.align_up(self.hot_alignment);
+        // Program headers that move to the end of the file must lie as far above their offset as the first segment does.
+        let least = self.base + self.old_end.next_multiple_of(self.hot_alignment);
+        let start = if self.hot_alignment > 1 { self.code.start.max(least) } else { self.code.start };
+        self.code.start = start.align_up(self.hot_alignment);
     }
 
     /// Where code of this temperature starts, if other code ends at `next`.

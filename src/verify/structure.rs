@@ -81,6 +81,12 @@ fn segments(original: &File<'_>, output: &File<'_>) -> Result<()> {
         let at = Addr(it.p_vaddr);
         ensure!(is_inherited || is_mapped(output, it.p_vaddr, it.p_offset, size), "the segment at {at} is not loaded");
     }
+    // Kernels before 5.18 add the table's offset to the first segment's base.
+    if let Some(first) = output.loads().next().filter(|_| output.section(".rbolt.phdr").is_some()) {
+        let (base, offset) = (first.p_vaddr.wrapping_sub(first.p_offset), output.header.e_phoff);
+        let is_found = is_mapped(output, base.wrapping_add(offset), offset, header_table_size(output));
+        ensure!(is_found, "its program headers are not where every kernel looks for them");
+    }
     if let Some(table) = output.segment(PT_PHDR) {
         let is_exact = (table.p_offset, table.p_filesz) == (output.header.e_phoff, header_table_size(output));
         ensure!(is_exact, "PT_PHDR does not describe the program headers");

@@ -84,11 +84,12 @@ fn hot_loops_and_hot_text_start_on_the_boundaries_asked_for() {
         let elf = program.rewrite("aligned", &format!("{OPTIMIZE} -lite=0 {flags}")).elf;
         assert_eq!((elf.section(".text").start % 0x20000, code_segment(program, "aligned")[3]), (0, 0x20000));
         assert_survives_strip(program, "aligned");
+        let branch = regex::Regex::new(r"(\w+) <spin\+0x").unwrap();
         for boundary in [8, 32] {
             let flags = format!("{OPTIMIZE} -align-functions=1 -align-blocks -block-alignment={boundary}");
             let start = program.rewrite("aligned", &flags).elf.symbol("spin").start;
             let listing = program.shell("${CROSS}objdump --disassemble=spin aligned").stdout;
-            let (_, [head]) = regex::Regex::new(r"(\w+) <spin\+0x").unwrap().captures(&listing).unwrap().extract();
+            let (_, [head]) = branch.captures(&listing).unwrap().extract();
             let head = u64::from_str_radix(head, 16).unwrap();
             // Padding never exceeds the block's own size, which is above 8.
             assert!(start % boundary == 0 && (head % boundary == 0 || boundary > 8), "{listing}");
@@ -112,6 +113,13 @@ fn only_code_that_wants_huge_pages_is_padded_for_them() {
             assert!(is_hooked || name == "plugin_without_fini");
         });
     }
+}
+
+#[test]
+fn a_static_program_finds_its_headers_beyond_the_padding() {
+    with_program("static_glibc", |program| {
+        assert!(program.rewrite("huge", "-hugify").elf.find_symbol("__rbolt_hugify").is_some());
+    });
 }
 
 #[test]
