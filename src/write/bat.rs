@@ -92,10 +92,10 @@ fn entrances(out: &mut Vec<u8>, layout: &Layout<'_>) {
 
 /// The input's code wherever the output has something else, so that the reader can see all of the input's.
 fn replaced(out: &mut Vec<u8>, program: Program<'_>, layout: &Layout<'_>, patches: &[Vec<Patch>; 2]) {
-    let code_at = |address| program.image.section_at(address).filter(|section| section.is_code());
-    let patches = patches.iter().flatten().filter(|patch| code_at(patch.at).is_some());
+    let is_code = |address| program.image.section_at(address).is_some_and(|section| section.is_code());
+    let patches = patches.iter().flatten().filter(|patch| is_code(patch.at));
     let patched = patches.map(|patch| patch.at..patch.at + patch.bytes.size().into());
-    let reused = layout.fragments().filter_map(|(_, fragment)| Some(code_at(fragment.address)?.range()));
+    let reused = layout.old_text.iter().flat_map(|old_text| old_text.spans.iter().cloned());
     let mut all: Vec<_> = patched.chain(reused).map(|range| (range, ())).collect();
     all.sort_by_key(|(range, ())| range.start);
     all.dedup_by(|(next, ()), (kept, ())| {

@@ -5,7 +5,7 @@ pub mod mutate;
 use std::fs;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use rbolt::{BlockOrder, FunctionOrder, Instrumentation, Options, Splitting};
 
@@ -13,6 +13,18 @@ use rbolt::{BlockOrder, FunctionOrder, Instrumentation, Options, Splitting};
 pub static PROGRAMS: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     ["x86_64", "aarch64", "riscv64"].map(|name| fs::read(name).expect("start the targets with tests/fuzz/run"))
 });
+
+/// One of those programs, with its blocks reversed and a note that leads back.
+pub fn translated(target: usize) -> &'static [u8] {
+    static MADE: [OnceLock<Vec<u8>>; 3] = [const { OnceLock::new() }; 3];
+    MADE[target].get_or_init(|| {
+        let mut options = without_profile(false);
+        options.address_translation = true;
+        fs::write(&options.input, &PROGRAMS[target]).unwrap();
+        rbolt::rewrite(&options).unwrap();
+        fs::read(&options.output).unwrap()
+    })
+}
 
 /// Moves every function, and either instruments it or reverses its blocks.
 pub fn without_profile(instrument: bool) -> Options {
@@ -57,9 +69,19 @@ pub fn rewrite(program: &[u8], options: &Options) {
             let limit = (4 << 20) + 64 * program.len() as u64;
             assert!(stored < limit && size < limit + (2 << 30), "{} bytes became {size}", program.len());
         }
-        Err(error) => {
-            let message = format!("{error:#}");
-            assert!(message.starts_with("input:") || message.starts_with("profile:"), "no input is blamed: {message}");
-        }
+        Err(error) => assert_blames_input(format!("{error:#}")),
     }
+}
+
+/// Expects an error that names a file, or a profile that can be read back.
+pub fn convert(program: &[u8], options: &Options) {
+    fs::write(&options.input, program).unwrap();
+    match rbolt::convert(options) {
+        Ok(_) => assert_eq!(rbolt::merge(std::slice::from_ref(&options.output)).unwrap().files, 1),
+        Err(error) => assert_blames_input(format!("{error:#}")),
+    }
+}
+
+fn assert_blames_input(message: String) {
+    assert!(message.starts_with("input:") || message.starts_with("profile:"), "no input is blamed: {message}");
 }
