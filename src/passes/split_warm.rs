@@ -4,6 +4,9 @@
 //! leaves an [`Outline`], and those that gain by a cut are transformed again. A transfer over `d` bytes scores
 //! `count / (d + 1)^power`, and every unit is weighed with all others uncut. Each jump or call changes the score of
 //! one range of cuts by one amount, so the cost is linear.
+//!
+//! The score knows nothing of cache lines, and alone it would tear busy loops apart for the sake of busier calls. So
+//! only blocks outside the program's working set may become warm.
 
 use std::ops::Range;
 
@@ -20,12 +23,15 @@ use crate::profile::Heat;
 const JUMP_POWER: f64 = 0.15;
 const CALL_POWER: f64 = 0.05;
 const CALL_WEIGHT: f64 = 0.95;
+/// The share of all executed bytes that the blocks outside the working set have between them.
+const LUKEWARM_SHARE: f64 = 0.001;
 
 /// A hot fragment, with its blocks named by their positions.
 #[derive(Debug)]
 pub struct Outline {
     /// Where each block starts, and where the last ends.
     offsets: Vec<u64>,
+    counts: Vec<u64>,
     /// The positions at which warm code may start, and the one at which it would end.
     cuts: Vec<usize>,
     end: usize,
@@ -62,7 +68,8 @@ impl Outline {
         };
         let cuts = (1..end).rev().take_while(|&position| end > 2 && may_leave(cfg, hot[position], how));
         let cuts = cuts.filter(|&cut| !parts_likeliest(cut)).collect();
-        Self { offsets, cuts, end, jumps: jumps.collect(), calls: calls.collect() }
+        let counts = hot.iter().map(|&id| cfg.block(id).count).collect();
+        Self { offsets, counts, cuts, end, jumps: jumps.collect(), calls: calls.collect() }
     }
 
     fn size(&self) -> f64 {
@@ -117,6 +124,20 @@ fn call_slope(distance: f64) -> f64 {
     CALL_POWER * call_score(distance) / (distance.abs() + 1.0)
 }
 
+/// The least count of a block in the working set.
+fn working_set_count<'a>(outlines: impl Iterator<Item = &'a Outline>) -> u64 {
+    let blocks = outlines.flat_map(|it| it.counts.iter().zip(it.offsets.windows(2)));
+    let mut blocks: Vec<_> = blocks.map(|(&count, ends)| (count, ends[1] - ends[0])).collect();
+    blocks.par_sort_unstable();
+    let executed = |&(count, size): &(u64, u64)| count as f64 * size as f64;
+    let mut allowance = LUKEWARM_SHARE * blocks.iter().map(executed).sum::<f64>();
+    let first = blocks.iter().find(|block| {
+        allowance -= executed(block);
+        allowance < 0.0
+    });
+    first.map_or(0, |&(count, _)| count)
+}
+
 /// The units that gain by a warm fragment, each with the position at which that starts. `moved` is sorted by unit.
 pub fn choose_warm_cuts(moved: &[Moved], hot: &[UnitId], how: Splitting) -> Vec<(UnitId, usize)> {
     let find = |unit: &UnitId| moved.binary_search_by_key(unit, |moved| moved.unit).ok().map(|index| &moved[index]);
@@ -139,8 +160,10 @@ pub fn choose_warm_cuts(moved: &[Moved], hot: &[UnitId], how: Splitting) -> Vec<
             passing.add(passed, count * call_slope(entry - start - offsets[position] as f64));
         }
     }
+    let busy = working_set_count(units.iter().filter_map(|&(.., outline)| outline));
     let cuts = units.par_iter().zip(passing.totals()).filter_map(|(&(unit, start, outline), passing)| {
-        let Outline { offsets, cuts, end, jumps, calls } = outline.filter(|outline| !outline.cuts.is_empty())?;
+        let Outline { offsets, counts, cuts, end, jumps, calls } =
+            outline.filter(|outline| !outline.cuts.is_empty())?;
         let (at, len) = (|position: usize| start + offsets[position] as f64, offsets.len());
         let [mut changes, mut slopes, mut crossings] = [(); 3].map(|()| Sums::new(len));
         for &(from, to, count) in jumps {
@@ -154,7 +177,8 @@ pub fn choose_warm_cuts(moved: &[Moved], hot: &[UnitId], how: Splitting) -> Vec<
             slopes.add(if entry > start { position + 1..len } else { 0..0 }, count * call_slope(entry - at(position)));
         }
         let [changes, slopes, crossings] = [changes, slopes, crossings].map(Sums::totals);
-        let gains = cuts.iter().filter_map(|&cut| {
+        let last_busy = counts.iter().rposition(|&count| count >= busy);
+        let gains = cuts.iter().filter(|&&cut| Some(cut) > last_busy).filter_map(|&cut| {
             let removed = at(*end) - at(cut) - CROSSING_COST as f64 * crossings[cut];
             let gain = changes[cut] + removed * (passing + slopes[cut]);
             (removed > how.threshold.into() && gain > 0.0).then_some((gain, cut))
