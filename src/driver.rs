@@ -21,7 +21,7 @@ use crate::report::{self, Report};
 use crate::survey::Survey;
 use crate::transform::{Cuts, Findings, Transformer, discount_inlined};
 use crate::unwind::FrameTable;
-use crate::{passes, write};
+use crate::{dwarf, passes, write};
 
 /// Instruments or optimizes one file. The output appears whole, or not at all.
 ///
@@ -59,7 +59,9 @@ fn run(options: &Options) -> Result<Report> {
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
     passes::write_order(program, layout.hot_units(), options)?;
-    let written = phase("write", || write::write(program, &layout, &folds, runtime.as_ref(), options))?;
+    let debug_info =
+        options.debug_info.as_ref().map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
+    let written = phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options))?;
     Ok(Report {
         recording,
         unknown_ordered: listed.unknown_names,

@@ -15,6 +15,7 @@ mod arch;
 #[path = "../runtime/shared/mod.rs"]
 mod counting;
 mod driver;
+mod dwarf;
 mod elf;
 mod hugify;
 mod input;
@@ -41,7 +42,7 @@ pub use ir::Obstacle;
 pub use merge::{Merged, merge};
 pub use options::{BlockAlignment, HugePages, Placement};
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
-pub use options::{Changes, Folding, Inlining, JumpTables, PltCalls};
+pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
 pub use passes::ChangeCounts;
 pub use recording::{RecordingReport, convert};

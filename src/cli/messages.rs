@@ -50,6 +50,9 @@ pub fn verdict(verdict: &Verdict) {
             "verified {instructions} moved instructions and {tables} jump tables, and every changed byte"
         ));
     }
+    if verdict.described > 0 {
+        info(format_args!("verified the source lines of {} moved instructions", verdict.described));
+    }
     verdict.limits().iter().for_each(|limit| info(format_args!("not proved: {limit}")));
 }
 
@@ -104,7 +107,15 @@ pub fn report(report: &Report, invocation: &Invocation) {
     }
     report.verdict.iter().for_each(verdict);
     if report.dropped_debug_info {
-        warning("debug info has been removed from the output, because it describes the old addresses");
+        warning("debug info has been removed from the output; -update-debug-sections keeps it");
+    }
+    if report.dropped_debug_link {
+        warning(
+            "the link to a separate debug file has been removed, because that describes the old code; rewrite the file before it is stripped, with -update-debug-sections",
+        );
+    }
+    for part in &report.old_debug_info {
+        warning(format_args!("debug info still describes only the old code for {part}"));
     }
     if report.moved_program_headers {
         warning(

@@ -108,14 +108,10 @@ const FLAGS: &[(&str, Kind)] = &[
     // Output.
     ("bolt-id", Text),
     ("bolt-info", Fixed),
-    ("comp-dir-override", File),
-    ("dwarf-output-path", File),
-    ("dwp", File),
     ("log-file", File),
     ("print-cache-metrics", Switch),
     ("print-profile-stats", Switch),
     ("remove-symtab", Switch),
-    ("update-debug-sections", Switch),
 ];
 
 /// Every name of every flag in the table.

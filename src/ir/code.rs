@@ -16,6 +16,8 @@ pub struct Code {
     pub marks: Vec<Mark>,
     labels: Vec<Place>,
     pub fragments: Vec<Fragment>,
+    /// The bytes of each inlined function, with the call that they replace.
+    inlined: Vec<(Range<u32>, Addr)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -98,6 +100,8 @@ pub struct Origin {
     pub address: Addr,
     /// Whether the run is a byte-for-byte image of the input from `address` on, apart from patched fields.
     pub copied: bool,
+    /// If it is not, the length of the instruction that it is another form of, or 0 if it was added.
+    pub replaced: u8,
     pub spill: Spill,
 }
 
@@ -115,7 +119,10 @@ pub struct Spill {
 pub struct Run {
     pub start: Addr,
     pub len: u32,
+    /// What it stands for in its own function.
     pub origin: Origin,
+    /// The same, but for inlined code what it stands for in the callee.
+    pub source: Origin,
 }
 
 impl Code {
@@ -153,12 +160,22 @@ impl Code {
 
     /// What follows is a copy of the input from `address` on.
     pub fn copying(&mut self, address: Addr) {
-        self.mark(Origin { address, copied: true, spill: Spill::default() });
+        self.mark(Origin { copied: true, ..Origin::added(address) });
     }
 
     /// What follows is new, and runs in the state that the instruction at `address` starts in.
     pub fn adding(&mut self, address: Addr) {
-        self.mark(Origin { address, copied: false, spill: Spill::default() });
+        self.mark(Origin::added(address));
+    }
+
+    /// What follows is another form of the `len` bytes of the instruction at `address`.
+    pub fn replacing(&mut self, address: Addr, len: u8) {
+        self.mark(Origin { replaced: len, ..Origin::added(address) });
+    }
+
+    /// The bytes from `start` on are a function that has been inlined at `call`.
+    pub fn inlined(&mut self, start: usize, call: Addr) {
+        self.inlined.push((start as u32..self.bytes.len() as u32, call));
     }
 
     /// From here on, added code has changed the frame like this.
@@ -280,21 +297,27 @@ impl Code {
         let links = &self.links[fragment.links.start as usize..fragment.links.end as usize];
         let mut resized = links.iter().filter(|link| link.size != link.template_len).peekable();
         let mut start = fragment.address;
-        let mut emit = |len: u32, origin: Origin| {
+        let mut emit = |len: u32, source: Origin, call: Option<Addr>| {
             if len > 0 {
-                visit(Run { start, len, origin });
+                visit(Run { start, len, origin: call.map_or(source, Origin::added), source });
                 start = start + len.into();
             }
         };
         for (index, mark) in marks.iter().enumerate() {
             let end = marks.get(index + 1).map_or(fragment.bytes.end, |next| next.at);
-            let mut at = mark.at;
+            let inlined = self.inlined.get(self.inlined.partition_point(|(bytes, _)| bytes.end <= mark.at));
+            let (call, mut at) = (inlined.filter(|(bytes, _)| bytes.start <= mark.at).map(|it| it.1), mark.at);
             while let Some(link) = resized.next_if(|link| link.at < end) {
-                emit(link.at - at, mark.origin.advanced(at - mark.at));
-                emit(link.size.into(), Origin { copied: false, ..mark.origin.advanced(link.at - mark.at) });
+                emit(link.at - at, mark.origin.advanced(at - mark.at), call);
+                let replaced = if mark.origin.copied { link.template_len } else { mark.origin.replaced };
+                emit(
+                    link.size.into(),
+                    Origin { copied: false, replaced, ..mark.origin.advanced(link.at - mark.at) },
+                    call,
+                );
                 at = link.at + u32::from(link.template_len);
             }
-            emit(end - at, mark.origin.advanced(at - mark.at));
+            emit(end - at, mark.origin.advanced(at - mark.at), call);
         }
     }
 
@@ -312,6 +335,10 @@ impl Code {
 }
 
 impl Origin {
+    pub fn added(address: Addr) -> Self {
+        Self { address, copied: false, replaced: 0, spill: Spill::default() }
+    }
+
     fn advanced(self, distance: u32) -> Self {
         if self.copied { Self { address: self.address + distance.into(), ..self } } else { self }
     }

@@ -1,5 +1,6 @@
 //! Gives everything new an address.
 
+mod address_map;
 mod addresses;
 mod bounds;
 mod lower;
@@ -12,6 +13,7 @@ mod tables;
 
 use std::ops::Range;
 
+pub use address_map::{AddressMap, Piece, coalesce};
 pub use bounds::{BOUND_NAMES, Bounds};
 pub use lower::{Lowered, Port, lower};
 pub use patches::{Patch, patches};

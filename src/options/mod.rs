@@ -2,6 +2,7 @@
 
 mod changes;
 mod counting;
+mod debug;
 mod layout;
 mod recording;
 
@@ -13,6 +14,7 @@ use regex::bytes::RegexSet;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
+pub use self::debug::DebugInfo;
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
 pub use self::recording::{ProfileFormat, RecordingOptions};
 
@@ -44,6 +46,8 @@ pub struct Options {
     pub split: Option<Splitting>,
     /// What may be done to the code, besides moving it.
     pub changes: Changes,
+    /// Keep the debug information, and make it describe the new code.
+    pub debug_info: Option<DebugInfo>,
     /// Decides the random orders and splits.
     pub seed: u64,
     /// The boundary that functions start on: a power of two.
@@ -90,6 +94,7 @@ impl Options {
             order_by_hot_size: true,
             split: None,
             changes: Changes::default(),
+            debug_info: None,
             seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,

@@ -62,6 +62,10 @@ pub struct Report {
     pub cfgs: Vec<String>,
     /// Whether the input had debug information, which the output lacks.
     pub dropped_debug_info: bool,
+    /// Whether the input named a separate file of debug information, which does not describe the output.
+    pub dropped_debug_link: bool,
+    /// Each part of the debug information that could not be updated, and why.
+    pub old_debug_info: Vec<String>,
     /// Whether the program headers had to leave the start of the file, where strip expects them.
     pub moved_program_headers: bool,
 }

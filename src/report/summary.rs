@@ -53,7 +53,9 @@ pub fn summarize(
         indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),
         dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
             .then(<[DynoStats; 2]>::default),
-        dropped_debug_info: written.dropped_debug_info,
+        dropped_debug_info: written.dropped.sections,
+        dropped_debug_link: written.dropped.link,
+        old_debug_info: written.old_debug_info,
         verdict: written.verdict,
         moved_program_headers: written.moved_headers,
         ..Report::default()

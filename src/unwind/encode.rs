@@ -147,7 +147,8 @@ impl FragmentTables {
         let cie = &table.cies[self.cie as usize];
         let mut fde = Blob::default();
         fde.bytes.extend([0; 4]);
-        fde.bytes.extend(u32::try_from(section.len() + 4 - cie.offset as usize).ok()?.to_le_bytes());
+        let cie_pointer = if table.is_debug { cie.offset as usize } else { section.len() + 4 - cie.offset as usize };
+        fde.bytes.extend(u32::try_from(cie_pointer).ok()?.to_le_bytes());
         fde.pointer(cie.address_encoding, self.code.start);
         fde.pointer(cie.address_encoding.format(), Addr(self.code.end - self.code.start));
         if cie.has_augmentation_data {
@@ -155,7 +156,7 @@ impl FragmentTables {
             cie.lsda_encoding.into_iter().for_each(|encoding| fde.pointer(encoding, lsda));
         }
         fde.bytes.extend(&self.program);
-        fde.bytes.resize(fde.bytes.len().next_multiple_of(4), gimli::DW_CFA_nop.0);
+        fde.bytes.resize(fde.bytes.len().next_multiple_of(if table.is_debug { 8 } else { 4 }), gimli::DW_CFA_nop.0);
         let length = u32::try_from(fde.bytes.len() - 4).ok()?;
         fde.bytes[..4].copy_from_slice(&length.to_le_bytes());
         fde.append_to(section, section_address)

@@ -1,4 +1,4 @@
-//! An index of `.eh_frame`. It records where each pointer is, so that the section can be copied to a new address.
+//! An index of `.eh_frame` or `.debug_frame`. It records where each pointer is, so that the section can be moved.
 //!
 //! gimli's own parser hides those places and rejects the `B` augmentation, so only its primitives are used.
 
@@ -26,6 +26,8 @@ pub struct FrameTable<'a> {
     empty: Vec<Pointer>,
     /// Whether code starts at address 0, where linkers otherwise put what they have discarded.
     starts_at_zero: bool,
+    /// Whether it is `.debug_frame`, whose entries name their CIE by its offset and not its distance.
+    pub is_debug: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,20 +71,27 @@ impl<'a> FrameTable<'a> {
 
     pub fn parse_with(section: Option<&Section<'a>>, starts_at_zero: bool) -> Result<Self> {
         let Some(section) = section else { return Ok(Self::default()) };
-        let mut table = Self { bytes: section.data, address: section.address, starts_at_zero, ..Self::default() };
-        let mut rest = reader(section.data);
-        let mut end = 0;
+        Self { bytes: section.data, address: section.address, starts_at_zero, ..Self::default() }.read(".eh_frame")
+    }
+
+    pub fn parse_debug(bytes: &'a [u8]) -> Result<Self> {
+        Self { bytes, is_debug: true, ..Self::default() }.read(".debug_frame")
+    }
+
+    fn read(self, name: &str) -> Result<Self> {
+        let (bytes, mut table) = (self.bytes, self);
+        let (mut rest, mut end) = (reader(bytes), 0);
         while let Ok(length) = rest.read_u32() {
             // A stray terminator may be followed by more entries, which only the binary search table would find.
             if length != 0 {
-                let offset = rest.offset_from(reader(section.data)) - 4;
+                let offset = rest.offset_from(reader(bytes)) - 4;
                 let parsed =
                     rest.split(length as usize).ok().and_then(|entry| table.entry(entry, u32::try_from(offset).ok()?));
-                parsed.with_context(|| format!("malformed or unsupported entry at offset {offset:#x} of .eh_frame"))?;
+                parsed.with_context(|| format!("malformed or unsupported entry at offset {offset:#x} of {name}"))?;
                 end = offset + 4 + length as usize;
             }
         }
-        table.bytes = &section.data[..end];
+        table.bytes = &bytes[..end];
         table.fdes.par_sort_by_key(|fde| fde.start);
         Ok(table)
     }
@@ -93,11 +102,11 @@ impl<'a> FrameTable<'a> {
 
     fn entry(&mut self, mut input: Reader<'a>, offset: u32) -> Option<()> {
         let distance = input.read_u32().ok()?;
-        if distance == 0 {
+        if distance == if self.is_debug { u32::MAX } else { 0 } {
             self.cies.push(self.cie(input, offset)?);
             return Some(());
         }
-        let cie_offset = (offset + 4).checked_sub(distance)?;
+        let cie_offset = if self.is_debug { distance } else { (offset + 4).checked_sub(distance)? };
         let index = self.cies.binary_search_by_key(&cie_offset, |cie| cie.offset).ok()?;
         let cie = &self.cies[index];
         let start = self.pointer(&mut input, cie.address_encoding)?;
@@ -119,8 +128,12 @@ impl<'a> FrameTable<'a> {
     }
 
     fn cie(&self, mut input: Reader<'a>, offset: u32) -> Option<Cie<'a>> {
-        let version = input.read_u8().ok().filter(|version| matches!(version, 1 | 3))?;
+        let version = input.read_u8().ok().filter(|version| matches!(version, 1 | 3 | 4))?;
         let augmentation = input.read_null_terminated_slice().ok()?.slice();
+        // The sizes of an address and of a segment selector.
+        if version == 4 {
+            input.read_u16().ok().filter(|&sizes| sizes == 8)?;
+        }
         let mut cie = Cie {
             offset,
             letters: Vec::new(),
@@ -212,7 +225,7 @@ impl<'a> FrameTable<'a> {
             pointer.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
         }
         empty.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
-        FrameTable { bytes: storage, address: self.address, cies, fdes, empty, starts_at_zero: self.starts_at_zero }
+        FrameTable { bytes: storage, address: self.address, cies, fdes, empty, ..*self }
     }
 
     /// Every pointer in the section.

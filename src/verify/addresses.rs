@@ -25,12 +25,23 @@ impl Addresses {
         self.words[(offset / 64) as usize].fetch_or(1 << (offset % 64), Relaxed);
     }
 
+    fn address(&self, offset: u64) -> Addr {
+        let [low, high] = &self.ranges;
+        offset.checked_sub(low.end - low.start).map_or(low.start + offset, |beyond| high.start + beyond)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Addr> {
+        self.words.iter().zip((0..).step_by(64)).flat_map(move |(word, offset)| {
+            let word = word.load(Relaxed);
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| self.address(offset + bit))
+        })
+    }
+
     /// The lowest address that is not also in `other`, which has the same ranges.
     pub fn first_outside(&self, other: &Self) -> Option<Addr> {
         let outside =
             self.words.iter().zip(&other.words).map(|(ours, theirs)| ours.load(Relaxed) & !theirs.load(Relaxed));
         let (word, offset) = outside.zip((0..).step_by(64)).find(|&(word, _)| word != 0)?;
-        let ([low, high], offset) = (&self.ranges, offset + u64::from(word.trailing_zeros()));
-        Some(offset.checked_sub(low.end - low.start).map_or(low.start + offset, |beyond| high.start + beyond))
+        Some(self.address(offset + u64::from(word.trailing_zeros())))
     }
 }

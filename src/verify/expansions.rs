@@ -23,20 +23,24 @@ impl<'a> Checker<'a> {
         ensure!(inside.all(|run| !run.is_copy && run.origin == source), "the map gives an expansion two origins");
         let old = self.old_step(source).context("the original does not decode")?;
         let next = source + old.len.into();
-        if old.op == Op::Call {
-            self.callee_in_place(code.clone(), &old)?;
-        } else if self.tested_target(code.clone(), source)? == Tested::Jump {
+        let first = self.expanded.len();
+        let is_leaf = old.op == Op::Call && self.callee_in_place(code.clone(), &old)?;
+        if !is_leaf {
+            self.expanded.splice(first.., [[code.start, source]]);
+        }
+        if old.op != Op::Call && self.tested_target(code.clone(), source)? == Tested::Jump {
             return Ok(source);
         }
         self.keeps_return_pad(source, next, code.end)?;
         Ok(next)
     }
 
-    /// The code does what the callee does, and neither can see that no call was made.
-    fn callee_in_place(&mut self, code: Range<Addr>, call: &Step) -> Result<()> {
+    /// The code does what the callee does, and neither can see that no call was made. Says whether the callee is a
+    /// leaf, and not a stub that goes on elsewhere.
+    fn callee_in_place(&mut self, code: Range<Addr>, call: &Step) -> Result<bool> {
         let Subject { original, output, reader, .. } = self.subject;
         let entry = self.settle_old(call.target, true).context("the callee is an endless loop")?;
-        let (mut pending, mut seen) = (vec![(entry, code.start)], FxHashSet::default());
+        let (mut pending, mut seen, mut is_leaf) = (vec![(entry, code.start)], FxHashSet::default(), true);
         while let Some((source, at)) = pending.pop() {
             let source = self.settle_old(source, false).context("the callee has an endless loop")?;
             let at = self.settle_within(&code, at)?;
@@ -61,12 +65,14 @@ impl<'a> Checker<'a> {
                 let call = self.line(output, at)?;
                 is_same = reader.calls_for_jump(&line, &call) && call.end() == code.end;
                 if is_same {
+                    is_leaf = false;
                     continue;
                 }
             } else if !is_same {
                 new = self.step_within(&code, at, true)?;
                 is_same = self.is_same(source, &old, at, &new);
             }
+            self.expanded.push([at, source]);
             let next = at + new.len.into();
             match new.op {
                 _ if !is_same || new.stops => return Err(self.difference(source, at)),
@@ -79,7 +85,7 @@ impl<'a> Checker<'a> {
                 _ => bail!("the callee makes a call of its own at {source}"),
             }
         }
-        Ok(())
+        Ok(is_leaf)
     }
 
     /// The target is compared with a constant. If they are equal, control goes where that leads, and otherwise to the

@@ -27,11 +27,13 @@ pub struct Checker<'a> {
     /// The last one looked at. Most branches stay within their own.
     fragment: Option<&'a Fragment>,
     pub verdict: Verdict,
+    /// Instructions of expansions, each with the one of the original whose source line it should have.
+    pub expanded: Vec<[Addr; 2]>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(subject: &'a Subject<'a>, decoder: Decoder<'a>) -> Self {
-        Self { subject, decoder, fragment: None, verdict: Verdict::default() }
+        Self { subject, decoder, fragment: None, verdict: Verdict::default(), expanded: Vec::new() }
     }
 
     pub fn run_at(&mut self, address: Addr) -> Option<Run> {

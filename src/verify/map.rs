@@ -15,6 +15,7 @@ pub const VERSION: u8 = 2;
 /// The tags of the records that end a map of version 2.
 pub const FOLDS: u64 = 1;
 pub const EXPANSIONS: u64 = 2;
+pub const OLD_DEBUG_INFO: u64 = 3;
 
 /// No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
@@ -22,6 +23,8 @@ const LONGEST_PATCH: u8 = 16;
 #[derive(Default)]
 pub struct Map {
     pub is_instrumented: bool,
+    /// Whether some debug information could not be updated.
+    pub has_old_debug_info: bool,
     pub placement: Claims,
     pub reuse: Reuse,
     /// These two are in address order.
@@ -158,6 +161,7 @@ impl Map {
         while !input.is_empty() {
             let [first, second] = [address(&mut input)?, address(&mut input)?];
             match tag {
+                OLD_DEBUG_INFO => self.has_old_debug_info = true,
                 FOLDS => self.folds.push([first, second]),
                 EXPANSIONS if first < first + second.0 => self.expansions.push(first..first + second.0),
                 OVERWRITTEN | SHARED_TRAP => self.reuse.record(tag, [first, second])?,
@@ -166,6 +170,10 @@ impl Map {
         }
         self.expansions.sort_by_key(|code| code.start);
         Some(())
+    }
+
+    pub fn is_in_expansion(&self, address: Addr) -> bool {
+        holding(&self.expansions, address).is_some()
     }
 
     /// The expansion that starts here.

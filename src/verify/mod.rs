@@ -5,6 +5,7 @@
 
 mod addresses;
 mod code;
+mod debug;
 mod decode;
 mod exceptions;
 mod expansions;
@@ -129,9 +130,15 @@ impl Subject<'_> {
         let outcomes = rayon::broadcast(|_| self.work(&tasks, &next));
 
         // Tasks are taken in order and finished once taken, so the first failure is the same on every run.
-        let (mut verdict, mut failures) = (Verdict::default(), Vec::new());
+        let (mut verdict, mut expanded, mut failures) = (Verdict::default(), Vec::new(), Vec::new());
         for outcome in outcomes {
-            outcome.map_or_else(|failure| failures.push(failure), |part| verdict.add(&part));
+            outcome.map_or_else(
+                |failure| failures.push(failure),
+                |(part, more)| {
+                    verdict.add(&part);
+                    expanded.extend(more);
+                },
+            );
         }
         if let Some((_, error)) = failures.into_iter().min_by_key(|failure| failure.0) {
             return Err(error);
@@ -143,17 +150,22 @@ impl Subject<'_> {
             );
         }
         verdict.overwritten_bytes = map.reuse.spans.iter().map(|span| span.end - span.start).sum();
+        self.compare_debug_info(expanded, &mut verdict)?;
         Ok(verdict)
     }
 
     /// Takes tasks until none is left or one fails, and then gives that one's number.
-    fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Result<Verdict, (usize, anyhow::Error)> {
+    fn work(
+        &self,
+        tasks: &[Task<'_>],
+        next: &AtomicUsize,
+    ) -> Result<(Verdict, Vec<[Addr; 2]>), (usize, anyhow::Error)> {
         let unstarted = |error| (0, anyhow::anyhow!("cannot start capstone: {error}"));
         let capstone = self.reader.capstone().map_err(unstarted)?;
         let mut checker = Checker::new(self, Decoder::new(self.reader, &capstone).map_err(unstarted)?);
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(task) = tasks.get(index) else { return Ok(checker.verdict) };
+            let Some(task) = tasks.get(index) else { return Ok((checker.verdict, checker.expanded)) };
             let outcome = match *task {
                 Task::Stretch(stretch) => checker.stretch(stretch),
                 Task::Fragments(all) => {

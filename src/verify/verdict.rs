@@ -20,11 +20,17 @@ pub struct Verdict {
     pub overwritten_bytes: u64,
     /// The bytes of old code that still runs which do not decode, and so were not searched for ways into those.
     pub unsearched_bytes: u64,
+    /// The moved instructions whose file, line and chain of inlined calls were compared.
+    pub described: u64,
+    /// Those for which the original's debug information is bad, or was not updated.
+    pub undescribed: u64,
 }
 
 impl Verdict {
     pub(super) fn add(&mut self, other: &Self) {
         self.instructions += other.instructions;
+        self.described += other.described;
+        self.undescribed += other.undescribed;
         self.tables += other.tables;
         self.unknown_instructions += other.unknown_instructions;
         self.unchecked_bytes += other.unchecked_bytes;
@@ -40,6 +46,7 @@ impl Verdict {
         let counted = [
             (self.unknown_instructions, "instructions that capstone does not know mean the same at a new address"),
             (self.unchecked_bytes, "bytes of code that capstone cannot decode are right"),
+            (self.undescribed, "instructions whose debug information could not be updated have their source lines"),
             (self.unread_frames, "FDEs whose originals gimli cannot evaluate are right"),
             (self.unsearched_bytes, "bytes of old code that capstone cannot decode lead to nothing overwritten"),
             (

@@ -7,7 +7,7 @@ use object::elf;
 
 use super::sections::Output;
 use crate::ir::Addr;
-use crate::ir::code::{Origin, Run, Spill};
+use crate::ir::code::{Origin, Run};
 use crate::layout::{Layout, Patch};
 use crate::program::Program;
 use crate::recording::bat::{KIND, OWNER, SECTION, VERSION};
@@ -61,8 +61,8 @@ fn runs(out: &mut Vec<u8>, layout: &Layout<'_>, ports: &[Patch]) {
         layout.moved[owner].lowered.code.runs(fragment, &mut add);
     }
     for port in ports {
-        let origin = Origin { address: port.at, copied: false, spill: Spill::default() };
-        add(Run { start: port.at, len: port.bytes.size().into(), origin });
+        let origin = Origin::added(port.at);
+        add(Run { start: port.at, len: port.bytes.size().into(), origin, source: origin });
     }
     all.sort_by_key(|(range, _)| range.start);
     all.dedup_by(|(next, _), (kept, _)| next.start < kept.end);

@@ -2,6 +2,7 @@
 
 mod bat;
 mod code;
+mod debug;
 mod dynamic;
 mod file;
 mod headers;
@@ -26,6 +27,7 @@ use self::old::Old;
 use self::room::Room;
 use self::sections::{NewSegment, Sections};
 use crate::arch::Hook;
+use crate::dwarf::Update;
 use crate::hugify::{Hugify, Start};
 use crate::instrument::{self, Runtime};
 use crate::ir::Addr;
@@ -39,9 +41,11 @@ use crate::verify::{self, Verdict};
 const HOLE_LIMIT: u64 = 1 << 30;
 
 /// What writing has to tell the user.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Written {
-    pub dropped_debug_info: bool,
+    pub dropped: debug::Dropped,
+    /// What still describes only the old code.
+    pub old_debug_info: Vec<String>,
     /// The program headers had to leave the start of the file.
     pub moved_headers: bool,
     pub verdict: Option<Verdict>,
@@ -51,6 +55,7 @@ pub fn write(
     program: Program<'_>,
     layout: &Layout<'_>,
     folds: &Folds,
+    debug_info: Option<Update>,
     runtime: Option<&Runtime>,
     options: &Options,
 ) -> Result<Written> {
@@ -62,6 +67,11 @@ pub fn write(
     let mut map = map::section(program, layout, folds, &patches, runtime.is_some());
     if runtime.is_none() {
         map.extend(|bytes| placement::describe(bytes, layout, hugify.as_ref()));
+    }
+    let (debug_sections, split_files, old_debug_info) =
+        debug_info.map_or_else(Default::default, |update| (Some(update.sections), update.files, update.left));
+    if runtime.is_none() && !old_debug_info.is_empty() {
+        map.extend(|bytes| map::record(bytes, verify::map::OLD_DEBUG_INFO, [0, 0].into_iter()));
     }
     let bat = options.address_translation.then(|| bat::section(program, layout, &patches));
     let mut old = Old::new(image, patches);
@@ -151,6 +161,7 @@ pub fn write(
     }
 
     sections.mark_rewritten(layout);
+    let dropped = debug::replace(&mut sections, debug_sections);
     sections.list.push(map);
     sections.list.extend(bat.transpose().with_context(input)?);
     sections.number();
@@ -158,12 +169,13 @@ pub fn write(
     symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);
     let segments: Vec<NewSegment> = [Some(text), data, Some(rodata)].into_iter().flatten().collect();
     let places = headers::Places { entry, unwind_header, dynamic, header_table };
-    let (dropped_debug_info, moved_headers) = (sections.dropped_debug_info, room.is_at_end());
+
     let size = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
 
     let text_offset = |address: Addr| segments[0].offset_of(address);
     let sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
     let verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
-    Ok(Written { dropped_debug_info, moved_headers, verdict })
+    debug::write_split_files(&split_files, &options.output)?;
+    Ok(Written { dropped, old_debug_info, moved_headers: room.is_at_end(), verdict })
 }

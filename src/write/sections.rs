@@ -20,7 +20,6 @@ pub struct Sections<'a> {
     numbers: Vec<u16>,
     page_size: u64,
     old_end: u64,
-    pub dropped_debug_info: bool,
 }
 
 pub struct Output {
@@ -124,18 +123,12 @@ impl Output {
     }
 }
 
-/// It describes the old code alone, so a debugger would be misled.
-fn is_debug_info(section: &Section<'_>) -> bool {
-    !section.is_loaded()
-        && [&b".debug"[..], b".zdebug", b".gdb_index"].iter().any(|name| section.name.starts_with(name))
-}
-
 impl<'a> Sections<'a> {
     pub fn new(image: &'a Image<'a>, room: &Room, regions: &Regions) -> Self {
         let list = image.sections.iter().enumerate().map(|(index, section)| {
             let slide = if room.slid.contains(&index) { room.slide } else { 0 };
             let contents = match section {
-                _ if is_debug_info(section) || section.is_static_relocations() || index == 0 => Contents::Dropped,
+                _ if section.is_static_relocations() || index == 0 => Contents::Dropped,
                 _ if section.is_loaded() && !room.slid.contains(&index) => Contents::InPlace,
                 _ => Contents::Moved(index),
             };
@@ -164,7 +157,6 @@ impl<'a> Sections<'a> {
             numbers: Vec::new(),
             page_size: regions.page_size,
             old_end: regions.old_end + room.shift,
-            dropped_debug_info: image.sections.iter().any(is_debug_info),
         };
         // Code finds its program headers through the ELF header's old address, so a header must stay there.
         if let Some(first) = image.loads().next().filter(|_| room.shift > 0) {

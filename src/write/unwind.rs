@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::old::Old;
 use super::sections::{NewSegment, Sections};
 use crate::ir::Addr;
-use crate::ir::code::{Origin, Run, Spill};
+use crate::ir::code::{Origin, Run};
 use crate::layout::{Layout, Patch};
 use crate::program::Program;
 use crate::unwind::{Fde, FragmentTables, FrameTable, Pointer};
@@ -53,8 +53,8 @@ fn stubs(program: Program<'_>, layout: &Layout<'_>) -> Vec<Option<FragmentTables
         // A folded function has the rows of the one whose copy it uses.
         let moved = layout.moved_at(start)?;
         let run = |offset: u64, len: u64, copied| {
-            let origin = Origin { address: program.entry(moved.unit) + offset, copied, spill: Spill::default() };
-            Run { start: start + offset, len: len as u32, origin }
+            let origin = Origin { copied, ..Origin::added(program.entry(moved.unit) + offset) };
+            Run { start: start + offset, len: len as u32, origin, source: origin }
         };
         let pad = u64::from(stub.pad);
         let runs = [run(0, pad, true), run(pad, end - start - pad, false)];

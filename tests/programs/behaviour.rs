@@ -50,6 +50,7 @@ cases! {
     cold_switch_arms
     computed_goto
     constructor_before_entry
+    debugging
     exit_status
     forks
     function_identity

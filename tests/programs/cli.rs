@@ -82,8 +82,8 @@ fn wrong_command_lines_fail() {
 #[test]
 fn a_flag_that_does_nothing_yet_is_accepted_with_a_warning() {
     with_program("plain", |program| {
-        let log = program.rewrite("out", "-update-debug-sections").log;
-        assert_matches(&log.stderr, "^BOLT-WARNING: .*-update-debug-sections");
+        let log = program.rewrite("out", "-frame-opt=hot").log;
+        assert_matches(&log.stderr, "^BOLT-WARNING: .*-frame-opt=hot");
     });
 }
 

@@ -8,6 +8,7 @@ mod bad_input;
 mod behaviour;
 mod changes;
 mod cli;
+mod debug_info;
 mod instrumentation;
 mod old_text;
 mod optimization;

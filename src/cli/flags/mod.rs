@@ -3,6 +3,7 @@
 mod changes;
 mod choice;
 mod counting;
+mod debug;
 mod layout;
 mod orders;
 mod recording;
@@ -18,6 +19,7 @@ use rbolt::Options;
 use self::changes::Changes;
 use self::choice::Choice;
 use self::counting::Counting;
+use self::debug::Debugging;
 use self::layout::Layout;
 use self::recording::Recording;
 use self::running::Running;
@@ -64,6 +66,8 @@ pub struct Flags {
     layout: Layout,
     #[command(flatten, next_help_heading = "Changing the code")]
     changes: Changes,
+    #[command(flatten, next_help_heading = "Debug information")]
+    debugging: Debugging,
     #[command(flatten, next_help_heading = "Choosing functions")]
     choice: Choice,
     #[command(flatten, next_help_heading = "Reports and threads")]
@@ -157,6 +161,7 @@ impl Flags {
         options.instrument = self.counting.instrumentation();
         self.layout.apply(&mut options, &mut warnings);
         self.changes.apply(&mut options);
+        options.debug_info = self.debugging.debug_info();
         self.choice.apply(&mut options, &mut warnings)?;
         self.running.apply(&mut options, &mut warnings)?;
         let Running { verbosity, time_phases, .. } = self.running;

@@ -28,15 +28,19 @@ impl Lowering<'_> {
             }
             Addition::Inline { call, body } => {
                 let body = &self.cfg.bodies[body as usize];
+                let start = self.code.bytes.len();
                 self.expand(|this, end| this.inline(body, end));
+                self.code.inlined(start, call.addr);
                 return call.end();
             }
             Addition::Stub { call, jump } => {
+                self.code.replacing(call.addr, call.len);
                 self.expand(|this, _| this.stub(call.target, &jump));
                 return call.end();
             }
             Addition::Promote { call, callee, scratch, .. } => {
                 let other = self.code.new_label();
+                self.code.replacing(call.addr, call.len);
                 self.expand(|this, end| {
                     this.test(&call, Target::Pointer(callee), scratch, false, other);
                     this.code.link(LinkKind::Call, arch.call(), Target::Code(callee));
@@ -88,13 +92,15 @@ impl Lowering<'_> {
             self.code.bind(labels[id.index()]);
             let start = block.start + if id == Cfg::ENTRY { block.prefix.into() } else { 0 };
             let returns = block.exit == Exit::Stop;
+            self.code.copying(start);
             self.put(cfg.sites(block), start..if returns { block.last.addr } else { block.span_end() });
             let (branch, jump) = cfg.jumps(id, next);
             if let Some(Branch { edge, inverted }) = branch {
+                self.code.copying(block.last.addr);
                 self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), target(edge));
             }
             if let Some(target) = jump.map(target).or((returns && next.is_some()).then_some(Target::Label(end))) {
-                self.code.link(LinkKind::Jump, self.program.arch.jump(), target);
+                self.jump(block, target);
             }
         }
     }

@@ -171,9 +171,18 @@ impl<'a> Lowering<'a> {
             self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), target(edge.to));
         }
         if let Some(edge) = jump {
-            self.code.adding(if block.exit == Exit::FallThrough { block.end() } else { block.last.addr });
-            self.code.link(LinkKind::Jump, self.program.arch.jump(), target(edge.to));
+            self.jump(block, target(edge.to));
         }
+    }
+
+    /// The jump that ends a block, which may be one that the block had.
+    fn jump(&mut self, block: &Block, target: Target) {
+        match block.exit {
+            Exit::FallThrough => self.code.adding(block.end()),
+            Exit::Branch => self.code.adding(block.last.addr),
+            _ => self.code.replacing(block.last.addr, block.last.len),
+        }
+        self.code.link(LinkKind::Jump, self.program.arch.jump(), target);
     }
 
     /// Copies a block from `at` through these splices, and returns where that ends.
@@ -231,7 +240,7 @@ impl<'a> Lowering<'a> {
         self.tables[copy as usize].is_used |= block.count > 0;
         for span in [Some(dispatch.load), dispatch.sum].into_iter().flatten() {
             self.copy(block, at..span.addr);
-            self.code.adding(span.addr);
+            self.code.replacing(span.addr, span.len);
             if span == dispatch.load && dispatch.guard.is_some() {
                 let fallback = self.code.new_label();
                 self.fallbacks.push((fallback, id, span.addr));

@@ -46,6 +46,7 @@ fn main() {
     let kinds = if std::env::args().len() > 1 { 3 } else { 6 };
     panic::set_hook(Box::new(|_| {
         let trace = Backtrace::force_capture().to_string();
+        eprintln!("{trace}");
         NAMED.fetch_add((trace.contains("audit") && trace.contains("settle")) as u64, Relaxed);
     }));
     let results: Vec<_> = (0..60).map(|index| panic::catch_unwind(|| settle(index, kinds)).ok()).collect();

@@ -1,0 +1,91 @@
+//! Compares what the debug information says of each moved instruction with what it said of the original.
+//!
+//! addr2line's library does the reading, so nothing of the updater's but decompression is trusted.
+
+use addr2line::{Context, LookupContinuation, LookupResult};
+use anyhow::{Context as _, Result, bail};
+use gimli::{EndianSlice, LittleEndian};
+use rayon::prelude::*;
+
+use super::{Subject, Verdict};
+use crate::dwarf::sections::DebugSections;
+use crate::ir::Addr;
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+/// One level of the chain of inlined calls.
+#[derive(Debug, PartialEq, Eq)]
+struct Level<'a> {
+    /// No entry moves, so its offset names the function.
+    entry: Option<usize>,
+    file: Option<&'a str>,
+    line_and_column: [Option<u32>; 2],
+}
+
+/// Split units are not loaded, so only their skeletons and lines are seen. Gives `None` if the DWARF is bad.
+fn chain<'a>(context: &'a Context<Reader<'a>>, address: Addr, levels: &mut Vec<Level<'a>>) -> Option<()> {
+    let mut lookup = context.find_frames(address.0);
+    let mut frames = loop {
+        match lookup {
+            LookupResult::Load { continuation, .. } => lookup = continuation.resume(None),
+            LookupResult::Output(frames) => break frames.ok()?,
+        }
+    };
+    levels.clear();
+    while let Some(frame) = frames.next().ok()? {
+        let (file, line_and_column) = frame.location.map_or((None, [None; 2]), |it| (it.file, [it.line, it.column]));
+        levels.push(Level { entry: frame.dw_die_offset.map(|offset| offset.0), file, line_and_column });
+    }
+    Some(())
+}
+
+fn describe(levels: &[Level<'_>]) -> String {
+    let places = levels.iter().map(|it| format!("{}:{}", it.file.unwrap_or("?"), it.line_and_column[0].unwrap_or(0)));
+    if levels.is_empty() { "nowhere".into() } else { places.collect::<Vec<_>>().join(", inlined at ") }
+}
+
+impl Subject<'_> {
+    /// `inlined` gives the original of each instruction that a call was replaced with.
+    pub(super) fn compare_debug_info(&self, inlined: Vec<[Addr; 2]>, verdict: &mut Verdict) -> Result<()> {
+        if [".debug_info", ".zdebug_info"].iter().all(|name| self.output.section(name).is_none()) {
+            return Ok(());
+        }
+        let Ok(before) = DebugSections::read(self.original.bytes) else { return Ok(()) };
+        let after = DebugSections::read(self.output.bytes).context("its debug information")?;
+        let copied = self.checked.iter().filter(|&at| !self.map.is_in_expansion(at));
+        let copied = copied.filter_map(|at| Some([at, self.map.run_in(self.map.fragment_at(at)?, at).origin_of(at)]));
+        let mut pairs: Vec<_> = copied.chain(inlined).collect();
+        // Each thread then parses only its own share of the units.
+        pairs.par_sort_unstable_by_key(|&[at, source]| (source, at));
+        let shares = pairs.par_chunks(pairs.len().div_ceil(rayon::current_num_threads()).max(1));
+        for counts in shares.map(|pairs| self.compare_places([&before, &after], pairs)).collect::<Vec<_>>() {
+            verdict.add(&counts?);
+        }
+        Ok(())
+    }
+
+    fn compare_places(&self, sections: [&DebugSections<'_>; 2], pairs: &[[Addr; 2]]) -> Result<Verdict> {
+        let mut verdict = Verdict::default();
+        let Ok(before) = Context::from_dwarf(sections[0].dwarf("")?) else {
+            return Ok(Verdict { undescribed: pairs.len() as u64, ..verdict });
+        };
+        let after = Context::from_dwarf(sections[1].dwarf("")?).context("its debug information is malformed")?;
+        let (mut was, mut is) = (Vec::new(), Vec::new());
+        for &[at, source] in pairs {
+            let is_read = [chain(&before, source, &mut was), chain(&after, at, &mut is)].map(|it| it.is_some());
+            match is_read {
+                [true, true] if was == is => verdict.described += u64::from(!was.is_empty()),
+                [false, _] => verdict.undescribed += 1,
+                [_, true] if is.is_empty() && self.map.has_old_debug_info => verdict.undescribed += 1,
+                [_, true] => bail!(
+                    "{}: its source is {}, but the original's is {}",
+                    self.place(at),
+                    describe(&is),
+                    describe(&was)
+                ),
+                [_, false] => bail!("{}: its debug information is malformed", self.place(at)),
+            }
+        }
+        Ok(verdict)
+    }
+}

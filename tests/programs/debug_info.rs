@@ -1,0 +1,255 @@
+//! Debuggers, symbolizers and profilers say of moved code what they said of the original.
+
+use fastrand::Rng;
+use regex::Regex;
+
+use crate::harness::{Arch, Case, OPTIMIZE, Program, Rewritten, assert_matches};
+
+const UPDATE: &str = "-update-debug-sections";
+
+/// Runs `test` on the `debugging` case, compiled by `compiler` and then changed by the shell commands in `then`.
+fn with_build(arches: &[Arch], compiler: &str, then: &str, test: impl Fn(&Program)) {
+    let link = "-fPIE -pie -Wl,--emit-relocs";
+    let script = format!(
+        "{compiler} -O2 -fPIE -c $SRC/main.cpp $SRC/other.cpp; {compiler} -O2 {link} main.o other.o -o prog; {then}"
+    );
+    Case { arches: arches.to_vec(), ..Case::load("debugging").built_by(&script) }.each_arch(test);
+}
+
+fn optimize(program: &Program, flags: &str) -> Rewritten {
+    program.train_with("");
+    let output = program.rewrite("output", format!("{OPTIMIZE} {UPDATE} {flags}").trim_end());
+    assert!(!output.log.stderr.contains("debug info"), "{}", output.log);
+    output
+}
+
+/// What a symbolizer says of each address that the program prints.
+fn places(program: &Program, reader: &str, file: &str) -> String {
+    program.write("addresses", program.run(file, &[]).stderr);
+    let text = program.shell(&format!("{reader} -f -i -e {file} < addresses")).stdout;
+    Regex::new(r"\.cold(\.\d+)?").unwrap().replace_all(&text, "").into_owned()
+}
+
+#[track_caller]
+fn assert_same_places(program: &Program, readers: &[&str], file: &str) {
+    for reader in readers {
+        let expected = places(program, reader, "original");
+        assert_matches(&expected, r"inner\w*\n.*main.cpp:12");
+        assert_eq!(places(program, reader, file), expected, "by {reader}");
+    }
+    let errors = |file| {
+        program
+            .shell(&format!("llvm-dwarfdump-22 --verify {file} 2>&1 | grep '^error' | cut -c1-30 | sort -u || true"))
+            .stdout
+    };
+    let known = errors("original");
+    assert!(errors(file).lines().all(|line| known.contains(line)), "new errors: {}", errors(file));
+}
+
+const BOTH: [&str; 2] = ["llvm-addr2line-22", "${CROSS}addr2line"];
+const NATIVE: &[Arch] = &[Arch::X86_64];
+
+/// What gdb prints at a breakpoint in hot code and at one in cold code, without addresses.
+fn session(program: &Program, file: &str) -> String {
+    let look = "-ex bt -ex 'info args' -ex 'info locals'";
+    let script = format!(
+        "gdb -nx -batch -ex 'tbreak main.cpp:30' -ex run {look} -ex 'tbreak main.cpp:27' -ex continue {look} \
+         -ex 'tbreak here' -ex continue -ex 'tbreak here' -ex continue -ex bt -ex 'frame 3' -ex 'info locals' ./{file} 2>&1"
+    );
+    let text = program.shell(&script).stdout;
+    let kept = text.lines().filter(|line| line.starts_with('#') || line.contains(" = ") || line.contains("reakpoint"));
+    Regex::new(r"0x[0-9a-f]+( in )?").unwrap().replace_all(&kept.collect::<Vec<_>>().join("\n"), "").into_owned()
+}
+
+#[track_caller]
+fn assert_same_session(program: &Program, file: &str) {
+    let expected = session(program, "original");
+    for wanted in
+        [r"^#0 +process \(limit=.*800.*main.cpp:30", r"^#0 +process .*main.cpp:27", "^step = 700", r"^#4 .*main \("]
+    {
+        assert_matches(&expected, wanted);
+    }
+    assert_eq!(session(program, file), expected);
+}
+
+#[test]
+fn lines_and_inlined_calls_follow_the_code_on_every_target() {
+    for compiler in ["$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CLANGXX -gdwarf-4", "$CLANGXX -gdwarf-5"] {
+        with_build(&[Arch::X86_64, Arch::AArch64, Arch::RiscV64], compiler, "", |program| {
+            // Old binutils cannot read all of clang's DWARF 5.
+            let readers = &BOTH[..if compiler == "$CLANGXX -gdwarf-5" { 1 } else { 2 }];
+            assert_matches(&optimize(program, "").log.stdout, r"verified the source lines of [1-9]\d+");
+            assert_same_places(program, readers, "output");
+            program.rewrite("counting", &format!("-instrument -instrumentation-file=counts {UPDATE}"));
+            assert_same_places(program, readers, "counting");
+        });
+    }
+}
+
+#[test]
+fn gdb_stops_in_hot_and_cold_parts_and_prints_the_same() {
+    for compiler in ["$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CLANGXX -gdwarf-5"] {
+        with_build(NATIVE, compiler, "", |program| {
+            for flags in ["", "-use-old-text"] {
+                assert!(optimize(program, flags).elf.find_symbol("process.cold.0").is_some());
+                assert_same_session(program, "output");
+            }
+        });
+    }
+}
+
+#[test]
+fn compressed_sections_type_units_lto_and_indexes_are_updated() {
+    let builds = [
+        ("$CXX -g -gz=zlib", ""),
+        ("$CXX -g", "objcopy --compress-debug-sections=zstd prog"),
+        ("$CXX -g", "objcopy --compress-debug-sections=zlib-gnu prog"),
+        ("$CXX -gdwarf-4 -fdebug-types-section", ""),
+        ("$CXX -gdwarf-5 -fdebug-types-section", ""),
+        ("$CXX -g -flto", ""),
+        ("$CXX -gdwarf-3", ""),
+        ("$CXX -g -ggnu-pubnames -fuse-ld=gold -Wl,--gdb-index", ""),
+        ("$CLANGXX -gdwarf-5 -gpubnames -ffunction-sections", ""),
+    ];
+    for (compiler, then) in builds {
+        with_build(NATIVE, compiler, then, |program| {
+            let output = optimize(program, "");
+            assert_matches(&output.log.stdout, r"verified the source lines of [1-9]\d+");
+            let compressed = |file| {
+                program.shell(&format!("readelf -tW {file} | grep -c 'ZLIB\\|ZSTD\\|zdebug_info' || true")).stdout
+            };
+            assert_eq!(compressed("output") == "0\n", compressed("original") == "0\n");
+            assert_eq!(session(program, "output"), session(program, "original"), "{compiler} {then}");
+        });
+    }
+}
+
+#[test]
+fn split_dwarf_gets_new_files_and_the_old_ones_stay() {
+    for compiler in ["$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CLANGXX -gdwarf-4", "$CLANGXX -gdwarf-5"] {
+        with_build(NATIVE, &format!("{compiler} -gsplit-dwarf"), "", |program| {
+            let before = program.shell("cat *.dwo | cksum").stdout;
+            optimize(program, "");
+            assert_eq!(program.shell("cat *.dwo | cksum").stdout, before);
+            // The output names its files, so it can be renamed.
+            program.shell("ln output renamed");
+            assert_same_places(program, &BOTH[..1], "renamed");
+            assert_same_session(program, "renamed");
+
+            program.shell("llvm-dwp-22 main.dwo other.dwo -o original.dwp; rm -r *.dwo output.dwos");
+            optimize(program, "");
+            assert_same_places(program, &BOTH[..1], "output");
+
+            program.shell("rm *.dwp");
+            assert_matches(
+                &program.rewrite("output", UPDATE).log.stderr,
+                "the split part of .*main.dwo: there is no such file",
+            );
+        });
+    }
+}
+
+#[test]
+fn debug_frame_describes_code_that_has_no_other_unwind_tables() {
+    with_build(NATIVE, "$CXX -g -fno-exceptions -fno-asynchronous-unwind-tables", "", |program| {
+        assert!(optimize(program, "").elf.find_section(".debug_frame").is_some());
+        assert_same_session(program, "output");
+    });
+}
+
+#[test]
+fn the_output_can_be_divided_and_a_stale_link_is_dropped() {
+    with_build(NATIVE, "$CXX -g -Wl,--build-id", "", |program| {
+        assert_ne!(optimize(program, "").elf.build_id(), program.elf("original").build_id());
+        let divide = |file| {
+            format!(
+                "objcopy --only-keep-debug {file} {file}.debug; objcopy -g --add-gnu-debuglink={file}.debug {file} {file}.bare"
+            )
+        };
+        program.shell(&divide("output"));
+        assert_same_session(program, "output.bare");
+
+        program.shell(&divide("original"));
+        let log = program.rbolt(&format!("original.bare -o linked {UPDATE}")).expect_success("rbolt");
+        assert_matches(&log.stderr, "link to a separate debug file has been removed");
+        assert!(program.elf("linked").find_section(".gnu_debuglink").is_none());
+    });
+}
+
+#[test]
+fn an_inlined_leaf_keeps_its_own_lines() {
+    with_build(&[Arch::X86_64, Arch::AArch64, Arch::RiscV64], "$CXX -g", "", |program| {
+        let hot = optimize(program, "-inline-all -plt=all -icf=all -peepholes=all").elf.symbol("process");
+        let lines = program.shell(&format!(
+            "printf '%#x\\n' $(seq {} {}) | llvm-addr2line-22 -s -e output",
+            hot.start,
+            hot.end - 1
+        ));
+        assert_matches(&lines.stdout, "^other.cpp:13");
+        assert_same_places(program, &BOTH, "output");
+    });
+}
+
+#[test]
+fn a_rust_panic_has_the_same_backtrace() {
+    Case::load("rust_panics").built_by("rustc -g -O $MAIN -o prog -Clink-arg=-Wl,--emit-relocs").each_arch(|program| {
+        optimize(program, "");
+        let lines = |file| program.shell(&format!("./{file} 2>&1 | grep '^ *at '")).stdout;
+        assert_matches(&lines("original"), r"rust_panics.rs:\d+");
+        assert_eq!(lines("output"), lines("original"));
+    });
+}
+
+#[test]
+fn damaged_dwarf_costs_only_its_own_unit() {
+    with_build(NATIVE, "$CXX -g", "", |program| {
+        program.train_with("");
+        let mut original = program.elf("original");
+        let mut place = |name| {
+            let header = original.section_header(name);
+            let start = header.sh_offset.get(object::LittleEndian) as usize;
+            start..start + header.sh_size.get(object::LittleEndian) as usize
+        };
+        let names =
+            [".debug_info", ".debug_abbrev", ".debug_line", ".debug_loclists", ".debug_rnglists", ".debug_aranges"];
+        let (places, mut rng) = (names.map(&mut place), Rng::with_seed(6));
+        let rewrite = |bytes: &[u8]| {
+            program.write("damaged", bytes);
+            program.rbolt(&format!("damaged -o output {OPTIMIZE} {UPDATE}")).expect_success("rbolt")
+        };
+
+        // The first entry of the first unit gets an abbreviation that does not exist.
+        let mut bytes = original.bytes.clone();
+        bytes[places[0].start + 12] = 0x7f;
+        assert_matches(&rewrite(&bytes).stderr, "describes only the old code for the unit at 0x0");
+        program.rbolt("verify damaged output").expect_success("rbolt verify");
+        let leaf = program.elf("output").symbol("leaf").start;
+        assert_matches(&program.shell(&format!("llvm-addr2line-22 -e output {leaf:#x}")).stdout, "other.cpp:13");
+
+        for place in places.iter().cycle().take(240) {
+            let mut bytes = original.bytes.clone();
+            (0..4).for_each(|_| bytes[rng.usize(place.clone())] = [0, 0xff, rng.u8(..)][rng.usize(..3)]);
+            rewrite(&bytes);
+        }
+        program.assert_behaves("output");
+    });
+}
+
+#[test]
+fn the_verifier_refuses_wrong_lines() {
+    with_build(NATIVE, "$CXX -g", "", |program| {
+        optimize(program, "");
+        // The last unit's program ends with its rows for new code, and then two opcodes that end the sequence.
+        let mut output = program.elf("output");
+        let header = *output.section_header(".debug_line");
+        let end = (header.sh_offset.get(object::LittleEndian) + header.sh_size.get(object::LittleEndian)) as usize;
+        let refusals = (end - 40..end - 5).filter(|&at| {
+            let mut bytes = output.bytes.clone();
+            bytes[at] ^= 1;
+            program.write("mutant", bytes);
+            let verdict = rbolt::verify(&program.path("original"), &program.path("mutant"));
+            verdict.is_err_and(|error| format!("{error:#}").contains("but the original's is"))
+        });
+        assert!(refusals.count() > 5);
+    });
+}
