@@ -36,11 +36,15 @@ fn run(options: &Options) -> Result<Report> {
         phase("read", || read(&input, options)).with_context(|| options.input.display().to_string())?;
     let functions = phase("discover", || Functions::discover(&image, &frames));
     let names = phase("name", || Names::new(&image, &functions));
-    let (profile, recording) = phase("profile", || read_profile(&image, &functions, &names, options))?;
+    let (mut profile, recording) = phase("profile", || read_profile(&image, &functions, &names, options))?;
     let listed = passes::OrderFile::read(&names, options)?;
-    let mut wanted = passes::profiled_or_all(&image, &functions, profile.as_ref(), options);
-    listed.functions.iter().for_each(|&id| wanted[id.index()] = !functions.get(id).is_plt());
-    let survey = phase("survey", || Survey::take(&image, &frames, &functions, &wanted));
+    let wanted = |profile: Option<&Profile>| {
+        let mut wanted = passes::profiled_or_all(&image, &functions, profile, options);
+        listed.functions.iter().for_each(|&id| wanted[id.index()] = !functions.get(id).is_plt());
+        wanted
+    };
+    let candidates = wanted(profile.as_ref().filter(|profile| !profile.may_spread(options)));
+    let survey = phase("survey", || Survey::take(&image, &frames, &functions, &candidates));
 
     let program = Program {
         arch: image.arch,
@@ -50,7 +54,8 @@ fn run(options: &Options) -> Result<Report> {
         names: &names,
         survey: &survey,
     };
-    let mut selected = passes::select(program, &wanted, options);
+    profile.iter_mut().try_for_each(|profile| phase("fit profile", || profile.fit(program, options)))?;
+    let mut selected = passes::select(program, &wanted(profile.as_ref()), options);
     let folding = if options.instrument.is_some() { Folding::None } else { options.changes.folding };
     let folds = phase("fold", || Folds::find(program, &selected, folding));
     let leaves = Leaves::new(program, profile.as_ref(), &selected, options);
@@ -58,15 +63,17 @@ fn run(options: &Options) -> Result<Report> {
     let transformer = Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
+    let mut report = Report {
+        recording,
+        unknown_ordered: listed.unknown_names,
+        ..report::summarize(transformer, &layout, outcomes)
+    };
+    report.profile.iter().try_for_each(|profile| profile.check(options))?;
     passes::write_order(program, layout.hot_units(), options)?;
     let debug_info =
         options.debug_info.as_ref().map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
-    let written = phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options))?;
-    Ok(Report {
-        recording,
-        unknown_ordered: listed.unknown_names,
-        ..report::summarize(transformer, &layout, outcomes, written)
-    })
+    phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options, &mut report))?;
+    Ok(report)
 }
 
 fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {

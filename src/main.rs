@@ -28,8 +28,9 @@ fn run() -> anyhow::Result<()> {
         Request::InstallLinks(folder) => messages::installed(&cli::links::install(&folder)?),
         Request::Merge(merge) => merge.run()?,
         Request::Rewrite(invocation) => {
+            invocation.talk.log.iter().try_for_each(|path| messages::log_to(path))?;
             invocation.warnings.iter().for_each(messages::warning);
-            if invocation.time_phases {
+            if invocation.talk.time_phases {
                 let logger = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(std::io::stderr);
                 logger.with_level(false).with_target(false).with_timer(tracing_subscriber::fmt::time::uptime()).init();
             }

@@ -13,7 +13,7 @@ use crate::passes::{
 };
 use crate::profile::{Call, Detail, Heat, Profile, bind};
 use crate::program::Program;
-use crate::report::{DynoStats, print_cfg};
+use crate::report::{DynoStats, HotFunction, print_cfg};
 
 /// What the report needs from a unit that moves.
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct Findings {
     pub stale: u64,
     pub dyno_stats: Option<Box<[DynoStats; 2]>>,
     pub cfg: Option<String>,
+    pub function: Option<Box<HotFunction>>,
     pub changes: ChangeCounts,
     /// The calls that were inlined, if their callees' counts are to fall by them.
     inlined: Vec<Call>,
@@ -47,9 +48,7 @@ pub struct Transformer<'a> {
 
 impl Transformer<'_> {
     pub fn is_profiled(&self, unit: UnitId) -> bool {
-        self.profile.is_some_and(|profile| {
-            self.program.survey.units.parts(unit).iter().any(|part| profile.active[part.index()])
-        })
+        self.profile.is_some_and(|profile| profile.names(self.program, unit))
     }
 
     pub fn transform(&self, unit: UnitId, cuts: Cuts) -> Result<(Moved, Findings), Pin> {
@@ -104,6 +103,9 @@ impl Transformer<'_> {
         }
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
         findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));
+        if options.describe_heat && heat.is_some() {
+            findings.function = Some(Box::new(HotFunction::new(program.name(unit), &cfg, &arrangement, entries)));
+        }
         let node = heat.map(|mut heat| {
             heat.calls
                 .iter_mut()

@@ -58,6 +58,15 @@ pub enum Operand {
     Displaced,
 }
 
+/// What an instruction looks like in any build, wherever the linker has put it and what it refers to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outline {
+    /// What it does, with a branch's condition.
+    pub operation: u32,
+    /// Its registers, and those of its numbers that cannot be part of an address.
+    pub operands: u64,
+}
+
 impl Insn {
     pub fn new(addr: Addr, len: u8, kind: Kind) -> Self {
         Self { addr, target: Addr(0), len, kind, operand: Operand::None, field: 0 }

@@ -14,7 +14,7 @@ mod x86_64;
 use std::ops::Range;
 
 pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
-pub use insn::{Insn, Kind, Operand};
+pub use insn::{Insn, Kind, Operand, Outline};
 pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span, TargetTest};
 use object::elf::{Machine, RelocationType};
 
@@ -134,6 +134,9 @@ pub trait Arch: Sync {
 
     /// Appends what each machine instruction in `bytes` does to registers and memory.
     fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
+
+    /// Outlines an instruction for hashing. Profiles store the hashes, so the result must never change.
+    fn outline(&self, insn: &Insn, bytes: &[u8]) -> Outline;
 
     /// Reports each place that might form an address in a way that the sweep does not show, and that address.
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess));

@@ -9,6 +9,8 @@ pub mod links;
 mod merge;
 pub mod messages;
 mod pending;
+#[cfg(test)]
+mod reference;
 mod response_file;
 mod syntax;
 #[cfg(test)]
@@ -55,10 +57,8 @@ pub struct Invocation {
     pub options: rbolt::Options,
     /// Write a profile, and not a binary.
     pub converts: bool,
-    /// 0 for the usual messages, and more for more.
-    pub verbosity: u32,
-    /// Report how long each phase took.
-    pub time_phases: bool,
+    /// What to say about it.
+    pub talk: messages::Talk,
     /// What was accepted but will not be done as asked, one line each.
     pub warnings: Vec<String>,
 }

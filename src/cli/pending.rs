@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use self::Kind::{Choice, File, Fixed, Number, Pass, Switch, Text};
+use self::Kind::{Choice, Fixed, Number, Pass, Switch, Text};
 use super::syntax::{Given, Spec};
 use super::values::{boolean, integer};
 
@@ -20,7 +20,6 @@ enum Kind {
     /// With its default, if a script might spell that out.
     Number(Option<u64>),
     Text,
-    File,
     /// One of these words. The first is the default.
     Choice(&'static [&'static str]),
 }
@@ -31,13 +30,7 @@ const TUNING: Kind = Number(None);
 /// Each flag's names, separated by spaces, and its kind.
 const FLAGS: &[(&str, Kind)] = &[
     // Profiles.
-    ("infer-stale-profile", Switch),
     ("itrace", Text),
-    ("match-profile-with-function-hash", Switch),
-    ("match-with-call-graph", Switch),
-    ("profile-ignore-hash", Switch),
-    ("profile-use-dfs", Switch),
-    ("report-stale", Switch),
     ("spe", Switch),
     ("stale-matching-cost-block-dec", Number(Some(150))),
     ("stale-matching-cost-block-inc", Number(Some(150))),
@@ -52,23 +45,13 @@ const FLAGS: &[(&str, Kind)] = &[
     ("stale-matching-min-matched-block", ZERO),
     ("stale-matching-rebalance-unknown", Switch),
     ("stale-matching-with-pseudo-probes", Switch),
-    ("stale-threshold", Number(Some(100))),
-    ("w", File),
     // Instrumentation.
     ("instrument-calls", Fixed),
     ("instrument-hot-only", Switch),
     ("instrumentation-max-size", TUNING),
     ("no-lse-atomics", Switch),
     ("runtime-lib-init-hook", Choice(&["entry_point", "init", "init_array"])),
-    // Choosing functions.
-    ("allow-stripped", Switch),
-    ("force-patch", Switch),
-    ("lite-threshold-count", ZERO),
-    ("lite-threshold-pct", ZERO),
-    ("no-scan", Switch),
-    ("strict", Switch),
     // Layout.
-    ("compact-code-model", Switch),
     ("reorder-data", Text),
     ("reorder-data-algo", Choice(&["count", "funcs"])),
     ("reorder-data-inplace", Switch),
@@ -105,21 +88,19 @@ const FLAGS: &[(&str, Kind)] = &[
     ("x86-align-branch-boundary-hot-only", Pass),
     ("x86-branches-within-32B-boundaries", Switch),
     ("x86-strip-redundant-address-size", Pass),
-    // Output.
-    ("bolt-id", Text),
-    ("bolt-info", Fixed),
-    ("log-file", File),
-    ("print-cache-metrics", Switch),
-    ("print-profile-stats", Switch),
-    ("remove-symtab", Switch),
 ];
 
 /// Every name of every flag in the table.
 pub fn specs<'a>() -> impl Iterator<Item = Spec<'a>> {
     FLAGS.iter().flat_map(|&(names, kind)| {
-        let recorded = !matches!(kind, File);
-        names.split(' ').map(move |name| Spec { name, id: names, needs_value: kind.needs_value(), recorded })
+        names.split(' ').map(move |name| Spec { name, id: names, needs_value: kind.needs_value(), recorded: true })
     })
+}
+
+/// Each flag's names, and whether any use of it is warned of.
+#[cfg(test)]
+pub fn all() -> impl Iterator<Item = (&'static str, bool)> {
+    FLAGS.iter().map(|&(names, kind)| (names, !matches!(kind, Pass)))
 }
 
 pub fn has(id: &str) -> bool {
@@ -147,7 +128,7 @@ impl Kind {
     fn needs_value(self) -> bool {
         match self {
             Switch | Fixed | Pass => false,
-            Number(_) | Text | File | Choice(_) => true,
+            Number(_) | Text | Choice(_) => true,
         }
     }
 
@@ -158,7 +139,7 @@ impl Kind {
             Fixed => boolean(value).map(|on| !on),
             Pass => boolean(value).map(|_| false),
             Number(default) => integer(value).map(|number| Some(number) != default),
-            Text | File => Ok(!value.is_empty()),
+            Text => Ok(!value.is_empty()),
             Choice(words) => match words.iter().position(|&word| word == value) {
                 Some(position) => Ok(position > 0),
                 None => Err(format!("expected one of {}", words.join(", "))),

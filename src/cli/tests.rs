@@ -43,7 +43,7 @@ fn old_spellings_mean_the_new_ones() {
     let options = with("-b p -reorder-blocks=cache+ -reorder-functions=hfsort+ -split-functions=3").options;
     assert_eq!((options.block_order, options.function_order), (BlockOrder::ExtTsp, FunctionOrder::CdSort));
     assert!(options.split.is_some() && options.profile.is_some());
-    assert!(with("-time-opts").time_phases);
+    assert!(with("-time-opts").talk.time_phases);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn words_follow_llvm_s_rules() {
     }
     assert_eq!(with("").warnings, [""; 0]);
     assert_eq!(with("-lite 0").warnings.len(), 1);
-    assert_eq!(with("--v 2").verbosity, 2);
+    assert_eq!(with("--v 2").talk.verbosity, 2);
     assert_eq!(with("-no-threads -thread-count=3").options.threads.map(usize::from), Some(1));
 }
 

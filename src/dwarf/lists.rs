@@ -51,6 +51,7 @@ pub struct Location<'a> {
 pub struct Lists {
     kind: Kind,
     form: Form,
+    is_split: bool,
     bytes: Vec<u8>,
     /// What the entries of the present list count from.
     origin: Option<Addr>,
@@ -110,7 +111,7 @@ impl Lists {
         let (offsets, table, addresses, scratch) = Default::default();
         // An index that no entry uses leads to this empty list.
         let bytes = if form == Form::Dwarf5 { vec![0] } else { Vec::new() };
-        Self { kind, form, bytes, origin: None, offsets, table, base: None, addresses, scratch }
+        Self { kind, form, is_split, bytes, origin: None, offsets, table, base: None, addresses, scratch }
     }
 
     pub fn refer(&mut self, reference: Reference, list: List) {
@@ -197,6 +198,12 @@ impl Lists {
                 set_padded(&mut out[at..], 0);
                 self.addresses.push((at, range.start));
                 out.extend(((range.end - range.start) as u32).to_le_bytes());
+            }
+            // In a split unit, gdb 13 ignores a location list's base.
+            Form::Dwarf5 if self.is_split && !is_ranges => {
+                out.push(DW_LLE_start_length.0);
+                out.extend(range.start.0.to_le_bytes());
+                put_uleb(out, range.end - range.start);
             }
             Form::Dwarf5 => {
                 let origin = self.origin.filter(|&origin| origin <= range.start).unwrap_or_else(|| {

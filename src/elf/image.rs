@@ -119,7 +119,7 @@ impl<'a> Image<'a> {
 
     /// Whether it is the output of rbolt or llvm-bolt.
     pub fn is_rewritten(&self) -> bool {
-        self.section(".bolt.org.text").or(self.section(".note.bolt_info")).is_some()
+        [".bolt.org.text", ".note.bolt_info", ".rbolt.map"].into_iter().any(|name| self.section(name).is_some())
     }
 
     pub fn entry(&self) -> Addr {

@@ -3,8 +3,9 @@
 mod sums;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
@@ -13,6 +14,7 @@ use crate::input::Input;
 use crate::options::ProfileFormat;
 use crate::profile::counter_file;
 use crate::profile::fdata::Text;
+use crate::profile::yaml::{Document, is_yaml};
 
 /// The outcome of [`merge`].
 #[derive(Debug, Clone)]
@@ -43,31 +45,72 @@ pub fn merge(inputs: &[PathBuf]) -> Result<Merged> {
     let mut empty = Vec::new();
     let mut rest = files.iter();
     // The first file with counts decides what the others must be. It may be a pipe, so it is opened only once.
-    let sums = loop {
+    let sum = loop {
         let Some(path) = rest.next() else { break None };
-        let input = Input::open(path)?;
-        let first = with_text(path, &input, |text| {
-            let sums = Sums::like(text, path);
-            Ok(sums.add(text)?.then_some(sums))
-        })?;
-        match first {
+        match with_file(path, |bytes| Sum::start(bytes, path))? {
             None => empty.push(path.clone()),
-            sums => break sums,
+            sum => break sum,
         }
     };
-    if let Some(sums) = &sums {
-        let add = |path: &PathBuf| with_text(path, &Input::open(path)?, |text| sums.add(text));
-        let added: Vec<_> = rest.as_slice().par_iter().map(add).collect();
+    if let Some(sum) = &sum {
+        let added: Vec<_> = rest.as_slice().par_iter().map(|path| with_file(path, |bytes| sum.add(bytes))).collect();
         for (path, has_counts) in rest.zip(added) {
             empty.extend((!has_counts?).then(|| path.clone()));
         }
     }
-    let profile = sums.map(Sums::into_text).unwrap_or_default();
-    Ok(Merged { profile, format: ProfileFormat::Fdata, files: files.len() - empty.len(), empty })
+    let (mut profile, mut format) = (Vec::new(), ProfileFormat::Fdata);
+    match sum {
+        Some(Sum::Fdata(sums)) => profile = sums.into_text(),
+        Some(Sum::Yaml(document)) => {
+            document.into_inner().unwrap_or_else(PoisonError::into_inner).print(&mut profile)?;
+            format = ProfileFormat::Yaml;
+        }
+        None => {}
+    }
+    Ok(Merged { profile, format, files: files.len() - empty.len(), empty })
 }
 
-fn with_text<T>(path: &Path, bytes: &[u8], work: impl FnOnce(&Text<'_>) -> Result<T>) -> Result<T> {
-    counter_file::to_fdata(bytes).and_then(|text| work(&Text::new(&text)?)).with_context(|| path.display().to_string())
+enum Sum<'a> {
+    Fdata(Sums<'a>),
+    Yaml(Mutex<Document>),
+}
+
+impl<'a> Sum<'a> {
+    /// `None` if the profile has no counts.
+    fn start(bytes: &[u8], path: &'a Path) -> Result<Option<Self>> {
+        if is_yaml(bytes) {
+            let document = Document::parse(bytes)?;
+            let mut sum = document.without_counts();
+            sum.merge(document)?;
+            return Ok((!sum.is_empty()).then(|| Self::Yaml(Mutex::new(sum))));
+        }
+        let text = counter_file::to_fdata(bytes)?;
+        let text = Text::new(&text)?;
+        let sums = Sums::like(&text, path);
+        Ok(sums.add(&text)?.then_some(Self::Fdata(sums)))
+    }
+
+    /// Says whether the profile had any counts.
+    fn add(&self, bytes: &[u8]) -> Result<bool> {
+        if is_yaml(bytes) {
+            let document = Document::parse(bytes)?;
+            return match self {
+                _ if document.is_empty() => Ok(false),
+                Self::Yaml(sum) => sum.lock().unwrap_or_else(PoisonError::into_inner).merge(document).map(|()| true),
+                Self::Fdata(_) => bail!("it is YAML, which cannot be added to fdata"),
+            };
+        }
+        let text = counter_file::to_fdata(bytes)?;
+        match (self, Text::new(&text)?) {
+            (Self::Fdata(sums), text) => sums.add(&text),
+            (Self::Yaml(_), text) if text.has_records() => bail!("it is not YAML, and the profiles before it are"),
+            (Self::Yaml(_), _) => Ok(false),
+        }
+    }
+}
+
+fn with_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    work(&Input::open(path)?).with_context(|| path.display().to_string())
 }
 
 fn list(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {

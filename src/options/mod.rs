@@ -4,6 +4,7 @@ mod changes;
 mod counting;
 mod debug;
 mod layout;
+mod profile;
 mod recording;
 
 use std::num::NonZeroUsize;
@@ -16,6 +17,7 @@ pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::debug::DebugInfo;
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
+pub use self::profile::Fitting;
 pub use self::recording::{ProfileFormat, RecordingOptions};
 
 /// Everything that [`rewrite`](crate::rewrite) needs to know.
@@ -26,7 +28,7 @@ pub struct Options {
     pub input: PathBuf,
     /// Where the result goes. It may be the input.
     pub output: PathBuf,
-    /// An fdata profile of the input, or a counter file.
+    /// An fdata or YAML profile of the input, or a counter file.
     pub profile: Option<PathBuf>,
     /// How to read that profile, if it is perf.data or pre-aggregated text.
     pub recording: RecordingOptions,
@@ -34,6 +36,8 @@ pub struct Options {
     pub profile_format: ProfileFormat,
     /// Add a note by which [`convert`](crate::convert) turns a recording of the output into a profile of the input.
     pub address_translation: bool,
+    /// How that is fitted to the input.
+    pub fitting: Fitting,
     /// Build a counting binary in place of an optimized one.
     pub instrument: Option<Instrumentation>,
     /// The order of blocks inside each function.
@@ -58,6 +62,10 @@ pub struct Options {
     pub placement: Placement,
     /// Move only profiled functions. `None` takes the target's default.
     pub lite: Option<bool>,
+    /// Of those, move only the ones that were entered this often.
+    pub lite_least_count: u64,
+    /// Of those, leave the least entered in place, up to this percentage of them.
+    pub lite_percentile: u32,
     /// Require (`true`) or ignore (`false`) static relocations. `None` uses them if they are there.
     pub relocs: Option<bool>,
     /// Functions that stay where they are.
@@ -70,10 +78,16 @@ pub struct Options {
     pub print_only: Option<Patterns>,
     /// Put profile-weighted counts, before and after, in the report.
     pub dyno_stats: bool,
+    /// Put the blocks of each function that ran, with their counts and their old and new places, in the report.
+    pub describe_heat: bool,
     /// Check the output with [`verify`](crate::verify) before it appears.
     pub verify: bool,
     /// Worker threads. `None` uses every core.
     pub threads: Option<NonZeroUsize>,
+    /// Keep the symbol table, if the input has one.
+    pub keep_symbols: bool,
+    /// Add `.note.bolt_info`.
+    pub info_note: bool,
     /// The flags recorded in `.note.bolt_info`. They must not depend on paths or on the thread count.
     pub recorded_flags: String,
 }
@@ -88,6 +102,7 @@ impl Options {
             recording: RecordingOptions::default(),
             profile_format: ProfileFormat::Fdata,
             address_translation: false,
+            fitting: Fitting::default(),
             instrument: None,
             block_order: BlockOrder::None,
             function_order: FunctionOrder::None,
@@ -100,14 +115,19 @@ impl Options {
             align_functions_max_bytes: 32,
             placement: Placement::default(),
             lite: None,
+            lite_least_count: 0,
+            lite_percentile: 0,
             relocs: None,
             skip_functions: None,
             only_functions: None,
             print_cfg: false,
             print_only: None,
             dyno_stats: false,
+            describe_heat: false,
             verify: false,
             threads: None,
+            keep_symbols: true,
+            info_note: true,
             recorded_flags: String::new(),
         }
     }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::elf::{Functions, Image};
-use crate::ir::UnitId;
+use crate::ir::{FuncId, UnitId};
 use crate::layout::Bounds;
 use crate::options::Options;
 use crate::profile::Profile;
@@ -20,8 +20,17 @@ pub fn profiled_or_all(
     let clears_old_text = options.reuses_old_text() && image.has_relocations;
     let lite =
         options.lite.unwrap_or(image.arch.facts().lite_by_default && !clears_old_text) && options.instrument.is_none();
-    let active = profile.filter(|_| lite).map(|profile| &profile.active);
-    functions.ids().map(|id| !functions.get(id).is_plt() && active.is_none_or(|active| active[id.index()])).collect()
+    let profile = profile.filter(|_| lite);
+    let entries = |id| profile.map_or(0, |profile| profile.arrivals_at(functions.get(id).start));
+    let is_active = |id: FuncId| !functions.get(id).is_plt() && profile.is_none_or(|it| it.active[id.index()]);
+    let mut least = if profile.is_some() { options.lite_least_count } else { 0 };
+    if options.lite_percentile > 0 {
+        let mut counts: Vec<_> = functions.ids().filter(|&id| is_active(id)).map(entries).collect();
+        counts.sort_unstable();
+        let rank = counts.len() * options.lite_percentile as usize / 100;
+        least = least.max(counts.get(rank).or(counts.last()).copied().unwrap_or(0));
+    }
+    functions.ids().map(|id| is_active(id) && (least == 0 || entries(id) >= least)).collect()
 }
 
 pub fn select(program: Program<'_>, wanted: &[bool], options: &Options) -> Vec<UnitId> {

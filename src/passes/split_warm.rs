@@ -24,7 +24,7 @@ const JUMP_POWER: f64 = 0.15;
 const CALL_POWER: f64 = 0.05;
 const CALL_WEIGHT: f64 = 0.95;
 /// The share of all executed bytes that the blocks outside the working set have between them.
-const LUKEWARM_SHARE: f64 = 0.001;
+const LUKEWARM_SHARE: f64 = 0.00002;
 
 /// A hot fragment, with its blocks named by their positions.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 //! Whoever wrote the profile cut the code into blocks in a slightly different way, so records are matched by
 //! address, an instruction may be named by any of its bytes, and fall-throughs that were left out are inferred.
 
-use super::{NOWHERE, Profile, Transfer, within};
+use super::{NOWHERE, Profile, Transfer, samples, within};
 use crate::arch::Kind;
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Entrance, Exit};
 use crate::ir::{Addr, BlockId, UnitId};
@@ -11,6 +11,9 @@ use crate::program::Program;
 
 /// A record from an instruction to the next spans no more than this, with any padding between them.
 const STEP_LIMIT: u64 = 96;
+
+/// With this many samples for each block that seems to have run, a block that has none is rare at most.
+const AMPLE_SAMPLES: u64 = 4;
 
 /// What binding learned, beyond the counts in the graph.
 #[derive(Debug)]
@@ -32,7 +35,7 @@ impl Heat {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Nothing,
-    /// A block without a count may still have run.
+    /// A block without a count may still have run often.
     Sampled,
     Exact,
 }
@@ -46,37 +49,60 @@ pub struct Call {
     pub count: u64,
 }
 
+/// A graph's blocks, by address.
+pub(super) struct BlockFinder(Vec<(Addr, BlockId)>);
+
+impl BlockFinder {
+    pub fn new(cfg: &Cfg) -> Self {
+        let mut by_address: Vec<_> = cfg.ids().map(|id| (cfg.block(id).start, id)).collect();
+        by_address.sort_unstable();
+        Self(by_address)
+    }
+
+    /// The blocks that hold an address. There are two where instructions overlap.
+    fn at(&self, cfg: &Cfg, address: Addr) -> impl Iterator<Item = BlockId> {
+        let before = &self.0[..self.0.partition_point(|&(start, _)| start <= address)];
+        before.iter().rev().take(2).map(|&(_, id)| id).filter(move |&id| address < cfg.block(id).end())
+    }
+
+    /// For each block, the sum of the counts at its addresses.
+    pub fn tally<'c>(&self, cfg: &Cfg, counts: impl Iterator<Item = &'c (Addr, u64)>) -> Vec<u64> {
+        let mut sums = vec![0_u64; cfg.blocks.len()];
+        for (id, count) in counts.filter_map(|&(address, count)| Some((self.at(cfg, address).next()?, count))) {
+            sums[id.index()] = sums[id.index()].saturating_add(count);
+        }
+        sums
+    }
+}
+
 struct Binder<'a> {
     program: Program<'a>,
     unit: UnitId,
     cfg: &'a mut Cfg,
-    by_address: Vec<(Addr, BlockId)>,
+    finder: BlockFinder,
     heat: Heat,
 }
 
 pub fn bind(program: Program<'_>, unit: UnitId, cfg: &mut Cfg, profile: &Profile) -> Heat {
-    let mut by_address: Vec<_> = cfg.ids().map(|id| (cfg.block(id).start, id)).collect();
-    by_address.sort_unstable();
-    let mut binder = Binder { program, unit, cfg, by_address, heat: Heat::NONE };
-    for part in program.parts(unit) {
-        for from_one_place in within(&profile.transfers, part, |it| it.from).chunk_by(|a, b| a.from == b.from) {
+    let ranges = || program.parts(unit).map(|part| part.start..part.limit);
+    let finder = BlockFinder::new(cfg);
+    let floors = finder.tally(cfg, ranges().flat_map(|range| within(&profile.floors, range, |it| it.0)));
+    cfg.blocks.iter_mut().zip(floors).for_each(|(block, floor)| block.count = floor);
+    let mut binder = Binder { program, unit, cfg, finder, heat: Heat::NONE };
+    for range in ranges() {
+        for from_one_place in within(&profile.transfers, range, |it| it.from).chunk_by(|a, b| a.from == b.from) {
             binder.transfers(from_one_place);
         }
     }
-    let entry = program.entry(unit);
-    let leader = program.functions.get(program.survey.units.leader(unit));
-    let arrivals = within(&profile.arrivals, leader, |it| it.0).iter().filter(|it| it.0 == entry);
-    binder.heat.entries = arrivals.fold(binder.heat.entries, |sum, it| sum.saturating_add(it.1));
+    binder.heat.entries = binder.heat.entries.saturating_add(profile.arrivals_at(program.entry(unit)));
     binder.balance();
-    binder.samples(program.parts(unit).flat_map(|part| within(&profile.samples, part, |it| it.0)));
+    binder.samples(profile);
     binder.heat
 }
 
 impl Binder<'_> {
-    /// The blocks that hold an address. There are two where instructions overlap.
     fn blocks_at(&self, address: Addr) -> impl Iterator<Item = BlockId> {
-        let before = &self.by_address[..self.by_address.partition_point(|&(start, _)| start <= address)];
-        before.iter().rev().take(2).map(|&(_, id)| id).filter(move |&id| address < self.cfg.block(id).end())
+        self.finder.at(self.cfg, address)
     }
 
     fn starting_at(&self, address: Addr) -> Option<BlockId> {
@@ -232,28 +258,16 @@ impl Binder<'_> {
         }
     }
 
-    /// Shares each sampled block's count among its edges, by how hot their targets are.
-    fn samples<'s>(&mut self, samples: impl Iterator<Item = &'s (Addr, u64)>) {
-        let mut sampled = false;
-        for &(address, count) in samples {
-            let Some(id) = self.blocks_at(address).next() else { continue };
-            let block = &mut self.cfg.blocks[id.index()];
-            // A longer block draws more samples each time it runs.
-            block.count = block.count.saturating_add(count.saturating_mul(1000).div_ceil(block.size().max(1)));
-            self.heat.total = self.heat.total.saturating_add(count);
-            sampled = true;
-        }
-        if !sampled {
+    fn samples(&mut self, profile: &Profile) {
+        let total = profile.samples_in(self.program, self.unit).fold(0_u64, |sum, it| sum.saturating_add(it.1));
+        if total == 0 {
             return;
         }
-        let cfg = &mut *self.cfg;
-        for block in &cfg.blocks {
-            let edges = &mut cfg.edges[block.edges.start as usize..block.edges.end as usize];
-            let weight = |edge: &Edge| 1.0 + edge.to.block().map_or(0.0, |to| cfg.blocks[to.index()].count as f64);
-            let total: f64 = edges.iter().map(weight).sum();
-            edges.iter_mut().for_each(|edge| edge.count = (block.count as f64 * weight(edge) / total) as u64);
-        }
-        self.heat.entries = cfg.blocks[0].count.max(1);
-        self.heat.detail = Detail::Sampled;
+        self.heat.total = self.heat.total.saturating_add(total);
+        self.heat.entries = samples::infer(self.program, self.unit, self.cfg, profile).max(1);
+        let calls: Vec<_> = samples::calls(self.cfg).map(|(id, insn, to, count)| (id, insn.addr, to, count)).collect();
+        calls.into_iter().for_each(|(block, at, to, count)| self.call(block, at, to, count));
+        let running = self.cfg.blocks.iter().filter(|block| block.count > 0).count() as u64;
+        self.heat.detail = if total >= AMPLE_SAMPLES * running { Detail::Exact } else { Detail::Sampled };
     }
 }

@@ -3,7 +3,14 @@
 mod bind;
 pub mod counter_file;
 pub mod fdata;
+mod fit;
+mod flow;
+mod hash;
+mod samples;
+mod stale;
+pub mod yaml;
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -13,23 +20,33 @@ use rustc_hash::FxHashSet;
 
 use self::fdata::{Location, Record};
 use crate::elf::{Function, Functions, Names};
-use crate::ir::{Addr, FuncId};
+use crate::ir::{Addr, FuncId, UnitId};
+use crate::program::Program;
 
 /// Stands for a place that is not in the binary, or not known.
 const OUTSIDE: Addr = Addr(u64::MAX);
 /// Stands for a place beyond the end of the function that a record names.
 const NOWHERE: Addr = Addr(u64::MAX - 1);
 
+#[derive(Default)]
 pub struct Profile {
     /// By source.
     transfers: Vec<Transfer>,
     /// The targets and counts of the transfers between functions, by target.
     arrivals: Vec<(Addr, u64)>,
+    /// Blocks, and how often they ran at the least.
+    floors: Vec<(Addr, u64)>,
     samples: Vec<(Addr, u64)>,
+    /// A YAML profile that waits for [`Profile::fit`], and the function that each of its entries names.
+    unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
     /// For each function, whether any record names it.
     pub active: Vec<bool>,
     /// How many names the binary has no function for.
     pub unknown_names: usize,
+    /// How many more were matched with a function of another name.
+    pub renamed: usize,
+    /// The units that have changed, and whose counts were inferred.
+    pub inferred: Vec<UnitId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +54,33 @@ struct Transfer {
     from: Addr,
     to: Addr,
     count: u64,
+}
+
+/// What one function adds to a profile, in any order.
+#[derive(Default)]
+struct Records {
+    transfers: Vec<Transfer>,
+    arrivals: Vec<(Addr, u64)>,
+    floors: Vec<(Addr, u64)>,
+    samples: Vec<(Addr, u64)>,
+    /// Functions that the profile does not name, but which must have run.
+    reached: Vec<FuncId>,
+    inferred: Option<UnitId>,
+}
+
+impl Records {
+    /// Notes an inferred call, if nothing else says that its callee ran.
+    fn reach(&mut self, program: Program<'_>, profile: &Profile, callee: Addr, count: u64) {
+        let unit = program.unit_at(callee).filter(|&unit| !profile.names(program, unit) && !program.is_plt(callee));
+        if let Some(unit) = unit {
+            self.reached.push(program.survey.units.leader(unit));
+            self.arrivals.push((callee, count));
+        }
+    }
+
+    fn transfer(&mut self, from: Addr, to: Addr, count: u64) {
+        self.transfers.extend((count > 0).then_some(Transfer { from, to, count }));
+    }
 }
 
 /// A place in a function, or the function's start and `false` if the offset lies beyond it.
@@ -48,7 +92,17 @@ enum Resolved {
 }
 
 impl Profile {
+    /// The result is whole only after [`Profile::fit`].
     pub fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
+        let mut profile = Self { active: vec![false; functions.len()], ..Self::default() };
+        if yaml::is_yaml(bytes) {
+            let document = yaml::Document::parse(bytes)?;
+            let named: Vec<_> = document.entries.par_iter().map(|entry| names.find(&entry.name)).collect();
+            named.iter().flatten().for_each(|function| profile.active[function.index()] = true);
+            profile.unknown_names = named.iter().filter(|function| function.is_none()).count();
+            profile.unfitted = Some((document, named));
+            return Ok(profile);
+        }
         let text = counter_file::to_fdata(bytes)?;
         let unknown = Mutex::new(FxHashSet::default());
         let place = |location: Location<'_>| -> Place {
@@ -64,27 +118,51 @@ impl Profile {
         let records = fdata::parse(&text, |record| match record {
             Record::Branch { from, to, count } => Resolved::Branch(place(from), place(to), count),
             Record::Sample { at, count } => Resolved::Sample(place(at), count),
-        });
-        let records = records?;
-        let unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
-        let mut profile = Self {
-            transfers: Vec::new(),
-            arrivals: Vec::new(),
-            samples: Vec::new(),
-            active: vec![false; functions.len()],
-            unknown_names,
-        };
+        })?;
+        profile.unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
         records.into_iter().for_each(|record| profile.add(record));
-        profile.transfers.par_sort_unstable_by_key(|transfer| (transfer.from, transfer.to, transfer.count));
-        profile.arrivals.par_sort_unstable();
-        profile.samples.par_sort_unstable();
+        profile.sort();
         Ok(profile)
+    }
+
+    fn extend(&mut self, records: Vec<Records>) {
+        self.transfers.reserve_exact(records.iter().map(|records| records.transfers.len()).sum());
+        for Records { transfers, arrivals, floors, samples, reached, inferred } in records {
+            reached.iter().for_each(|function| self.active[function.index()] = true);
+            self.inferred.extend(inferred);
+            self.transfers.extend(transfers);
+            self.arrivals.extend(arrivals);
+            self.floors.extend(floors);
+            self.samples.extend(samples);
+        }
+        self.sort();
+    }
+
+    fn sort(&mut self) {
+        self.transfers.par_sort_unstable_by_key(|transfer| (transfer.from, transfer.to, transfer.count));
+        self.arrivals.par_sort_unstable();
+        self.floors.par_sort_unstable();
+        self.samples.par_sort_unstable();
+    }
+
+    /// Whether any record names a part of this unit.
+    pub fn names(&self, program: Program<'_>, unit: UnitId) -> bool {
+        program.survey.units.parts(unit).iter().any(|part| self.active[part.index()])
+    }
+
+    pub fn arrivals_at(&self, address: Addr) -> u64 {
+        within(&self.arrivals, address..address + 1, |it| it.0).iter().fold(0, |sum, it| sum.saturating_add(it.1))
+    }
+
+    fn samples_in(&self, program: Program<'_>, unit: UnitId) -> impl Iterator<Item = &(Addr, u64)> {
+        program.parts(unit).flat_map(|part| within(&self.samples, part.start..part.limit, |it| it.0))
     }
 
     /// The sum of the counts of the records that start in a function.
     pub fn weight(&self, function: &Function) -> u64 {
-        let transfers = within(&self.transfers, function, |it| it.from).iter().map(|it| it.count);
-        transfers.chain(within(&self.samples, function, |it| it.0).iter().map(|it| it.1)).fold(0, u64::saturating_add)
+        let range = || function.start..function.limit;
+        let transfers = within(&self.transfers, range(), |it| it.from).iter().map(|it| it.count);
+        transfers.chain(within(&self.samples, range(), |it| it.0).iter().map(|it| it.1)).fold(0, u64::saturating_add)
     }
 
     fn add(&mut self, record: Resolved) {
@@ -110,8 +188,8 @@ impl Profile {
     }
 }
 
-/// The items whose address lies in a function, from a list in address order.
-fn within<'a, T>(list: &'a [T], function: &Function, address: impl Fn(&T) -> Addr) -> &'a [T] {
-    &list[list.partition_point(|item| address(item) < function.start)
-        ..list.partition_point(|item| address(item) < function.limit)]
+/// The items whose address lies in a range, from a list in address order.
+fn within<T>(list: &[T], range: Range<Addr>, address: impl Fn(&T) -> Addr) -> &[T] {
+    let rest = &list[list.partition_point(|item| address(item) < range.start)..];
+    &rest[..rest.partition_point(|item| address(item) < range.end)]
 }

@@ -2,13 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::bat::Note;
+use super::bat::{AddressMap, Note};
 use super::{Original, RecordingReport, open_through};
 use crate::elf::{Functions, Image, Names};
 use crate::input::Input;
 use crate::options::{Options, ProfileFormat};
+use crate::profile::{Profile, yaml};
+use crate::program::Program;
+use crate::survey::Survey;
 use crate::unwind::FrameTable;
-use crate::write::write_text;
+use crate::write::{write_stream, write_text};
 
 /// Reads `options.profile`, a recording of `options.input`, and writes its counts to `options.output`.
 ///
@@ -22,21 +25,45 @@ fn run(options: &Options) -> Result<RecordingReport> {
     let name = || options.input.display().to_string();
     let input = Input::open(&options.input)?;
     let image = Image::parse(&input).with_context(name)?;
-    ensure!(options.profile_format == ProfileFormat::Fdata, "YAML is not written yet");
-    let (text, report) = if let Some(note) = Note::find(&image).with_context(name)? {
-        let (original, map) = note.read(&image).with_context(name)?;
-        open_through(path, &original, Some(&map), options)?
-    } else {
+    let is_yaml = options.profile_format == ProfileFormat::Yaml;
+    let wants_blocks = is_yaml || options.fitting.write_yaml.is_some();
+    let read = |original: &Original<'_>, map: Option<&AddressMap>| {
+        let (text, report) = open_through(path, original, map, options)?;
+        let report = report.with_context(|| format!("{}: it is not perf.data or pre-aggregated text", path.display()));
+        anyhow::Ok((text, report?))
+    };
+    if let Some(note) = Note::find(&image).with_context(name)? {
         ensure!(
-            !image.is_rewritten(),
-            "{}: it has been optimized, and has no note of where its code came from; optimize with -enable-bat",
+            !wants_blocks,
+            "{}: YAML needs its original; write fdata, and give that to the original with -w",
             name()
         );
-        let frames = FrameTable::parse(image.section(".eh_frame")).with_context(name)?;
-        let functions = Functions::discover(&image, &frames);
-        open_through(path, &Original::new(&image, &functions, &Names::new(&image, &functions)), None, options)?
-    };
-    let report = report.with_context(|| format!("{}: it is not perf.data or pre-aggregated text", path.display()))?;
+        let (original, map) = note.read(&image).with_context(name)?;
+        let (text, report) = read(&original, Some(&map))?;
+        write_text(&options.output, &text)?;
+        return Ok(report);
+    }
+    ensure!(
+        !image.is_rewritten(),
+        "{}: it has been optimized, and has no note of where its code came from; optimize with -enable-bat",
+        name()
+    );
+    let frames = FrameTable::parse(image.section(".eh_frame")).with_context(name)?;
+    let functions = Functions::discover(&image, &frames);
+    let names = Names::new(&image, &functions);
+    let (text, report) = read(&Original::new(&image, &functions, &names), None)?;
+    if wants_blocks {
+        let mut profile = Profile::parse(&text, &functions, &names)?;
+        let survey = Survey::take(&image, &frames, &functions, &profile.active);
+        let (image, frames, functions, names, survey) = (&image, &frames, &functions, &names, &survey);
+        let program = Program { arch: image.arch, image, frames, functions, names, survey };
+        profile.fit(program, options)?;
+        if is_yaml {
+            let document = yaml::record(program, &profile, &options.input, options.fitting.number_depth_first);
+            write_stream(&options.output, |out| document.print(out))?;
+            return Ok(report);
+        }
+    }
     write_text(&options.output, &text)?;
     Ok(report)
 }

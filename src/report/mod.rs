@@ -2,13 +2,16 @@
 
 mod cfg;
 mod dyno;
+mod heat;
 mod summary;
 
 pub(crate) use cfg::print_cfg;
 pub use dyno::DynoStats;
+pub use heat::{HeatMap, HotBlock, HotFunction, HotSpan};
 pub(crate) use summary::summarize;
 
 use crate::ir::Obstacle;
+use crate::options::Options;
 
 /// The outcome of [`rewrite`](crate::rewrite).
 #[derive(Debug, Clone, Default)]
@@ -68,6 +71,16 @@ pub struct Report {
     pub old_debug_info: Vec<String>,
     /// Whether the program headers had to leave the start of the file, where strip expects them.
     pub moved_program_headers: bool,
+    /// The functions that ran and moved, hottest first, if they were asked for.
+    pub hot_functions: Vec<HotFunction>,
+}
+
+impl Report {
+    /// Where [`Report::hot_functions`] ran before, and where they run now.
+    pub fn heat_maps(&self) -> [HeatMap; 2] {
+        let blocks = || self.hot_functions.iter().flat_map(|function| &function.blocks);
+        [HeatMap::new(blocks().map(|block| block.before)), HeatMap::new(blocks().map(|block| block.after))]
+    }
 }
 
 /// A function that stays where it is.
@@ -82,6 +95,10 @@ pub struct Pinned {
     pub reason: Obstacle,
     /// Whether the profile has counts for it.
     pub is_profiled: bool,
+    /// The sum of those counts.
+    pub weight: u64,
+    /// Its size in bytes.
+    pub size: u64,
 }
 
 /// How a profile fitted the input.
@@ -100,4 +117,25 @@ pub struct ProfileReport {
     pub moved: u64,
     /// The part that is in records which fit nothing.
     pub stale: u64,
+    /// The functions that have such records.
+    pub stale_names: Vec<String>,
+    /// The functions that have changed since the profile was taken, and whose counts were inferred.
+    pub inferred_names: Vec<String>,
+    /// The part of the sum that is in those.
+    pub inferred: u64,
+    /// How many names in the profile were matched with a function of another name.
+    pub renamed: usize,
+}
+
+impl ProfileReport {
+    pub(crate) fn check(&self, options: &Options) -> anyhow::Result<()> {
+        let (stale, profiled) = (self.stale_functions, self.profiled);
+        match (options.fitting.stale_limit, &options.profile) {
+            (Some(limit), Some(path)) if 100 * stale > limit as usize * profiled => anyhow::bail!(
+                "{}: {stale} of its {profiled} functions are stale, which is over the threshold of {limit}%; train again",
+                path.display()
+            ),
+            _ => Ok(()),
+        }
+    }
 }

@@ -7,23 +7,29 @@ use crate::ir::{Pin, UnitId};
 use crate::layout::{Layout, Moved, Temperature};
 use crate::options::HugePages;
 use crate::transform::{Findings, Transformer};
-use crate::write::Written;
 
 pub fn summarize(
     transformer: Transformer<'_>,
     layout: &Layout<'_>,
     outcomes: BTreeMap<UnitId, Result<Findings, Pin>>,
-    written: Written,
 ) -> Report {
     let (program, regions) = (transformer.program, &layout.regions);
     let units = &program.survey.units;
     let functions =
         || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
     let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
+    let weight = |unit| {
+        let weights = program.parts(unit).filter_map(|part| Some(transformer.profile?.weight(part)));
+        weights.fold(0, u64::saturating_add)
+    };
     let profile = transformer.profile.map(|profile| {
-        let weight = |unit| program.parts(unit).map(|part| profile.weight(part)).fold(0, u64::saturating_add);
         let stale = || outcomes.values().flatten().map(|findings| findings.stale).filter(|&stale| stale > 0);
+        let misfits = outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|findings| findings.stale > 0));
         ProfileReport {
+            stale_names: misfits.map(|(&unit, _)| program.name(unit)).collect(),
+            inferred_names: profile.inferred.iter().map(|&unit| program.name(unit)).collect(),
+            inferred: profile.inferred.iter().copied().map(weight).fold(0, u64::saturating_add),
+            renamed: profile.renamed,
             profiled: functions().filter(|&unit| transformer.is_profiled(unit)).count(),
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
@@ -53,11 +59,6 @@ pub fn summarize(
         indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),
         dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
             .then(<[DynoStats; 2]>::default),
-        dropped_debug_info: written.dropped.sections,
-        dropped_debug_link: written.dropped.link,
-        old_debug_info: written.old_debug_info,
-        verdict: written.verdict,
-        moved_program_headers: written.moved_headers,
         ..Report::default()
     };
     for (unit, outcome) in outcomes {
@@ -68,16 +69,23 @@ pub fn summarize(
                     address: at.0,
                     reason: why,
                     is_profiled: transformer.is_profiled(unit),
+                    weight: weight(unit),
+                    size: program.parts(unit).map(|part| part.end - part.start).sum(),
                 });
             }
             Ok(findings) => {
                 report.changes += findings.changes;
                 report.cfgs.extend(findings.cfg);
+                if let Some((mut function, moved)) = findings.function.zip(layout.moved_at(program.entry(unit))) {
+                    function.place(moved);
+                    report.hot_functions.push(*function);
+                }
                 if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, findings.dyno_stats) {
                     sums.iter_mut().zip(*stats).for_each(|(sum, stats)| *sum += stats);
                 }
             }
         }
     }
+    report.hot_functions.sort_by_cached_key(|function| std::cmp::Reverse(function.weight()));
     report
 }

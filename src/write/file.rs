@@ -1,6 +1,7 @@
 //! Puts the output in place, whole or not at all.
 
 use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{Seek, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
@@ -44,6 +45,14 @@ pub fn write<T>(
 /// Writes a file that is not a program.
 pub fn write_text(path: &Path, text: &[u8]) -> Result<()> {
     put(path, 0o666, |file| Ok(file.write_all_at(text, 0)?))
+}
+
+/// The same, for one that is too large to hold.
+pub fn write_stream(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
+    put(path, 0o666, |mut file| {
+        fill(&mut file)?;
+        Ok(file.rewind()?)
+    })
 }
 
 fn put(path: &Path, mode: u32, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {

@@ -17,7 +17,7 @@ mod symbols;
 mod unwind;
 
 use anyhow::{Context, Result, ensure};
-pub use file::write_text;
+pub use file::{write_stream, write_text};
 pub use hooks::data_size;
 use object::elf;
 pub use old::overlay;
@@ -35,22 +35,13 @@ use crate::layout::{self, Layout};
 use crate::options::Options;
 use crate::passes::Folds;
 use crate::program::Program;
-use crate::verify::{self, Verdict};
+use crate::report::Report;
+use crate::verify;
 
 /// The most that is skipped in the file to match a gap in memory. The hole takes no room until the file is copied.
 const HOLE_LIMIT: u64 = 1 << 30;
 
-/// What writing has to tell the user.
-#[derive(Debug, Clone, Default)]
-pub struct Written {
-    pub dropped: debug::Dropped,
-    /// What still describes only the old code.
-    pub old_debug_info: Vec<String>,
-    /// The program headers had to leave the start of the file.
-    pub moved_headers: bool,
-    pub verdict: Option<Verdict>,
-}
-
+/// Adds to the report what only writing finds out.
 pub fn write(
     program: Program<'_>,
     layout: &Layout<'_>,
@@ -58,7 +49,8 @@ pub fn write(
     debug_info: Option<Update>,
     runtime: Option<&Runtime>,
     options: &Options,
-) -> Result<Written> {
+    report: &mut Report,
+) -> Result<()> {
     let (image, regions) = (program.image, &layout.regions);
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
@@ -164,8 +156,11 @@ pub fn write(
     let dropped = debug::replace(&mut sections, debug_sections);
     sections.list.push(map);
     sections.list.extend(bat.transpose().with_context(input)?);
+    if !options.keep_symbols {
+        symbols::remove(&mut sections);
+    }
     sections.number();
-    notes::update(&mut old, &mut sections, layout, &options.recorded_flags);
+    notes::update(&mut old, &mut sections, layout, options);
     symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);
     let segments: Vec<NewSegment> = [Some(text), data, Some(rodata)].into_iter().flatten().collect();
     let places = headers::Places { entry, unwind_header, dynamic, header_table };
@@ -175,7 +170,9 @@ pub fn write(
     let text_offset = |address: Addr| segments[0].offset_of(address);
     let sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
-    let verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
+    report.verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
     debug::write_split_files(&split_files, &options.output)?;
-    Ok(Written { dropped, old_debug_info, moved_headers: room.is_at_end(), verdict })
+    (report.dropped_debug_info, report.dropped_debug_link) = (dropped.sections, dropped.link);
+    (report.old_debug_info, report.moved_program_headers) = (old_debug_info, room.is_at_end());
+    Ok(())
 }

@@ -7,11 +7,12 @@ use super::sections::{Output, Sections};
 use crate::elf::notes;
 use crate::ir::Addr;
 use crate::layout::Layout;
+use crate::options::Options;
 
 /// llvm-bolt's note has the owner GNU and the type of a gold version.
 const BOLT_INFO: NoteType = elf::NT_GNU_GOLD_VERSION;
 
-pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_>, flags: &str) {
+pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_>, options: &Options) {
     for (index, section) in
         sections.image.sections.iter().enumerate().filter(|(_, section)| section.kind == elf::SHT_NOTE)
     {
@@ -36,9 +37,10 @@ pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_
         }
     }
 
+    let flags = &options.recorded_flags;
     let text = format!("BOLT revision: rbolt {}, command line: rbolt {flags}", env!("CARGO_PKG_VERSION"));
     let note = encode("GNU", BOLT_INFO, text.as_bytes());
-    sections.list.push(Output::unloaded(".note.bolt_info", elf::SHT_NOTE, 4, note));
+    sections.list.extend(options.info_note.then(|| Output::unloaded(".note.bolt_info", elf::SHT_NOTE, 4, note)));
 }
 
 pub fn encode(owner: &str, kind: NoteType, contents: &[u8]) -> Vec<u8> {

@@ -7,7 +7,7 @@ use object::pod::bytes_of_slice;
 use object::{U16, U32, U64};
 
 use super::old::Old;
-use super::sections::Sections;
+use super::sections::{Contents, Sections};
 use crate::elf::{Evidence, LE, Sym, Symbols};
 use crate::instrument::Runtime;
 use crate::ir::Addr;
@@ -44,12 +44,26 @@ pub fn update(
         );
     }
     let strings = image.sections[image.symtab.section].link as usize;
-    if !image.symtab.entries.is_empty() && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded()) {
+    let is_kept = sections.number_of(image.symtab.section) != 0;
+    if is_kept
+        && !image.symtab.entries.is_empty()
+        && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded())
+    {
         let (entries, locals, names) = updater.symtab(runtime);
         let table = &mut sections.list[image.symtab.section];
         table.set_bytes(bytes_of_slice(&entries).to_vec());
         table.info = locals as u32;
         sections.list[strings].set_bytes(names);
+    }
+}
+
+/// Drops the full table, with its strings unless they name sections too.
+pub fn remove(sections: &mut Sections<'_>) {
+    let names = usize::from(sections.image.header.e_shstrndx.get(LE).0);
+    for (index, section) in sections.list.iter_mut().enumerate().filter(|(_, section)| !section.is_loaded()) {
+        if section.kind == elf::SHT_SYMTAB || (section.name == b".strtab" && index != names) {
+            section.contents = Contents::Dropped;
+        }
     }
 }
 

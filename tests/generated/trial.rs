@@ -69,9 +69,9 @@ fn check(seed: u64, folder: &Path) -> Tally {
     Tally { moved: moved.parse().unwrap(), pinned: pinned.parse().unwrap() }
 }
 
-/// Flags that say where code goes.
+/// Flags that say where code goes, and what is done to it.
 fn placement(random: &mut Rng) -> String {
-    let choices: [&[&str]; 7] = [
+    let choices: [&[&str]; 9] = [
         &["", "", "-reorder-blocks=normal", "-reorder-blocks=branch-predictor"],
         &["", "-split-strategy=cdsplit", "-split-strategy=cdsplit -split-eh=0", "-split-threshold=40"],
         &["", "-align-blocks", "-align-blocks -align-blocks-threshold=0 -block-alignment=64"],
@@ -79,6 +79,13 @@ fn placement(random: &mut Rng) -> String {
         &["", "", "-hot-functions-at-end"],
         &["", "-use-old-text", "-use-old-text"],
         &["", "-lite=0", "-lite=1"],
+        &[
+            "",
+            "-icf=safe -peepholes=all",
+            "-inline-all -plt=all",
+            "-icf=safe -inline-all -plt=all -icp=all -peepholes=all",
+        ],
+        &["", "-jump-tables=aggressive"],
     ];
     choices.map(|flags| pick(random, flags)).join(" ")
 }

@@ -100,3 +100,36 @@ fn help_and_version_go_to_stdout() {
         }
     });
 }
+
+#[test]
+fn thresholds_leave_the_least_called_functions_in_place() {
+    with_program("layout", |program| {
+        program.train();
+        let moved = |flags: &str| {
+            let output = program.rewrite("out", &format!("-data=prof.fdata {flags}"));
+            ["never_trained", "called_once", "choose", "hot_callee"].map(|it| program.has_moved(it, &output))
+        };
+        assert_eq!(moved("-lite -lite-threshold-count=2000"), [false, false, false, true]);
+        assert_eq!(moved("-lite -lite-threshold-pct=75")[..2], [false, false]);
+        assert_eq!(moved("-lite"), [false, true, true, true]);
+        assert_eq!(moved("-strict"), [true; 4]);
+    });
+}
+
+#[test]
+fn the_note_the_symbols_and_the_log_go_where_they_are_told() {
+    with_program("plain", |program| {
+        program.train();
+        let marked = program.rewrite("out", "-bolt-id=nightly-7").elf;
+        assert!(String::from_utf8_lossy(marked.section_bytes(".note.bolt_info")).contains("nightly-7"));
+
+        let flags =
+            "-bolt-info=0 -remove-symtab -log-file=log -data=prof.fdata -print-cache-metrics -print-profile-stats";
+        let bare = program.rewrite("out", flags);
+        assert_eq!([".note.bolt_info", ".symtab", ".strtab"].map(|it| bare.elf.find_section(it)), [None, None, None]);
+        assert_eq!((&*bare.log.stdout, &*bare.log.stderr), ("", ""));
+        assert_matches(&program.read("log"), r"of execution, 1000 calls, \d+ of \d+ blocks ran: step$");
+        assert_matches(&program.read("log"), r"all of execution lay in [1-9]\d* cache lines, and now lies in [1-9]");
+        assert_matches(&program.rbolt("out -o again -log-file=log").stderr, "already been rewritten");
+    });
+}

@@ -34,7 +34,7 @@ fn places(program: &Program, reader: &str, file: &str) -> String {
 fn assert_same_places(program: &Program, readers: &[&str], file: &str) {
     for reader in readers {
         let expected = places(program, reader, "original");
-        assert_matches(&expected, r"inner\w*\n.*main.cpp:12");
+        assert_matches(&expected, r"main.cpp:12.*\n.*outer.*\n.*main.cpp:17");
         assert_eq!(places(program, reader, file), expected, "by {reader}");
     }
     let errors = |file| {
@@ -53,8 +53,8 @@ const NATIVE: &[Arch] = &[Arch::X86_64];
 fn session(program: &Program, file: &str) -> String {
     let look = "-ex bt -ex 'info args' -ex 'info locals'";
     let script = format!(
-        "gdb -nx -batch -ex 'tbreak main.cpp:30' -ex run {look} -ex 'tbreak main.cpp:27' -ex continue {look} \
-         -ex 'tbreak here' -ex continue -ex 'tbreak here' -ex continue -ex bt -ex 'frame 3' -ex 'info locals' ./{file} 2>&1"
+        "gdb -nx -batch -ex 'tbreak main.cpp:27' -ex run {look} -ex 'tbreak here' -ex continue -ex 'tbreak here' \
+         -ex continue -ex bt -ex 'frame 3' -ex 'info locals' -ex 'tbreak main.cpp:33' -ex continue {look} ./{file} 2>&1"
     );
     let text = program.shell(&script).stdout;
     let kept = text.lines().filter(|line| line.starts_with('#') || line.contains(" = ") || line.contains("reakpoint"));
@@ -65,7 +65,7 @@ fn session(program: &Program, file: &str) -> String {
 fn assert_same_session(program: &Program, file: &str) {
     let expected = session(program, "original");
     for wanted in
-        [r"^#0 +process \(limit=.*800.*main.cpp:30", r"^#0 +process .*main.cpp:27", "^step = 700", r"^#4 .*main \("]
+        [r"^#0 +process \(limit=.*800.*main.cpp:33", r"^#0 +process .*main.cpp:27", "^step = 700", r"^#4 .*main \("]
     {
         assert_matches(&expected, wanted);
     }
@@ -134,7 +134,10 @@ fn split_dwarf_gets_new_files_and_the_old_ones_stay() {
             // The output names its files, so it can be renamed.
             program.shell("ln output renamed");
             assert_same_places(program, &BOTH[..1], "renamed");
-            assert_same_session(program, "renamed");
+            // gdb 13 cannot read the location lists of clang's own split DWARF 5.
+            if compiler != "$CLANGXX -gdwarf-5" {
+                assert_same_session(program, "renamed");
+            }
 
             program.shell("llvm-dwp-22 main.dwo other.dwo -o original.dwp; rm -r *.dwo output.dwos");
             optimize(program, "");
@@ -251,5 +254,24 @@ fn the_verifier_refuses_wrong_lines() {
             verdict.is_err_and(|error| format!("{error:#}").contains("but the original's is"))
         });
         assert!(refusals.count() > 5);
+    });
+}
+
+#[test]
+fn perf_names_the_moved_functions() {
+    let source = "__attribute__((noipa)) void spin(int n) { for (volatile int i = 0; i < n; i++); }
+                  int puts(const char *); int main(void) { spin(100000000); puts(\"spun\"); }";
+    let build = format!("echo '{source}' | $CC -O2 -g -xc - -o prog -Wl,--emit-relocs");
+    Case { arches: NATIVE.to_vec(), ..Case::load("plain").built_by(&build) }.each_arch(|program| {
+        assert!(program.has_moved("spin", &program.rewrite("output", UPDATE)));
+        let recorded = program.shell("perf record -q -N -e cpu-clock:u -o perf.data ./output 2>&1 || echo refused");
+        if recorded.stdout.contains("refused") {
+            assert_matches(&recorded.stdout, "(?i)permi|paranoid|not supported|not found");
+            return eprintln!("this machine does not let perf record: {}", recorded.stdout);
+        }
+        assert_matches(
+            &program.shell("perf report --stdio -i perf.data").stdout,
+            r"[5-9]\d\.\d+%.* spin$|100.00%.* spin$",
+        );
     });
 }

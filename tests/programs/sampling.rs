@@ -107,6 +107,9 @@ fn every_form_of_perf_data_gives_the_same_profile() {
             let direct = program.rewrite("direct", &OPTIMIZE.replace("-data=prof.fdata", flag));
             assert!(direct.elf.section_bytes(".text") == by_fdata.section_bytes(".text"));
         }
+        convert(program, "original", data.file(), "-profile-format=yaml");
+        let log = program.rewrite("by-yaml", &OPTIMIZE.replace("prof.fdata", "converted")).log;
+        assert!(program.read("converted").starts_with("---") && !log.stderr.contains("stale"), "{log}");
     });
 }
 

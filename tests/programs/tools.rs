@@ -1,6 +1,6 @@
 //! The tools that build scripts look for: their links, their names, and merge-fdata.
 
-use crate::harness::{Arch, Case, Profile, Program, assert_matches};
+use crate::harness::{Arch, Case, OPTIMIZE, Profile, Program, assert_matches};
 
 fn with_tools(test: impl Fn(&Program)) {
     Case { arches: vec![Arch::X86_64], ..Case::load("plain") }.each_arch(|program| {
@@ -72,5 +72,22 @@ fn files_folders_and_counter_files_add_up() {
             assert_matches(&outcome.stderr, message);
         }
         program.shell("! bolt/bin/merge-fdata sum >/dev/full");
+    });
+}
+
+#[test]
+fn yaml_profiles_add_up_but_not_with_fdata() {
+    with_tools(|program| {
+        program.train();
+        program.shell("cat prof.fdata prof.fdata prof.fdata >thrice; touch nil");
+        program.rewrite("out", "-data=prof.fdata -w once.yaml");
+        program.rewrite("out", "-data=thrice -w thrice.yaml");
+        let sum = program.shell("bolt/bin/merge-fdata nil once.yaml once.yaml nil once.yaml").stdout;
+        assert_eq!(sum, program.shell("bolt/bin/merge-fdata thrice.yaml").stdout);
+        program.write("prof.yaml", sum);
+        assert!(program.has_moved("step", &program.rewrite("out", &OPTIMIZE.replace("fdata", "yaml"))));
+        assert_eq!(program.shell("bolt/bin/merge-fdata -q once.yaml").stdout, "");
+        assert_matches(&program.rbolt("merge-fdata once.yaml thrice").stderr, "thrice: .*YAML");
+        assert_matches(&program.rbolt("merge-fdata thrice once.yaml").stderr, "once.yaml: .*YAML");
     });
 }

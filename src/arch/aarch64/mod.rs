@@ -3,6 +3,7 @@
 mod decode;
 mod effects;
 mod encode;
+mod outline;
 mod snippets;
 pub(super) mod verify;
 mod words;
@@ -92,6 +93,10 @@ impl Arch for AArch64 {
         out.extend(
             words::words(bytes).zip((0..).step_by(4)).map(|(word, offset)| effects::effect(word, address + offset)),
         );
+    }
+
+    fn outline(&self, _: &Insn, bytes: &[u8]) -> super::Outline {
+        outline::of(bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

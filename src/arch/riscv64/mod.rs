@@ -4,6 +4,7 @@ mod decode;
 mod effects;
 mod encode;
 mod instruction;
+mod outline;
 mod snippets;
 pub(super) mod verify;
 
@@ -104,6 +105,10 @@ impl Arch for RiscV64 {
         out.extend(
             instruction::instructions(bytes, address).map(|(addr, instruction)| effects::effect(instruction, addr)),
         );
+    }
+
+    fn outline(&self, _: &Insn, bytes: &[u8]) -> super::Outline {
+        outline::of(bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

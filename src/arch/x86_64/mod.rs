@@ -4,6 +4,7 @@ mod decode;
 mod effects;
 mod encode;
 mod modrm;
+mod outline;
 mod snippets;
 pub(super) mod verify;
 
@@ -100,6 +101,10 @@ impl Arch for X86_64 {
 
     fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
         effects::sweep(bytes, address, out);
+    }
+
+    fn outline(&self, insn: &Insn, bytes: &[u8]) -> super::Outline {
+        outline::of(insn, bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

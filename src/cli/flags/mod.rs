@@ -6,6 +6,8 @@ mod counting;
 mod debug;
 mod layout;
 mod orders;
+mod output;
+mod profile;
 mod recording;
 mod running;
 
@@ -21,6 +23,8 @@ use self::choice::Choice;
 use self::counting::Counting;
 use self::debug::Debugging;
 use self::layout::Layout;
+use self::output::Output;
+use self::profile::Profile;
 use self::recording::Recording;
 use self::running::Running;
 use super::Invocation;
@@ -45,8 +49,19 @@ PATTERNS are regular expressions, separated by commas, that match a whole mangle
 A local function f is named f/1, so match it with 'f/.*'.
 llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
 
+pub const NEEDLESS: &str = "Accepted for llvm-bolt's sake; rbolt needs none of them";
+
 /// Flags that say how to run and not what to make. They stay out of the output, as do all that hold a `FILE`.
-const UNRECORDED: [&str; 5] = ["verify", "thread_count", "no_threads", "verbosity", "time_phases"];
+const UNRECORDED: &[&str] = &[
+    "report_stale",
+    "print_profile_stats",
+    "print_cache_metrics",
+    "verify",
+    "thread_count",
+    "no_threads",
+    "verbosity",
+    "time_phases",
+];
 
 #[derive(Parser)]
 #[command(name = "rbolt", about = INTRODUCTION, after_help = NOTES, override_usage = "rbolt INPUT -o OUTPUT [FLAGS]")]
@@ -55,24 +70,28 @@ pub struct Flags {
     /// Write the new binary here; it may be the input
     #[arg(short = 'o', value_name = "FILE", help_heading = "Files")]
     output: Option<OsString>,
-    /// Optimize for this fdata profile or counter file
+    /// Optimize for this profile: fdata, YAML or a counter file
     #[arg(long, alias = "b", value_name = "FILE", help_heading = "Files")]
     data: Option<OsString>,
     #[command(flatten, next_help_heading = "Collecting a profile")]
     counting: Counting,
     #[command(flatten, next_help_heading = "Using a sampling profiler")]
     recording: Recording,
+    #[command(flatten, next_help_heading = "Fitting the profile")]
+    profile: Profile,
     #[command(flatten, next_help_heading = "Optimizing")]
     layout: Layout,
     #[command(flatten, next_help_heading = "Changing the code")]
     changes: Changes,
     #[command(flatten, next_help_heading = "Debug information")]
     debugging: Debugging,
+    #[command(flatten, next_help_heading = "Marks and symbols")]
+    marks: Output,
     #[command(flatten, next_help_heading = "Choosing functions")]
     choice: Choice,
     #[command(flatten, next_help_heading = "Reports and threads")]
     running: Running,
-    #[command(flatten, next_help_heading = "Accepted for llvm-bolt's sake; rbolt needs none of them")]
+    #[command(flatten, next_help_heading = NEEDLESS)]
     _needless: Needless,
 }
 
@@ -90,6 +109,18 @@ struct Needless {
     /// Every output survives strip, and keeps its PT_GNU_STACK
     #[arg(long)]
     use_gnu_stack: bool,
+    /// Stripped files are always accepted
+    #[arg(long)]
+    allow_stripped: bool,
+    /// Old entries are always patched, where that is safe
+    #[arg(long)]
+    force_patch: bool,
+    /// Each branch always gets the shortest form that reaches
+    #[arg(long)]
+    compact_code_model: bool,
+    /// All code is always scanned, since that is what proves a move safe
+    #[arg(long)]
+    no_scan: bool,
     /// It steers LLVM's assembler, which rbolt does not use
     #[arg(long)]
     riscv_uleb128_reloc: bool,
@@ -159,19 +190,14 @@ impl Flags {
         options.profile = path(&self.data).map(PathBuf::from);
         self.recording.apply(&mut options)?;
         options.instrument = self.counting.instrumentation();
+        self.profile.apply(&mut options, &mut warnings);
         self.layout.apply(&mut options, &mut warnings);
         self.changes.apply(&mut options);
         options.debug_info = self.debugging.debug_info();
         self.choice.apply(&mut options, &mut warnings)?;
+        self.marks.apply(&mut options);
         self.running.apply(&mut options, &mut warnings)?;
-        let Running { verbosity, time_phases, .. } = self.running;
-        Ok(Invocation {
-            options,
-            converts: self.recording.aggregate_only,
-            verbosity: verbosity.unwrap_or(0),
-            time_phases,
-            warnings,
-        })
+        Ok(Invocation { options, converts: self.recording.aggregate_only, talk: self.running.talk(), warnings })
     }
 }
 

@@ -7,7 +7,9 @@ use anyhow::Result;
 use clap::Args;
 use rbolt::Options;
 
+use super::path;
 use crate::cli::functions::{Reading, Selection};
+use crate::cli::messages::Talk;
 use crate::cli::values::integer;
 
 #[derive(Args)]
@@ -26,10 +28,22 @@ pub struct Running {
     print_only: Vec<OsString>,
     /// Print how long each phase took
     #[arg(long, aliases = ["time-rewrite", "time-opts"])]
-    pub time_phases: bool,
+    time_phases: bool,
+    /// Name each function whose profile is stale
+    #[arg(long)]
+    report_stale: bool,
+    /// Print how the profile's counts are spread over functions
+    #[arg(long)]
+    print_profile_stats: bool,
+    /// Print how many cache lines and pages the hot code takes, before and after
+    #[arg(long)]
+    print_cache_metrics: bool,
+    /// Write messages here; errors go to stderr too
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<OsString>,
     /// Say more, from level 1 up
     #[arg(short = 'v', value_name = "LEVEL", value_parser = integer::<u32>)]
-    pub verbosity: Option<u32>,
+    verbosity: Option<u32>,
     /// Use this many threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = integer::<u16>)]
     thread_count: Option<u16>,
@@ -45,12 +59,24 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn talk(&self) -> Talk {
+        Talk {
+            verbosity: self.verbosity.unwrap_or(0),
+            time_phases: self.time_phases,
+            stale_names: self.report_stale,
+            profile_stats: self.print_profile_stats,
+            cache_metrics: self.print_cache_metrics,
+            log: path(&self.log_file).map(Into::into),
+        }
+    }
+
     pub fn apply(&self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
         let mut printed = Selection::default();
         printed.add(&self.print_only, None, Reading::Regex)?;
         options.print_only = printed.compile("-print-only", warnings)?;
         options.print_cfg = self.print_cfg;
         options.dyno_stats = self.dyno_stats;
+        options.describe_heat = self.print_profile_stats || self.print_cache_metrics;
         options.verify = self.verify;
         options.threads = NonZeroUsize::new(if self.no_threads { 1 } else { self.thread_count.unwrap_or(0).into() });
         Ok(())

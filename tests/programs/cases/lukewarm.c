@@ -30,7 +30,7 @@ OPAQUE void spin(long count) {
 
 int main(void) {
     long sum = 0;
-    for (long i = 0; i < 100000; i++)
+    for (long i = 0; i < 5000000; i++)
         sum += first(i);
     spin(1000);
     printf("%ld %lx\n", sum, sink);

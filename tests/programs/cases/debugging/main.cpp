@@ -27,10 +27,10 @@ extern "C" __attribute__((noinline)) int process(int limit, const char *label) {
       here(scaled);  // cold line
       total = outer(Pair{step, scaled}) + label[0];
     }
-    total += leaf(step);  // hot line
+    total += leaf(step);
     if (step == 5) total += outer(Pair{step, total});
   }
-  here(total);
+  here(total);  // hot line
   return total + label[1] + limit;
 }
 

@@ -1,64 +1,10 @@
-//! What the command prints. Scripts parse several of these lines, so they keep llvm-bolt's prefixes and wording.
+//! What is said of a rewrite.
 
-use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
-use std::path::Path;
+use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, Report};
 
-use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, ProfileReport, RecordingReport, Report, Verdict};
-
-use super::Invocation;
-
-/// A closed pipe is no reason to fail: the output file is what matters.
-pub fn print(text: &str) {
-    let _ = stdout().write_all(text.as_bytes());
-}
-
-/// Keeps a symbol's or a file's name from breaking the line, or from steering the terminal.
-fn line(prefix: &str, message: impl Display) -> String {
-    let text = message.to_string();
-    let escaped = text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() });
-    format!("{prefix}: {}\n", escaped.collect::<String>())
-}
-
-fn info(message: impl Display) {
-    print(&line("BOLT-INFO", message));
-}
-
-pub fn warning(message: impl Display) {
-    let _ = stderr().write_all(line("BOLT-WARNING", message).as_bytes());
-}
-
-pub fn error(error: &anyhow::Error) {
-    let _ = stderr().write_all(line("BOLT-ERROR", format_args!("{error:#}")).as_bytes());
-}
-
-/// Standard output may hold the profile.
-pub fn merged(files: usize) {
-    let _ = writeln!(stderr(), "Profile from {files} files merged.");
-}
-
-pub fn installed(bin: &Path) {
-    info(format_args!("llvm-bolt, perf2bolt and merge-fdata are in {}; put that first on PATH", bin.display()));
-}
-
-pub fn verdict(verdict: &Verdict) {
-    let Verdict { instructions, tables, .. } = verdict;
-    if verdict.is_instrumented {
-        info("verified the ELF structure");
-    } else {
-        info(format_args!(
-            "verified {instructions} moved instructions and {tables} jump tables, and every changed byte"
-        ));
-    }
-    if verdict.described > 0 {
-        info(format_args!("verified the source lines of {} moved instructions", verdict.described));
-    }
-    verdict.limits().iter().for_each(|limit| info(format_args!("not proved: {limit}")));
-}
-
-fn percent(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
-}
+use super::profile::{profile_lines, profile_stats};
+use super::{info, print, recording, verdict, warning};
+use crate::cli::Invocation;
 
 pub fn report(report: &Report, invocation: &Invocation) {
     let relocations = if report.has_relocations { "with" } else { "without" };
@@ -66,17 +12,17 @@ pub fn report(report: &Report, invocation: &Invocation) {
     report.cfgs.iter().for_each(|cfg| print(&format!("{cfg}\n")));
     report.recording.iter().for_each(|it| recording(it, &invocation.options.output));
     if let Some(profile) = &report.profile {
-        profile_lines(report, profile);
+        profile_lines(report, profile, &invocation.talk);
     }
     if report.has_go_code {
         info("Go code stays where it is, because Go's runtime finds frames by address");
     }
-    if invocation.verbosity > 0 {
+    if invocation.talk.verbosity > 0 {
         for pinned in &report.pinned {
             info(format_args!("pinned {} at {:#x}: {}", pinned.name, pinned.address, pinned.reason));
         }
     }
-    let advice = if report.pinned.is_empty() || invocation.verbosity > 0 { "" } else { " (-v=1 says why)" };
+    let advice = if report.pinned.is_empty() || invocation.talk.verbosity > 0 { "" } else { " (-v=1 says why)" };
     info(format_args!(
         "moved {} of {} functions; {} had to stay{advice}",
         report.moved,
@@ -104,6 +50,12 @@ pub fn report(report: &Report, invocation: &Invocation) {
     placement_lines(report, &invocation.options);
     if let Some([before, after]) = &report.dyno_stats {
         dyno_stats(before, after);
+    }
+    if invocation.talk.profile_stats {
+        profile_stats(report);
+    }
+    if invocation.talk.cache_metrics {
+        cache_metrics(report);
     }
     report.verdict.iter().for_each(verdict);
     if report.dropped_debug_info {
@@ -173,60 +125,6 @@ fn placement_lines(report: &Report, options: &rbolt::Options) {
     }
 }
 
-pub fn recording(report: &RecordingReport, output: &Path) {
-    let &RecordingReport {
-        samples, samples_in_binary, branches, mispredicted, deepest_stack, mismatched, traces, ..
-    } = report;
-    // `-o /dev/stdout` must give the profile alone.
-    let say = |message: &dyn Display| match output == Path::new("/dev/stdout") {
-        true => drop(stderr().write_all(line("BOLT-INFO", message).as_bytes())),
-        false => info(message),
-    };
-    let share = percent(samples_in_binary, samples);
-    say(&format_args!("read {samples} samples, of which {samples_in_binary} ({share}) are in the binary"));
-    if branches > 0 {
-        say(&format_args!(
-            "they hold {branches} branches, up to {deepest_stack} each; {mispredicted} were mispredicted"
-        ));
-    }
-    report.notes.iter().for_each(|note| say(note));
-    let misfits = format!("{mismatched} of {traces} traces ({}) do not fit the code", percent(mismatched, traces));
-    if mismatched > traces / 10 {
-        warning(format_args!("{misfits}; the recording may be of another build"));
-    } else if mismatched > 0 {
-        say(&misfits);
-    }
-}
-
-fn profile_lines(report: &Report, profile: &ProfileReport) {
-    let (profiled, functions) = (profile.profiled, report.functions);
-    let share = percent(profiled as u64, functions as u64);
-    info(format_args!(
-        "{profiled} out of {functions} functions in the binary ({share}) have non-empty execution profile"
-    ));
-    let unoptimized = report.pinned.iter().filter(|pinned| pinned.is_profiled).count();
-    if unoptimized > 0 {
-        info(format_args!("{unoptimized} functions with profile could not be optimized"));
-    }
-    if profile.unknown_names > 0 {
-        info(format_args!("profile for {} objects was ignored", profile.unknown_names));
-    }
-    if profile.stale_functions > 0 {
-        let (stale, share) = (profile.stale_functions, percent(profile.stale_functions as u64, profiled as u64));
-        warning(format_args!("{stale} ({share} of all profiled) functions have invalid (possibly stale) profile."));
-        let (stale, total, share) = (profile.stale, profile.total, percent(profile.stale, profile.total));
-        warning(format_args!(
-            "{stale} out of {total} samples in the binary ({share}) belong to functions with invalid (possibly stale) profile."
-        ));
-    }
-    if profiled == 0 {
-        warning("the profile has no counts for this binary");
-    } else if profile.total > 0 {
-        let share = 100.0 * profile.moved as f64 / profile.total as f64;
-        info(format_args!("the functions that moved hold {share:.2}% of the profile's counts"));
-    }
-}
-
 fn dyno_stats(before: &DynoStats, after: &DynoStats) {
     let note = if before == after { " (no change)" } else { "" };
     info(format_args!("program-wide dynostats after all optimizations before SCTC and FOP{note}:"));
@@ -244,4 +142,14 @@ fn dyno_stats(before: &DynoStats, after: &DynoStats) {
         }));
     }
     print(&text);
+}
+
+fn cache_metrics(report: &Report) {
+    let [before, after] = report.heat_maps();
+    for (size, unit) in [(64, "cache lines"), (4 << 10, "4 KiB pages"), (2 << 20, "2 MiB pages")] {
+        for (share, part) in [(1.0, "all"), (0.99, "99%")] {
+            let (before, after) = (before.working_set(size, share), after.working_set(size, share));
+            info(format_args!("{part} of execution lay in {before} {unit}, and now lies in {after}"));
+        }
+    }
 }

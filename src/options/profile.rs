@@ -1,0 +1,19 @@
+//! How a profile is fitted to the input.
+
+use std::path::PathBuf;
+
+/// What is done with the profile before it is used.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Fitting {
+    /// Write the profile here too, as YAML, which can outlive this build.
+    pub write_yaml: Option<PathBuf>,
+    /// Number the blocks in that file depth first, and not by address.
+    pub number_depth_first: bool,
+    /// Apply a YAML profile by offsets even to a function whose hash has changed.
+    pub ignore_hash: bool,
+    /// Carry a YAML profile over to functions that have changed or been renamed.
+    pub infer_stale: bool,
+    /// Fail if more than this percentage of the profiled functions have counts that do not fit.
+    pub stale_limit: Option<u32>,
+}

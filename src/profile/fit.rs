@@ -1,0 +1,81 @@
+//! Finishes a profile once the program's units are known. Everything ends as records by address, ready to be bound.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::stale::{self, Old};
+use super::yaml::{self, Document, Hashes, Space};
+use super::{NOWHERE, Profile, Records, hash, samples};
+use crate::ir::FuncId;
+use crate::options::{Fitting, Options};
+use crate::program::Program;
+
+impl Profile {
+    /// Whether [`Profile::fit`] may find functions that ran, besides those that are named.
+    pub fn may_spread(&self, options: &Options) -> bool {
+        // The thresholds need counts, which a YAML profile gives only when it is fitted.
+        let needs_counts = options.lite_least_count > 0 || options.lite_percentile > 0;
+        let spreads =
+            |(document, _): &(Document, _)| options.fitting.infer_stale || needs_counts || document.header.is_sampled;
+        !self.samples.is_empty() || self.unfitted.as_ref().is_some_and(spreads)
+    }
+
+    /// Also writes the profile as YAML, if that is asked for.
+    pub fn fit(&mut self, program: Program<'_>, options: &Options) -> Result<()> {
+        if let Some((document, functions)) = self.unfitted.take() {
+            self.fit_document(program, document, functions, &options.fitting);
+        }
+        if let Some(path) = &options.fitting.write_yaml {
+            let document = yaml::record(program, self, &options.input, options.fitting.number_depth_first);
+            crate::write::write_stream(path, |out| document.print(out))?;
+        }
+        if !self.samples.is_empty() {
+            self.extend(samples::unsampled_callees(program, self));
+        }
+        Ok(())
+    }
+
+    fn fit_document(
+        &mut self,
+        program: Program<'_>,
+        document: Document,
+        mut named: Vec<Option<FuncId>>,
+        how: &Fitting,
+    ) {
+        if how.infer_stale {
+            stale::find_renamed(program, &document, &mut named);
+            named.iter().flatten().for_each(|function| self.active[function.index()] = true);
+            let unknown = named.iter().filter(|function| function.is_none()).count();
+            (self.renamed, self.unknown_names) = (self.unknown_names - unknown, unknown);
+        }
+        let Document { header, entries } = &document;
+        let fitted = entries.par_iter().zip(&named).filter_map(|(entry, &function)| {
+            Some(self.fit_entry(program, function?, Old { header, entry, entries, functions: &named }, how))
+        });
+        let records = fitted.collect();
+        drop(document);
+        self.extend(records);
+    }
+
+    fn fit_entry(&self, program: Program<'_>, function: FuncId, old: Old<'_>, how: &Fitting) -> Records {
+        let (Old { header, entry, functions, .. }, unit) = (old, program.survey.units.of(function));
+        let by_offsets = |space| yaml::by_offsets(program, &space, (header, entry), functions);
+        let stale = if header.hashes != Hashes::Own {
+            let records = by_offsets(Space::of_function(program.functions.get(function)));
+            if records.transfers.iter().all(|it| it.to != NOWHERE) || program.survey.units.leader(unit) != function {
+                return records;
+            }
+            records
+        } else if entry.blocks.is_empty() || how.ignore_hash || entry.hash == hash::of_unit(program, unit) {
+            return by_offsets(Space::of_unit(program, unit));
+        } else {
+            // Its place among the other functions is still known.
+            let mut records = Records::default();
+            records.arrivals.push((program.entry(unit), entry.count));
+            records.transfer(program.entry(unit), NOWHERE, entry.weight().max(1));
+            records
+        };
+        let inferred = how.infer_stale.then(|| stale::carry_over(program, self, unit, old)).flatten();
+        inferred.map_or(stale, |records| Records { inferred: Some(unit), ..records })
+    }
+}
