@@ -99,8 +99,8 @@ impl Updater<'_, '_> {
                 .symbols(function)
                 .iter()
                 .filter_map(|&symbol| table.entries.get(symbol as usize));
-            let Some(symbol) =
-                symbols.min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
+            // Of several names for one address, symbolizers take the last.
+let Some(symbol) = symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
             else {
                 continue;
             };

@@ -26,7 +26,9 @@ fn optimize(program: &Program, flags: &str) -> Rewritten {
 /// What a symbolizer says of each address that the program prints.
 fn places(program: &Program, reader: &str, file: &str) -> String {
     program.write("addresses", program.run(file, &[]).stderr);
-    let text = program.shell(&format!("{reader} -f -i -e {file} < addresses")).stdout;
+    // Both name a RISC-V function by the nearest assembler's label, and the output has none of those.
+    let names = if program.arch == Arch::RiscV64 { "" } else { "-f" };
+    let text = program.shell(&format!("{reader} {names} -i -e {file} < addresses")).stdout;
     Regex::new(r"\.cold(\.\d+)?").unwrap().replace_all(&text, "").into_owned()
 }
 
@@ -34,8 +36,12 @@ fn places(program: &Program, reader: &str, file: &str) -> String {
 fn assert_same_places(program: &Program, readers: &[&str], file: &str) {
     for reader in readers {
         let expected = places(program, reader, "original");
-        assert_matches(&expected, r"main.cpp:12.*\n.*outer.*\n.*main.cpp:17");
+        assert_matches(&expected, r"main.cpp:12.*\n(.*outer.*\n)?.*main.cpp:17");
         assert_eq!(places(program, reader, file), expected, "by {reader}");
+    }
+    // LLVM's checker never ends on a call site inside a lexical block, as gcc writes them.
+    if !program.case.build[0].starts_with("$CLANG") {
+        return;
     }
     let errors = |file| {
         program
@@ -75,7 +81,9 @@ fn assert_same_session(program: &Program, file: &str) {
 #[test]
 fn lines_and_inlined_calls_follow_the_code_on_every_target() {
     for compiler in ["$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CLANGXX -gdwarf-4", "$CLANGXX -gdwarf-5"] {
-        with_build(&[Arch::X86_64, Arch::AArch64, Arch::RiscV64], compiler, "", |program| {
+        // Old binutils cannot link clang's DWARF 5 for RISC-V.
+        let linker = if compiler == "$CLANGXX -gdwarf-5" { "-fuse-ld=lld-22" } else { "" };
+        with_build(&[Arch::X86_64, Arch::AArch64, Arch::RiscV64], &format!("{compiler} {linker}"), "", |program| {
             // Old binutils cannot read all of clang's DWARF 5.
             let readers = &BOTH[..if compiler == "$CLANGXX -gdwarf-5" { 1 } else { 2 }];
             assert_matches(&optimize(program, "").log.stdout, r"verified the source lines of [1-9]\d+");
@@ -139,6 +147,10 @@ fn split_dwarf_gets_new_files_and_the_old_ones_stay() {
                 assert_same_session(program, "renamed");
             }
 
+            // No packer reads gcc's DWARF 5.
+            if compiler == "$CXX -gdwarf-5" {
+                return;
+            }
             program.shell("llvm-dwp-22 main.dwo other.dwo -o original.dwp; rm -r *.dwo output.dwos");
             optimize(program, "");
             assert_same_places(program, &BOTH[..1], "output");

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{LazyLock, OnceLock};
 
-use rbolt::{BlockOrder, FunctionOrder, Instrumentation, Options, Splitting};
+use rbolt::{BlockOrder, DebugInfo, FunctionOrder, Instrumentation, Options, Splitting};
 
 /// `seed.cpp`, built for each architecture. The first byte of a target's input picks one.
 pub static PROGRAMS: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
@@ -30,6 +30,7 @@ pub fn translated(target: usize) -> &'static [u8] {
 pub fn without_profile(instrument: bool) -> Options {
     let mut options = options();
     options.lite = Some(false);
+    options.debug_info = Some(DebugInfo::default());
     if instrument {
         options.instrument = Some(Instrumentation::default());
     } else {
@@ -49,6 +50,7 @@ pub fn with_profile(profile: &[u8], function_order: FunctionOrder) -> Options {
     options.function_order = function_order;
     options.split = Some(splitting);
     options.dyno_stats = true;
+    options.fitting.infer_stale = true;
     options
 }
 

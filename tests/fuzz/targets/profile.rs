@@ -1,4 +1,4 @@
-//! A sound program with a damaged profile. The input is a mode byte, then fdata or a counter file.
+//! A sound program with a damaged profile. The input is a mode byte, then fdata, YAML or a counter file.
 
 #![no_main]
 
