@@ -13,18 +13,21 @@ const PROBE_LIMIT: usize = 256;
 pub struct Counters<'a> {
     tables: Tables<'static>,
     words: &'a [AtomicU64],
+    /// The main thread's counts, in the same places. It may be empty.
+    own: &'a [AtomicU64],
     first_pair: usize,
 }
 
 impl Counters<'static> {
     pub fn new(tables: Tables<'static>) -> Self {
-        Self::over(tables, Self::half(tables, 0))
+        let own = if crate::has(Flag::MainThread) { Self::copy(tables, 2) } else { &[] };
+        Self { own, ..Self::over(tables, Self::copy(tables, 0)) }
     }
 
-    /// The counts, or what has been written of each.
-    fn half(tables: Tables<'static>, which: usize) -> &'static [AtomicU64] {
+    /// The counts, what has been written of each, or the main thread's.
+    fn copy(tables: Tables<'static>, which: usize) -> &'static [AtomicU64] {
         let size = tables.get(Field::StateSize) as usize;
-        // SAFETY: rbolt has reserved twice that much aligned, zero-filled memory, which is only ever used atomically.
+        // SAFETY: rbolt has reserved that much aligned, zero-filled memory, which is only ever used atomically.
         unsafe {
             core::slice::from_raw_parts((crate::loaded(Field::State) + which * size) as *const AtomicU64, size / 8)
         }
@@ -33,7 +36,7 @@ impl Counters<'static> {
     /// Moves the counters to shared memory, so that work before a fork is counted once and work after it is seen
     /// by whichever process writes last. If that fails, they stay private.
     pub fn share(&self) {
-        if let Ok(memory) = Memory::shared(2 * size_of_val(self.words)) {
+        if let Ok(memory) = Memory::shared(2 * size_of_val(self.words) + size_of_val(self.own)) {
             self.move_into(memory);
         }
     }
@@ -54,37 +57,38 @@ impl Counters<'static> {
     }
 
     /// Counts one indirect call or jump.
-    pub fn record(&self, pair: usize, target: usize) {
+    pub fn record(&self, pair: usize, target: usize, is_main_thread: bool) {
         let site = ((pair - self.words.as_ptr() as usize) / 8 - self.first_pair) / 2;
         let offset = target.wrapping_sub(crate::loaded(Field::CodeStart)) as u64;
-        self.add((site as u64 + 1) << 32 | if offset < self.tables.get(Field::CodeSize) { offset } else { OUTSIDE }, 1);
+        let key = (site as u64 + 1) << 32 | if offset < self.tables.get(Field::CodeSize) { offset } else { OUTSIDE };
+        if let Some(count) = self.add(key, 1).filter(|_| is_main_thread).and_then(|index| self.own.get(index)) {
+            crate::main_thread::remember(pair, target, count.as_ptr() as usize);
+        }
     }
 
     /// Whether anything has been counted since this was last asked, by any process.
     pub fn has_changed(&self) -> bool {
-        let sum = self.words.iter().fold(0_u64, |sum, word| sum.wrapping_add(word.load(Relaxed)));
-        Self::half(self.tables, 1).last().is_some_and(|spare| spare.swap(sum, Relaxed) != sum)
+        let sum = self.words.iter().chain(self.own).fold(0_u64, |sum, word| sum.wrapping_add(word.load(Relaxed)));
+        Self::copy(self.tables, 1).last().is_some_and(|spare| spare.swap(sum, Relaxed) != sum)
     }
 }
 
 impl<'a> Counters<'a> {
     fn over(tables: Tables<'static>, words: &'a [AtomicU64]) -> Self {
-        Self { tables, words, first_pair: tables.get(Field::Counters) as usize }
+        Self { tables, words, own: &[], first_pair: tables.get(Field::Counters) as usize }
     }
 
-    /// A site's own pair goes to its first target, and other targets share a hash table.
-    fn add(&self, key: u64, count: u64) {
-        if self.claim(self.first_pair + 2 * ((key >> 32) as usize - 1), key, count) {
-            return;
+    /// A site's own pair goes to its first target, and other targets share a hash table. Gives the count's index.
+    fn add(&self, key: u64, count: u64) -> Option<usize> {
+        let own = self.first_pair + 2 * ((key >> 32) as usize - 1);
+        if self.claim(own, key, count) {
+            return Some(own + 1);
         }
         let (first, mask) =
             (self.first_pair + 2 * self.tables.site_count(), self.tables.get(Field::Overflow) as usize - 1);
         let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
-        for probe in 0..PROBE_LIMIT {
-            if self.claim(first + 2 * ((hash + probe) & mask), key, count) {
-                return;
-            }
-        }
+        let mut pairs = (0..PROBE_LIMIT).map(|probe| first + 2 * ((hash + probe) & mask));
+        pairs.find(|&pair| self.claim(pair, key, count)).map(|pair| pair + 1)
     }
 
     /// Adds to the pair at this index if it has this key, or is free.
@@ -108,8 +112,8 @@ impl Counts for Counters<'_> {
 
     /// Live counters are never cleared, since that would lose increments. What has been written is subtracted.
     fn take(&self, index: usize) -> u64 {
-        let count = self.key(index);
-        match Counters::half(self.tables, 1).get(index) {
+        let count = self.key(index).wrapping_add(self.own.get(index).map_or(0, |word| word.load(Relaxed)));
+        match Counters::copy(self.tables, 1).get(index) {
             Some(written) if count != 0 && crate::has(Flag::Incremental) => {
                 count.saturating_sub(written.fetch_max(count, Relaxed))
             }

@@ -13,6 +13,7 @@ mod arch;
 mod builtins;
 mod continuous;
 mod counters;
+mod main_thread;
 mod output;
 #[expect(dead_code, reason = "only rbolt writes a counter file's identifying fields")]
 mod shared;
@@ -28,13 +29,13 @@ use shared::profile;
 use shared::tables::Tables;
 use system::{Lifeline, Memory};
 
-// rbolt stores the distance from this word to the tables in it.
+// rbolt stores in these words the distances from the first to the tables, and to the gate.
 core::arch::global_asm!(
     ".pushsection .rodata.tables, \"a\"",
     ".balign 8",
     ".globl rbolt_tables",
     ".hidden rbolt_tables",
-    "rbolt_tables: .8byte 0",
+    "rbolt_tables: .8byte 0, 0",
     ".popsection",
 );
 
@@ -83,7 +84,7 @@ fn private() -> &'static Private {
 /// loader's finalizer. It registers that first, so it runs after every other exit handler and destructor.
 extern "C" fn start(finalizer: usize) -> usize {
     private().finalizer.store(finalizer, Relaxed);
-    init();
+    set_up(true);
     loaded(Field::Entry)
 }
 
@@ -96,7 +97,13 @@ extern "C" fn finish() {
     dump();
 }
 
-extern "C" fn init() {
+/// glibc passes the program's arguments, which lie at the top of the main stack. Other loaders pass nothing.
+extern "C" fn init(_: usize, arguments: usize) {
+    let depth = arguments.wrapping_sub(&raw const arguments as usize);
+    set_up(depth < 1 << 20 && system::thread_id() == system::process_id());
+}
+
+fn set_up(is_on_main_stack: bool) {
     let tables = tables();
     if has(Flag::Continuous) && continuous::attach(tables) {
         return private().is_mapped.store(1, Relaxed);
@@ -108,6 +115,9 @@ extern "C" fn init() {
             Err(errno) => errno.complain(b"start the watcher for", tables.list(Field::Path)),
         }
     }
+    if is_on_main_stack && has(Flag::MainThread) {
+        main_thread::open_gate(&raw const tables as usize);
+    }
 }
 
 /// A library's counters go when it is unloaded, so its watcher has nothing more to wait for.
@@ -118,7 +128,7 @@ extern "C" fn fini() {
 }
 
 extern "C" fn record(site: usize, target: usize) {
-    Counters::new(tables()).record(site, target);
+    Counters::new(tables()).record(site, target, false);
 }
 
 extern "C" fn dump() {

@@ -27,10 +27,21 @@ use crate::{dwarf, passes, write};
 ///
 /// A function that cannot be proved safe to move is no error: it stays where it is, and the report says why.
 pub fn rewrite(options: &Options) -> Result<Report> {
-    options.install(|| run(options))
+    options.install(|| run(options, Goal::Output))
 }
 
-fn run(options: &Options) -> Result<Report> {
+/// Says what [`rewrite`] would do, and writes nothing.
+pub fn inspect(options: &Options) -> Result<Report> {
+    options.install(|| run(options, Goal::Report))
+}
+
+#[derive(PartialEq, Eq)]
+enum Goal {
+    Report,
+    Output,
+}
+
+fn run(options: &Options, goal: Goal) -> Result<Report> {
     let input = Input::open(&options.input)?;
     let (image, frames) =
         phase("read", || read(&input, options)).with_context(|| options.input.display().to_string())?;
@@ -45,6 +56,7 @@ fn run(options: &Options) -> Result<Report> {
     };
     let candidates = wanted(profile.as_ref().filter(|profile| !profile.may_spread(options)));
     let survey = phase("survey", || Survey::take(&image, &frames, &functions, &candidates));
+    input.release();
 
     let program = Program {
         arch: image.arch,
@@ -63,12 +75,16 @@ fn run(options: &Options) -> Result<Report> {
     let transformer = Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
+    input.release();
     let mut report = Report {
         recording,
         unknown_ordered: listed.unknown_names,
         ..report::summarize(transformer, &layout, outcomes)
     };
-    report.profile.iter().try_for_each(|profile| profile.check(options))?;
+    report.check(options)?;
+    if goal == Goal::Report {
+        return Ok(report);
+    }
     passes::write_order(program, layout.hot_units(), options)?;
     let debug_info =
         options.debug_info.as_ref().map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
@@ -109,7 +125,7 @@ fn read<'a>(bytes: &'a [u8], options: &Options) -> Result<(Image<'a>, FrameTable
     Ok((image, frames))
 }
 
-fn read_profile(
+pub fn read_profile(
     image: &Image<'_>,
     functions: &Functions,
     names: &Names<'_>,

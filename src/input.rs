@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 pub enum Input {
     Mapped(Mmap),
@@ -17,6 +17,14 @@ pub enum Input {
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         Self::load(path).with_context(|| format!("{}: cannot read it", path.display()))
+    }
+
+    /// Lets the kernel take back the pages that have been read. Any that is needed again comes from its cache.
+    pub fn release(&self) {
+        if let Self::Mapped(mapped) = self {
+            // SAFETY: the mapping is shared and never written, so it reads the same afterwards.
+            let _ = unsafe { mapped.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
     }
 
     fn load(path: &Path) -> Result<Self> {

@@ -1,14 +1,25 @@
 //! A post-link optimizer for ELF programs and libraries.
 //!
+//! [`rewrite`] does what the `rbolt` command does, as [`Options`] say. An `xtask` or a release tool needs three steps:
+//!
 //! ```no_run
-//! let mut options = rbolt::Options::new("prog", "prog.opt");
-//! options.profile = Some("prof.fdata".into());
-//! options.block_order = rbolt::BlockOrder::ExtTsp;
-//! options.function_order = rbolt::FunctionOrder::CdSort;
+//! use rbolt::{Instrumentation, Options};
+//!
+//! let (mut counting, mut how) = (Options::new("app", "app.counting"), Instrumentation::default());
+//! how.file = "app.fdata".into();
+//! counting.instrument = Some(how);
+//! rbolt::rewrite(&counting)?;
+//!
+//! anyhow::ensure!(std::process::Command::new("./app.counting").arg("work").status()?.success());
+//!
+//! let mut options = Options::tuned("app", "app.fast", "app.fdata");
+//! options.verify = true;
 //! let report = rbolt::rewrite(&options)?;
 //! println!("moved {} of {} functions", report.moved, report.functions);
 //! # anyhow::Ok(())
 //! ```
+//!
+//! [`inspect`], [`verify`], [`convert`], [`merge`] and [`weigh`] do the jobs of the subcommands. None of them prints.
 
 mod arch;
 // The runtime compiles this too.
@@ -35,9 +46,10 @@ mod survey;
 mod transform;
 mod unwind;
 mod verify;
+mod weigh;
 mod write;
 
-pub use driver::rewrite;
+pub use driver::{inspect, rewrite};
 pub use ir::Obstacle;
 pub use merge::{Merged, merge};
 pub use options::Fitting;
@@ -47,5 +59,8 @@ pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
 pub use passes::ChangeCounts;
 pub use recording::{RecordingReport, convert};
-pub use report::{DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report};
+pub use report::{
+    DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report, demangle, percent,
+};
 pub use verify::{Verdict, verify};
+pub use weigh::{Weighed, Weights, weigh};

@@ -28,6 +28,10 @@ impl<'a> Program<'a> {
         self.functions.get(self.survey.units.leader(unit)).start
     }
 
+    pub fn size(&self, unit: UnitId) -> u64 {
+        self.parts(unit).map(|part| part.end - part.start).sum()
+    }
+
     pub fn unit_at(&self, address: Addr) -> Option<UnitId> {
         self.functions.around(address).map(|function| self.survey.units.of(function))
     }

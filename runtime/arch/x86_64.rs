@@ -2,6 +2,9 @@
 
 use core::arch::{asm, global_asm};
 
+use crate::counters::Counters;
+use crate::shared::format::{CACHE_BITS, CACHE_ENTRY_SIZE, GATE_SIZE};
+
 pub mod number {
     pub const READ: usize = 0;
     pub const WRITE: usize = 1;
@@ -48,6 +51,10 @@ pub unsafe fn system_call(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usiz
 pub fn trap() -> ! {
     // SAFETY: it does not return.
     unsafe { asm!("ud2", options(noreturn)) }
+}
+
+extern "C" fn record_and_cache(site: usize, target: usize) {
+    Counters::new(crate::tables()).record(site, target, true);
 }
 
 global_asm!(
@@ -115,19 +122,42 @@ global_asm!(
     end rbolt_dump
 
     // rax holds the site. The caller has pushed the target and then rax, and restores that itself.
+    // The main thread looks in its cache first, as main_thread.rs describes.
     begin rbolt_record
-        save rcx, rdx, rsi, rdi, r8, r9, r10, r11
+        save rcx, rdx, rsi, rdi
         mov rdi, rax
-        mov rsi, [rsp + 80]
+        mov rsi, [rsp + 48]
         lahf
         seto al
-        save rax
-        call {record}
-        restore rax
-        add al, 127
+        lea rdx, [rip + rbolt_tables]
+        add rdx, [rdx + 8]
+        cmp [rdx], rsp
+        jno 3f
+        lea ecx, [rdi + rsi]
+        imul ecx, ecx, {scatter}
+        shr ecx, 32 - {cache_bits}
+        shl ecx, {entry_bits}
+        lea rdx, [rdx + rcx + {gate_size}]
+        mov rcx, [rdx + 16]
+        cmp [rdx], rdi
+        jne 2f
+        cmp [rdx + 8], rsi
+        jne 2f
+        inc qword ptr [rcx]
+    4:  add al, 127
         sahf
-        restore r11, r10, r9, r8, rdi, rsi, rdx, rcx
+        .cfi_remember_state
+        restore rdi, rsi, rdx, rcx
         ret
+        .cfi_restore_state
+    2:  save rax, r8, r9, r10, r11
+        call {record_and_cache}
+        restore r11, r10, r9, r8, rax
+        jmp 4b
+    3:  save rax, r8, r9, r10, r11
+        call {record}
+        restore r11, r10, r9, r8, rax
+        jmp 4b
     end rbolt_record
     ",
     start = sym crate::start,
@@ -136,4 +166,9 @@ global_asm!(
     fini = sym crate::fini,
     dump = sym crate::dump,
     record = sym crate::record,
+    record_and_cache = sym record_and_cache,
+    scatter = const crate::main_thread::SCATTER,
+    cache_bits = const CACHE_BITS,
+    entry_bits = const CACHE_ENTRY_SIZE.ilog2(),
+    gate_size = const GATE_SIZE,
 );

@@ -40,6 +40,7 @@ pub enum Field {
     /// The address of the counters, which is a multiple of the page size.
     State,
     /// Their size, which is too, and leaves at least a word spare. As much again follows for the runtime's own use.
+    /// With [`Flag::MainThread`], so do that thread's copy and [`MAIN_THREAD_SIZE`] bytes.
     StateSize,
     Counters,
     /// A power of two.
@@ -67,6 +68,12 @@ pub enum Field {
 pub const HEADER_SIZE: usize = (Field::End as usize + 1) * 8;
 pub const PRIVATE_WORDS: usize = 3;
 
+/// What the main thread has after its counts: the word by which it knows itself, and a cache of indirect targets.
+pub const MAIN_THREAD_SIZE: usize = GATE_SIZE + (CACHE_ENTRY_SIZE << CACHE_BITS);
+pub const GATE_SIZE: usize = 1 << 16;
+pub const CACHE_BITS: u32 = 15;
+pub const CACHE_ENTRY_SIZE: usize = 32;
+
 #[derive(Clone, Copy)]
 pub enum Flag {
     /// Each process writes a file of its own.
@@ -77,6 +84,8 @@ pub enum Flag {
     WaitForks = 4,
     /// The counters are a mapping of the file.
     Continuous = 8,
+    /// The main thread counts in a copy of its own.
+    MainThread = 16,
 }
 
 #[derive(Clone, Copy)]

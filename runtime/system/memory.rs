@@ -38,6 +38,13 @@ impl Memory {
         unsafe { core::slice::from_raw_parts(self.start as *const AtomicU64, self.len / 8) }
     }
 
+    /// Has a forked child see zeros here, and says whether it will.
+    pub fn wipe_on_fork(&self) -> bool {
+        const WIPEONFORK: usize = 18;
+        // SAFETY: it changes nothing in this process.
+        unsafe { call(number::MADVISE, [self.start, self.len, WIPEONFORK, 0, 0, 0]) }.is_ok()
+    }
+
     /// For private memory: the first so many words, and the bytes after them.
     pub fn split(&mut self, words: usize) -> (&mut [u64], &mut [u8]) {
         let size = (words * 8).min(self.len);

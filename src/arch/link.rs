@@ -24,6 +24,8 @@ pub enum LinkKind {
     Number {
         field: u8,
     },
+    /// A counter with two copies, which [`Arch::encode_gated`](super::Arch::encode_gated) fills in.
+    Gated,
     /// No-ops, which shared code writes. It has no template and no target.
     Padding(Boundary),
 }

@@ -60,6 +60,8 @@ pub struct Facts {
     pub temporaries: RegSet,
     /// Whether linkers add veneers and patches, which [`Arch::see_through`] undoes.
     pub has_veneers: bool,
+    /// Whether [`Arch::count`] can let the main thread go without a lock, as `runtime/main_thread.rs` describes.
+    pub has_gated_counters: bool,
     pub system_call_number: Reg,
     /// The numbers of `exit_group`, `execve` and `execveat`.
     pub process_enders: [u64; 3],
@@ -135,6 +137,9 @@ pub trait Arch: Sync {
     /// Appends what each machine instruction in `bytes` does to registers and memory.
     fn effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
 
+    /// The same, as far as placing counters needs: it may overstate what is read, and leave out all else but calls.
+    fn rough_effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
+
     /// Outlines an instruction for hashing. Profiles store the hashes, so the result must never change.
     fn outline(&self, insn: &Insn, bytes: &[u8]) -> Outline;
 
@@ -149,6 +154,9 @@ pub trait Arch: Sync {
 
     /// Encodes a link in its shortest form of at least the size asked for, or gives `None` if no form reaches.
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded>;
+
+    /// Encodes a [`LinkKind::Gated`], whose target is the counter that other threads share.
+    fn encode_gated(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded>;
 
     /// Whether the code that starts with a pc-relative operand here would hit a processor's erratum at some addresses.
     fn is_fragile(&self, bytes: &[u8]) -> bool;
@@ -186,8 +194,8 @@ pub trait Arch: Sync {
     /// What a counter costs, in rough instructions, where these registers are free.
     fn counter_cost(&self, free: RegSet) -> u32;
 
-    /// Emits an atomic increment that changes only `free` registers.
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet);
+    /// Emits an atomic increment that changes only `free` registers. One that `is_gated` is a [`LinkKind::Gated`].
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet, is_gated: bool);
 
     /// Emits a call of [`Hook::Record`] with the target of this indirect call or jump. Every register survives.
     fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]);

@@ -1,12 +1,12 @@
 //! The command line, which is llvm-bolt's.
 //!
 //! Its words pass through three steps: [`response_file`] expands `@file`, [`syntax`] sorts the words into flags and
-//! positionals, and each flag then goes to [`flags`] if rbolt acts on it or to [`pending`] if it does not yet.
+//! positionals, and each flag then goes to [`flags`] if rbolt acts on it, to [`pending`] if it does not, or to the
+//! one of the [`commands`] that it belongs to.
 
+pub mod commands;
 mod flags;
 mod functions;
-pub mod links;
-mod merge;
 pub mod messages;
 mod pending;
 #[cfg(test)]
@@ -23,6 +23,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use self::commands::{diff, heatmap, linker, manual, merge, pgo};
 use self::syntax::{CommandLine, Given, Spec};
 use self::tools::Tool;
 
@@ -38,14 +39,19 @@ const VERSION: &str = concat!(
 /// What a command line asks for.
 #[derive(Debug)]
 pub enum Request {
-    /// Optimize or instrument a binary.
+    /// Optimize or instrument a binary, or convert its profile.
     Rewrite(Box<Invocation>),
-    /// Add profiles together.
+    Inspect(Box<Invocation>),
+    Pgo(pgo::Pgo),
+    Heatmap(Box<heatmap::Heatmap>),
+    Diff(Box<diff::Diff>),
+    Link(linker::Link),
     Merge(merge::Merge),
-    /// Make this folder look like an installation of BOLT.
     InstallLinks(PathBuf),
-    /// Check an output against its original.
-    Verify { original: PathBuf, output: PathBuf },
+    Verify {
+        original: PathBuf,
+        output: PathBuf,
+    },
     /// Write this text, which ends in a newline, to standard output, and succeed.
     Print(String),
 }
@@ -64,56 +70,67 @@ pub struct Invocation {
 }
 
 /// Reads a command line. `args` starts with the program's name, as [`std::env::args_os`] does.
-pub fn parse(args: Vec<OsString>) -> Result<Request> {
+pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     let named = args.first().and_then(|program| Tool::of_program(program));
-    let mut words = response_file::expand(args.into_iter().skip(1))?;
+    args.drain(..args.len().min(1));
+    if named == Some(Tool::Linker) {
+        return Ok(Request::Link(linker::Link(args)));
+    }
+    // A training command's words are its own, even those that start with `@`.
+    let is_pgo = named.is_none() && args.first().is_some_and(|word| word == "pgo");
+    let training = args.iter().position(|word| is_pgo && word == "--").map_or(Vec::new(), |at| args.split_off(at));
+    let mut words = response_file::expand(args)?;
     let command = flags::command();
-    let specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
+    let mut specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
     let tool = named.or_else(|| take_subcommand(&mut words, &specs)).unwrap_or(Tool::Bolt);
     if tool == Tool::MergeFdata {
         return merge::parse(words);
     }
+    let own = manual::own_flags(tool);
+    specs.extend(flags::specs(&own).map(|spec| Spec { recorded: false, ..spec }));
     let CommandLine { flags, positionals } = syntax::scan(words, &specs)?;
 
     match flags.iter().map(|flag| flag.spec.id).find(|id| ["help", "version"].contains(id)) {
-        Some("help") => return Ok(Request::Print(flags::help())),
+        Some("help") => return Ok(Request::Print(manual::help(tool))),
         Some(_) => return Ok(Request::Print(VERSION.into())),
         None => {}
     }
-    // With `-o`, these are the names of inputs.
-    let is_asked = |name: &str| positionals.first().is_some_and(|word| word == name) && !has_output(&flags);
-    if is_asked("install-links") {
-        return match (&positionals[..], &flags[..]) {
-            ([_, folder], []) if !folder.is_empty() => Ok(Request::InstallLinks(folder.into())),
-            _ => bail!("the usage is `rbolt install-links DIR`, with no flags"),
-        };
-    }
-    if is_asked("verify") {
-        let ([_, original, output], []) = (&positionals[..], &flags[..]) else {
-            bail!("the usage is `rbolt verify ORIGINAL OUTPUT`, with no flags");
-        };
-        return Ok(Request::Verify { original: original.into(), output: output.into() });
-    }
-    let (ignored, acted_on): (Vec<&Given>, Vec<&Given>) = flags.iter().partition(|flag| pending::has(flag.spec.id));
-    let mut warnings = pending::check(&ignored)?;
-    let parsed = flags::Flags::from_given(&acted_on)?;
-    let input = choose_input(&positionals, &mut warnings)?;
-
-    let mut invocation = parsed.into_invocation(input, warnings)?;
-    invocation.converts |= tool == Tool::Perf2Bolt;
-    invocation.options.recorded_flags = recorded(&flags);
-    Ok(Request::Rewrite(Box::new(invocation)))
+    Ok(match (tool, &positionals[..], &flags[..]) {
+        (Tool::Bolt | Tool::Perf2Bolt, ..) => {
+            let mut warnings = Vec::new();
+            let mut invocation = invocation(&flags, choose_input(&positionals, &mut warnings)?, tool)?;
+            invocation.warnings.extend(warnings);
+            invocation.converts |= tool == Tool::Perf2Bolt;
+            Request::Rewrite(invocation)
+        }
+        (Tool::Pgo, [_, ..], _) => Request::Pgo(pgo::parse(&flags, &positionals, training)?),
+        (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),
+        (Tool::Heatmap, [input], _) => Request::Heatmap(heatmap::parse(&flags, input)?),
+        (Tool::Diff, [old, new], _) => Request::Diff(diff::parse(&flags, old, new)?),
+        (Tool::Verify, [original, output], []) => Request::Verify { original: original.into(), output: output.into() },
+        (Tool::InstallLinks, [folder], []) if !folder.is_empty() => Request::InstallLinks(folder.into()),
+        (Tool::Completions, [shell], []) => Request::Print(manual::completions(shell)?),
+        (Tool::Man, [], []) => Request::Print(manual::page()?),
+        _ => return Err(tool.misused()),
+    })
 }
 
-fn has_output(flags: &[Given]) -> bool {
-    flags.iter().any(|flag| flag.spec.id == "output")
+fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invocation>> {
+    let warnings = pending::check(given)?;
+    let mut invocation =
+        flags::read::<flags::Flags>(flags::command(), given)?.into_invocation(input, tool, warnings)?;
+    // Those that would make equal builds differ are left out.
+    let spellings: Vec<_> = given.iter().filter(|flag| flag.spec.recorded).map(Given::to_string).collect();
+    invocation.options.recorded_flags = spellings.join(" ");
+    Ok(Box::new(invocation))
 }
 
 fn take_subcommand(words: &mut Vec<OsString>, specs: &[Spec]) -> Option<Tool> {
     let tool = Tool::of_subcommand(words.first()?)?;
-    // LLVM's tools are programs too, and `rbolt llvm-bolt -o OUTPUT` optimizes one.
+    // Some of these are programs too, and `rbolt diff -o OUTPUT` optimizes one.
     let is_only_input = |line: CommandLine| {
-        has_output(&line.flags) && line.positionals.iter().filter(|word| !word.is_empty()).count() == 1
+        line.flags.iter().any(|flag| flag.spec.id == "output")
+            && line.positionals.iter().filter(|word| !word.is_empty()).count() == 1
     };
     if syntax::scan(words.clone(), specs).is_ok_and(is_only_input) {
         return None;
@@ -136,10 +153,4 @@ fn choose_input<'a>(positionals: &'a [OsString], warnings: &mut Vec<String>) -> 
         }
         [first, second, third, ..] => bail!("expected one input file, but got {first:?}, {second:?} and {third:?}"),
     }
-}
-
-/// The flags for the output's note, without any that would make equal builds differ.
-fn recorded(flags: &[Given]) -> String {
-    let spellings: Vec<String> = flags.iter().filter(|flag| flag.spec.recorded).map(Given::to_string).collect();
-    spellings.join(" ")
 }

@@ -103,6 +103,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, bool)> {
     FLAGS.iter().map(|&(names, kind)| (names, !matches!(kind, Pass)))
 }
 
+#[cfg(test)]
 pub fn has(id: &str) -> bool {
     kind_of(id).is_some()
 }
@@ -112,9 +113,9 @@ fn kind_of(id: &str) -> Option<Kind> {
 }
 
 /// Checks every value, and returns one warning for each flag that ends up asking for something.
-pub fn check(given: &[&Given]) -> Result<Vec<String>> {
+pub fn check(given: &[Given]) -> Result<Vec<String>> {
     let mut asking: Vec<&Given> = Vec::new();
-    for (&flag, kind) in given.iter().filter_map(|flag| Some((flag, kind_of(flag.spec.id)?))) {
+    for (flag, kind) in given.iter().filter_map(|flag| Some((flag, kind_of(flag.spec.id)?))) {
         let asks = flag.read(|value| kind.asks(value))?;
         asking.retain(|earlier| earlier.spec.id != flag.spec.id);
         if asks {

@@ -1,6 +1,6 @@
-//! Which of BOLT's tools a command line is for. The program's name decides, or else its first word.
+//! Which tool a command line is for. The program's name decides, or else its first word.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -9,26 +9,60 @@ pub enum Tool {
     Bolt,
     Perf2Bolt,
     MergeFdata,
+    Heatmap,
+    Diff,
+    Linker,
+    Pgo,
+    Inspect,
+    Verify,
+    InstallLinks,
+    Completions,
+    Man,
 }
 
+/// The names that `install-links` makes. Of two that start alike, the longer comes first.
+pub const PROGRAMS: [(&str, Tool); 6] = [
+    ("llvm-bolt-heatmap", Tool::Heatmap),
+    ("llvm-boltdiff", Tool::Diff),
+    ("llvm-bolt", Tool::Bolt),
+    ("perf2bolt", Tool::Perf2Bolt),
+    ("merge-fdata", Tool::MergeFdata),
+    ("rbolt-cc", Tool::Linker),
+];
+
+/// Each subcommand's name, what follows it, and what it does.
+pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 11] = [
+    ("pgo", Tool::Pgo, "BINARY -o OUTPUT [FLAGS] -- COMMAND...", "Instrument, train, optimize and verify"),
+    ("inspect", Tool::Inspect, "BINARY [-data=PROFILE] [FLAGS]", "Say how well a file can be optimized"),
+    ("verify", Tool::Verify, "ORIGINAL OUTPUT", "Check an output against its original, without running it"),
+    ("heatmap", Tool::Heatmap, "BINARY -p PROFILE [FLAGS]", "Draw where in a file the time goes"),
+    ("diff", Tool::Diff, "OLD NEW -data=PROFILE -data2=PROFILE", "Compare two builds or two profiles"),
+    ("install-links", Tool::InstallLinks, "DIR", "Put BOLT's tools, and the files for build systems, in a folder"),
+    ("llvm-bolt", Tool::Bolt, "INPUT -o OUTPUT [FLAGS]", "Instrument or optimize, as with no subcommand"),
+    ("perf2bolt", Tool::Perf2Bolt, "BINARY -p RECORDING -o PROFILE", "Make a profile of a recording"),
+    ("merge-fdata", Tool::MergeFdata, "[-o OUTPUT] INPUT...", "Add profiles together"),
+    ("completions", Tool::Completions, "SHELL", "Print completions for bash, zsh, fish, elvish or powershell"),
+    ("man", Tool::Man, "", "Print the manual page"),
+];
+
 impl Tool {
-    pub const ALL: [Self; 3] = [Self::Bolt, Self::Perf2Bolt, Self::MergeFdata];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bolt => "llvm-bolt",
-            Self::Perf2Bolt => "perf2bolt",
-            Self::MergeFdata => "merge-fdata",
-        }
-    }
-
     /// Only the start of the name counts, because distributions add a version to it.
     pub fn of_program(path: &OsStr) -> Option<Self> {
         let name = Path::new(path).file_name()?.as_bytes();
-        Self::ALL.into_iter().find(|tool| name.starts_with(tool.name().as_bytes()))
+        PROGRAMS.into_iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|(_, tool)| tool)
     }
 
-    pub fn of_subcommand(word: &OsString) -> Option<Self> {
-        Self::ALL.into_iter().find(|tool| word == tool.name())
+    pub fn of_subcommand(word: &OsStr) -> Option<Self> {
+        SUBCOMMANDS.into_iter().find(|&(name, ..)| word == name).map(|(_, tool, ..)| tool)
+    }
+
+    /// The line that shows how it is used, and what it does.
+    pub fn usage(self) -> (String, &'static str) {
+        let (name, _, arguments, job) = SUBCOMMANDS.into_iter().find(|it| it.1 == self).unwrap_or(SUBCOMMANDS[0]);
+        (format!("rbolt {name} {arguments}").trim_end().into(), job)
+    }
+
+    pub fn misused(self) -> anyhow::Error {
+        anyhow::anyhow!("the usage is `{}`", self.usage().0)
     }
 }

@@ -6,7 +6,7 @@ mod runtime;
 mod tables;
 mod tree;
 
-pub use crate::counting::format::PRIVATE_WORDS;
+pub use crate::counting::format::{MAIN_THREAD_SIZE, PRIVATE_WORDS};
 pub use runtime::Runtime;
 pub use tables::{Addresses, Sizes, tables};
 
@@ -31,6 +31,11 @@ pub struct Counting {
     description: Vec<u8>,
 }
 
+/// Whether the main thread counts without a lock, in a copy of its own. In a counter file, many main threads meet.
+pub fn spares_main_thread(program: Program<'_>, how: &Instrumentation) -> bool {
+    program.arch.facts().has_gated_counters && !how.continuous
+}
+
 pub fn instrument(
     program: Program<'_>,
     cfg: &mut Cfg,
@@ -52,7 +57,7 @@ pub fn instrument(
         ..Counting::default()
     };
 
-    let original = cfg.blocks.len();
+    let (original, is_gated) = (cfg.blocks.len(), spares_main_thread(program, how));
     let mut following = vec![None; original];
     let mut stubs = Vec::new();
     for (&arc, counter) in tree.counted.iter().zip(0..) {
@@ -69,7 +74,7 @@ pub fn instrument(
                 (stub, cfg.block(stub).start, free)
             }
         };
-        cfg.splices.push(Splice { block, at, what: Addition::Count { counter, free } });
+        cfg.splices.push(Splice { block, at, what: Addition::Count { counter, free, is_gated } });
     }
     call_runtime(program, cfg, &mut counting);
     cfg.splices.sort_by_key(|splice| (splice.block, splice.at));

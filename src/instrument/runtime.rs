@@ -12,7 +12,7 @@ pub struct Runtime {
     pub frames: FrameTable<'static>,
     symbols: Symbols<'static>,
     hooks: [u64; 5],
-    /// The word that leads it to its tables.
+    /// The words that lead it to its tables and to the gate.
     tables: u64,
 }
 
@@ -65,9 +65,9 @@ impl Runtime {
         functions.map(|symbol| (self.symbols.name(symbol), symbol.st_value.get(LE), symbol.st_size.get(LE)))
     }
 
-    pub fn bytes(&self, address: Addr, tables: Addr) -> Vec<u8> {
-        let mut bytes = self.code.to_vec();
-        bytes[self.tables as usize..][..8].copy_from_slice(&(tables - (address + self.tables)).to_le_bytes());
+    pub fn bytes(&self, address: Addr, tables: Addr, gate: Addr) -> Vec<u8> {
+        let (mut bytes, distances) = (self.code.to_vec(), [tables, gate].map(|to| to - (address + self.tables)));
+        bytes[self.tables as usize..][..16].copy_from_slice(distances.map(u64::to_le_bytes).as_flattened());
         bytes
     }
 }

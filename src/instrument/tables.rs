@@ -46,7 +46,7 @@ impl Sizes {
         (2 * self.targets).clamp(1 << 14, 1 << 22).next_power_of_two()
     }
 
-    /// The size of one of the two copies.
+    /// The size of one copy.
     pub fn bytes(&self) -> u64 {
         8 * (self.counters + 1) + 16 * (self.sites + self.overflow())
     }
@@ -110,12 +110,12 @@ pub fn tables(
         (Field::Address, at.tables.0),
         (Field::Magic, MAGIC),
         (Field::Version, VERSION),
-        (Field::Flags, flags(how)),
+        (Field::Flags, flags(program, how)),
         (Field::SleepTime, how.watcher.map_or(0, |watcher| watcher.seconds.get().into())),
         (Field::Entry, at.entry.0),
         (Field::Private, at.private.0),
         (Field::State, at.state.start.0),
-        (Field::StateSize, (at.state.end - at.state.start) / 2),
+        (Field::StateSize, at.state.end - at.state.start),
         (Field::Counters, sizes.counters),
         (Field::Overflow, sizes.overflow()),
         (Field::CodeStart, at.code.start.0),
@@ -162,7 +162,7 @@ pub fn tables(
     Ok(tables.0)
 }
 
-fn flags(how: &Instrumentation) -> u64 {
+fn flags(program: Program<'_>, how: &Instrumentation) -> u64 {
     // If a counter file cannot be used, each process leaves a profile beside it.
     let append_pid = how.append_pid || how.continuous;
     let flags = [
@@ -170,6 +170,7 @@ fn flags(how: &Instrumentation) -> u64 {
         (Flag::Incremental, append_pid || how.watcher.is_some_and(|watcher| !watcher.keep_totals)),
         (Flag::WaitForks, how.watcher.is_some_and(|watcher| watcher.wait_for_forks)),
         (Flag::Continuous, how.continuous),
+        (Flag::MainThread, super::spares_main_thread(program, how)),
     ];
     flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag as u64).sum()
 }

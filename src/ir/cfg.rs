@@ -139,6 +139,8 @@ pub enum Addition {
     Count {
         counter: u32,
         free: RegSet,
+        /// Whether the main thread takes its own copy.
+        is_gated: bool,
     },
     /// Records where this indirect call or jump is about to go, in the unit's site of this number.
     RecordTarget {

@@ -52,6 +52,26 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    /// What a user can do about it, as a sentence.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Undecodable => "Move data out of the function, or build it without APX or vendor extensions.",
+            Self::MayBeData => "Give the assembly routine .type and .size, or unwind information.",
+            Self::ReadAsData => "Move the data out of .text.",
+            Self::InteriorReference => "Unless a fault table needs it, make the inner label a function.",
+            Self::CallsOwnBody => "Give the inner routine a function symbol, or take the address pc-relatively.",
+            Self::SplitStack => "Build without -fsplit-stack.",
+            Self::SectionBounds => "Put it in .text, or in a section whose name starts with a dot.",
+            Self::Checksummed | Self::ForeignRuntime | Self::SignalFrame => "Nothing: it has to stay.",
+            Self::TextRelocation | Self::ExceptionTable => "Build it with -fPIC.",
+            Self::TracingPad => "Use -fpatchable-function-entry=N with no no-ops before the entry.",
+            Self::Unwind => "Mend its .cfi directives.",
+            Self::TooLarge => "Split it.",
+            Self::OutOfReach => "Shrink .bss, which lies between old and new code.",
+            Self::JumpTable => "Leave out -jump-tables=none.",
+        }
+    }
+
     pub(crate) fn at(self, at: Addr) -> Pin {
         Pin { at, why: self }
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Temperature;
 use crate::elf::Image;
-use crate::instrument::Runtime;
+use crate::instrument::{MAIN_THREAD_SIZE, Runtime};
 use crate::ir::Addr;
 use crate::options::{HugePages, Options};
 
@@ -25,9 +25,11 @@ pub struct Demand {
     pub runtime: u64,
     /// Initialized, writable data.
     pub data: u64,
-    /// Each of the two copies of the counting memory, and the edge counters at its start.
+    /// Each copy of the counting memory, and the edge counters at its start.
     pub state: u64,
     pub counters: u64,
+    /// Whether the main thread has a copy too.
+    pub is_gated: bool,
     pub jump_tables: u64,
     /// The hook that asks for huge pages.
     pub hook: u64,
@@ -59,6 +61,9 @@ pub struct Regions {
     /// Zero-filled, and a whole number of pages, so that the runtime can map something else there.
     pub counters: Range<Addr>,
     pub sites: Addr,
+    /// The size of each copy in there, and the word after them all, which tells the main thread to use its own.
+    pub state_size: u64,
+    pub gate: Addr,
     /// These open the read-only segment.
     pub jump_tables: Range<Addr>,
 }
@@ -128,8 +133,11 @@ impl Regions {
         let (mut top, mut file_end) = (self.code.end, self.code.end);
         if demand.data > 0 {
             self.data = sized(self.after(top, file_end), demand.data);
-            self.counters =
-                sized(self.data.end.align_up(self.page_size), 2 * demand.state.next_multiple_of(self.page_size));
+            let start = self.data.end.align_up(self.page_size);
+            self.state_size = demand.state.next_multiple_of(self.page_size);
+            self.gate = start + (2 + u64::from(demand.is_gated)) * self.state_size;
+            // The runtime reads the gate even where it is never opened.
+            self.counters = start..self.gate + if demand.is_gated { MAIN_THREAD_SIZE as u64 } else { self.page_size };
             self.sites = self.counters.start + 8 * demand.counters;
             (top, file_end) = (self.counters.end, self.data.end);
         }

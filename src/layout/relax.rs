@@ -11,7 +11,7 @@ use super::{Bounds, Demand, Layout, Moved, Regions, Slot, Temperature};
 use crate::arch::{Encoded, Encoding, Features, LinkKind, Reg};
 use crate::elf::Image;
 use crate::hugify::Hugify;
-use crate::instrument::{Runtime, Sizes};
+use crate::instrument::{Runtime, Sizes, spares_main_thread};
 use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::lift::scratch::{self, Arrival};
@@ -35,10 +35,21 @@ pub struct Stuck {
 type Growth = (usize, u8, Option<Reg>);
 
 fn encode(image: &Image<'_>, code: &Code, link: &Link, site: Addr, target: Addr, at_least: u8) -> Option<Encoded> {
+    image.arch.encode(&encoding(image, code, link, site, target, at_least))
+}
+
+fn encoding<'a>(
+    image: &Image<'_>,
+    code: &'a Code,
+    link: &Link,
+    site: Addr,
+    target: Addr,
+    at_least: u8,
+) -> Encoding<'a> {
     // The runtime's entry points have landing pads.
     let landing_pads = image.features.landing_pads && !matches!(link.target, Target::Runtime(_));
     let (template, features) = (code.template(link), Features { landing_pads, ..image.features });
-    image.arch.encode(&Encoding { kind: link.kind, template, site, target, at_least, scratch: link.scratch, features })
+    Encoding { kind: link.kind, template, site, target, at_least, scratch: link.scratch, features }
 }
 
 /// Sizes the links that stay within a fragment, and gives the others a first size.
@@ -102,6 +113,7 @@ pub fn place<'a>(
         data,
         state: sizes.bytes(),
         counters: sizes.counters,
+        is_gated: options.instrument.as_ref().is_some_and(|how| spares_main_thread(program, how)),
         jump_tables: 0,
         hook: Hugify::wanted(program.image, options).map_or(0, |hugify| hugify.size()),
     };
@@ -207,13 +219,14 @@ impl Layout<'_> {
     }
 
     pub fn encode(&self, owner: usize, link: &Link, site: Addr) -> Option<Encoded> {
-        encode(
-            self.program.image,
-            &self.moved[owner].lowered.code,
-            link,
-            site,
-            self.resolve(owner, link.target),
-            link.size,
-        )
+        let (image, code, target) =
+            (self.program.image, &self.moved[owner].lowered.code, self.resolve(owner, link.target));
+        let encoding = encoding(image, code, link, site, target, link.size);
+        match link.kind {
+            LinkKind::Gated => {
+                image.arch.encode_gated(&encoding, self.regions.gate, target + 2 * self.regions.state_size)
+            }
+            _ => image.arch.encode(&encoding),
+        }
     }
 }

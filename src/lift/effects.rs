@@ -2,12 +2,23 @@
 
 use crate::arch::{Effect, Op, Operand, RegSet};
 use crate::ir::Addr;
-use crate::ir::cfg::{Block, Cfg};
+use crate::ir::cfg::{Block, Cfg, Site};
 use crate::program::Program;
 
 pub fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Effect>) {
-    let (first, sites) = (out.len(), cfg.sites(block));
+    let first = out.len();
     program.arch.effects(program.image.code(block.start..block.end()), block.start, out);
+    correct(program, cfg.sites(block), first, out);
+}
+
+/// Enough to place counters by.
+pub fn roughly(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Effect>) {
+    let first = out.len();
+    program.arch.rough_effects(program.image.code(block.start..block.end()), block.start, out);
+    correct(program, cfg.sites(block), first, out);
+}
+
+fn correct(program: Program<'_>, sites: &[Site], first: usize, out: &mut Vec<Effect>) {
     for insn in
         sites.iter().map(|site| &site.insn).filter(|insn| insn.is_direct() || insn.operand == Operand::Displaced)
     {

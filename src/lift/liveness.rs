@@ -1,4 +1,4 @@
-//! Which registers may be overwritten where.
+//! Which registers a counter may overwrite where.
 //!
 //! Nothing is taken from the calling convention except what a call through the PLT must tolerate. gcc's `-fipa-ra`
 //! lets a caller keep values in any register that the callee did not write, and assembly passes values in any
@@ -54,11 +54,12 @@ impl Step {
 
 impl Liveness {
     pub fn solve(program: Program<'_>, cfg: &Cfg) -> Self {
-        let (mut steps, mut effects) = (Vec::new(), Vec::new());
+        let size: u64 = cfg.blocks.iter().map(|block| block.size()).sum();
+        let (mut steps, mut effects) = (Vec::with_capacity(size as usize / 3), Vec::new());
         let mut transfers = Vec::with_capacity(cfg.blocks.len());
         let blocks = cfg.blocks.iter().map(|block| {
             effects.clear();
-            effects::of_block(program, cfg, block, &mut effects);
+            effects::roughly(program, cfg, block, &mut effects);
             let first = steps.len();
             steps.extend(effects.iter().map(|effect| Step::of(program, effect)));
             let whole = Step { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };

@@ -50,7 +50,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     if let Some(pin) = program.parts(unit).find_map(|part| Some(program.survey.fence(part)?.at(part.start))) {
         return Err(pin);
     }
-    if program.parts(unit).map(|part| part.end - part.start).sum::<u64>() > SIZE_LIMIT {
+    if program.size(unit) > SIZE_LIMIT {
         return Err(Obstacle::TooLarge.at(program.entry(unit)));
     }
     let described = program.parts(unit).filter_map(|part| Some(fde_of(program, part)?.map(|fde| (part.range(), fde))));

@@ -132,6 +132,21 @@ impl Options {
         }
     }
 
+    /// Options that optimize for a profile with the best settings, as `-O` does.
+    pub fn tuned(input: impl Into<PathBuf>, output: impl Into<PathBuf>, profile: impl Into<PathBuf>) -> Self {
+        let mut options = Self { profile: Some(profile.into()), ..Self::new(input, output) };
+        options.tune();
+        options
+    }
+
+    /// Turns on the best settings that have been measured. Which those are may change between releases.
+    pub fn tune(&mut self) {
+        (self.block_order, self.function_order) = (BlockOrder::ExtTsp, FunctionOrder::CdSort);
+        self.split = Some(Splitting { all_cold: true, landing_pads: true, ..Splitting::default() });
+        (self.changes.plt_calls, self.changes.jump_tables) = (PltCalls::Hot, JumpTables::ByUse);
+        (self.changes.shorten_double_jumps, self.fitting.infer_stale) = (true, true);
+    }
+
     /// The counting runtime tells old code from new by address, so an instrumented file overwrites none.
     pub(crate) fn reuses_old_text(&self) -> bool {
         self.placement.use_old_text && self.instrument.is_none()

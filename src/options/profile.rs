@@ -16,4 +16,8 @@ pub struct Fitting {
     pub infer_stale: bool,
     /// Fail if more than this percentage of the profiled functions have counts that do not fit.
     pub stale_limit: Option<u32>,
+    /// Fail if [`ProfileReport::coverage`](crate::ProfileReport::coverage) is below this.
+    pub least_coverage: Option<f64>,
+    /// Fail if [`ProfileReport::staleness`](crate::ProfileReport::staleness) is above this.
+    pub most_stale: Option<f64>,
 }

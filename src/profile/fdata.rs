@@ -200,7 +200,7 @@ pub fn escape(name: &[u8], out: &mut Vec<u8>) {
 
 fn refuse_other_formats(text: &[u8]) -> Result<()> {
     if text.trim_ascii_start().starts_with(b"---") {
-        bail!("this is a YAML profile, and this version reads only fdata");
+        bail!("this is a YAML profile, and not fdata");
     }
     // The second spelling comes from a big-endian machine.
     if text.starts_with(b"PERFILE2") || text.starts_with(b"2ELIFREP") {

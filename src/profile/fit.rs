@@ -49,6 +49,8 @@ impl Profile {
             (self.renamed, self.unknown_names) = (self.unknown_names - unknown, unknown);
         }
         let Document { header, entries } = &document;
+        let lost = entries.iter().zip(&named).filter(|(_, function)| function.is_none());
+        self.unknown = lost.map(|(entry, _)| entry.weight()).fold(0, u64::saturating_add);
         let fitted = entries.par_iter().zip(&named).filter_map(|(entry, &function)| {
             Some(self.fit_entry(program, function?, Old { header, entry, entries, functions: &named }, how))
         });

@@ -5,7 +5,7 @@ pub mod counter_file;
 pub mod fdata;
 mod fit;
 mod flow;
-mod hash;
+pub mod hash;
 mod samples;
 mod stale;
 pub mod yaml;
@@ -43,6 +43,8 @@ pub struct Profile {
     pub active: Vec<bool>,
     /// How many names the binary has no function for.
     pub unknown_names: usize,
+    /// The sum of the counts that start in those.
+    pub unknown: u64,
     /// How many more were matched with a function of another name.
     pub renamed: usize,
     /// The units that have changed, and whose counts were inferred.
@@ -89,6 +91,8 @@ type Place = Option<(FuncId, Addr, bool)>;
 enum Resolved {
     Branch(Place, Place, u64),
     Sample(Place, u64),
+    /// A sample in a function that the binary lacks, or a branch from one to this place.
+    Unknown(Place, u64),
 }
 
 impl Profile {
@@ -115,9 +119,16 @@ impl Profile {
             let fits = location.offset < function.limit - function.start;
             Some((id, function.start + if fits { location.offset } else { 0 }, fits))
         };
-        let records = fdata::parse(&text, |record| match record {
-            Record::Branch { from, to, count } => Resolved::Branch(place(from), place(to), count),
-            Record::Sample { at, count } => Resolved::Sample(place(at), count),
+        let records = fdata::parse(&text, |record| {
+            let (source, target, count) = match record {
+                Record::Branch { from, to, count } => (from, Some(to), count),
+                Record::Sample { at, count } => (at, None, count),
+            };
+            match (source.name.is_some(), place(source), target.map(place)) {
+                (true, None, target) => Resolved::Unknown(target.flatten(), count),
+                (_, source, Some(target)) => Resolved::Branch(source, target, count),
+                (_, source, None) => Resolved::Sample(source, count),
+            }
         })?;
         profile.unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
         records.into_iter().for_each(|record| profile.add(record));
@@ -158,8 +169,18 @@ impl Profile {
         program.parts(unit).flat_map(|part| within(&self.samples, part.start..part.limit, |it| it.0))
     }
 
-    /// The sum of the counts of the records that start in a function.
-    pub fn weight(&self, function: &Function) -> u64 {
+    /// Each sample, and both ends of each transfer.
+    pub fn points(&self) -> impl Iterator<Item = (Addr, u64)> {
+        let ends = self.transfers.iter().flat_map(|it| [(it.from, it.count), (it.to, it.count)]);
+        ends.filter(|&(address, _)| address < NOWHERE).chain(self.samples.iter().copied())
+    }
+
+    /// The sum of the counts of the records that start in a unit.
+    pub fn weight(&self, program: Program<'_>, unit: UnitId) -> u64 {
+        program.parts(unit).map(|part| self.weight_of(part)).fold(0, u64::saturating_add)
+    }
+
+    fn weight_of(&self, function: &Function) -> u64 {
         let range = || function.start..function.limit;
         let transfers = within(&self.transfers, range(), |it| it.from).iter().map(|it| it.count);
         transfers.chain(within(&self.samples, range(), |it| it.0).iter().map(|it| it.1)).fold(0, u64::saturating_add)
@@ -167,6 +188,10 @@ impl Profile {
 
     fn add(&mut self, record: Resolved) {
         match record {
+            Resolved::Unknown(target, count) => {
+                self.unknown = self.unknown.saturating_add(count);
+                self.add(Resolved::Branch(None, target, count));
+            }
             Resolved::Branch(.., 0) | Resolved::Sample(_, 0) | Resolved::Sample(None, _) => {}
             Resolved::Sample(Some((function, at, fits)), count) => {
                 self.active[function.index()] = true;

@@ -59,6 +59,11 @@ impl DynoStats {
         ])
     }
 
+    pub(super) fn taken_branches(&self) -> u64 {
+        let taken = [Stat::TakenForward, Stat::TakenBackward, Stat::Unconditional];
+        taken.into_iter().map(|stat| self.0[stat as usize]).fold(0, u64::saturating_add)
+    }
+
     fn add(&mut self, stat: Stat, count: u64) {
         self.0[stat as usize] = self.0[stat as usize].saturating_add(count);
     }

@@ -3,15 +3,20 @@
 mod cfg;
 mod dyno;
 mod heat;
+mod html;
+mod json;
 mod summary;
+mod text;
 
+use anyhow::{Context, bail};
 pub(crate) use cfg::print_cfg;
 pub use dyno::DynoStats;
 pub use heat::{HeatMap, HotBlock, HotFunction, HotSpan};
 pub(crate) use summary::summarize;
+pub use text::{demangle, percent};
 
 use crate::ir::Obstacle;
-use crate::options::Options;
+use crate::options::{Fitting, Options};
 
 /// The outcome of [`rewrite`](crate::rewrite).
 #[derive(Debug, Clone, Default)]
@@ -21,6 +26,16 @@ pub struct Report {
     pub architecture: &'static str,
     /// Whether the linker's relocations were there to be used.
     pub has_relocations: bool,
+    /// Whether the input has a full symbol table.
+    pub has_symbols: bool,
+    /// Whether it has debug information.
+    pub has_debug_info: bool,
+    /// Its size.
+    pub input_bytes: u64,
+    /// The output's size, or 0 if none was written.
+    pub output_bytes: u64,
+    /// The size of all the input's functions.
+    pub code_bytes: u64,
     /// How many functions the input has, not counting cold parts and PLT entries.
     pub functions: usize,
     /// How many of them have a new copy.
@@ -76,6 +91,17 @@ pub struct Report {
 }
 
 impl Report {
+    /// Fails if the profile is worse than the options allow.
+    pub(crate) fn check(&self, options: &Options) -> anyhow::Result<()> {
+        match self.profile.as_ref().zip(options.profile.as_ref()) {
+            Some((profile, path)) => profile.check(&options.fitting).with_context(|| path.display().to_string()),
+            None if options.fitting.least_coverage.is_some() => {
+                bail!("-min-coverage needs a profile; name one with -data")
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Where [`Report::hot_functions`] ran before, and where they run now.
     pub fn heat_maps(&self) -> [HeatMap; 2] {
         let blocks = || self.hot_functions.iter().flat_map(|function| &function.blocks);
@@ -125,17 +151,39 @@ pub struct ProfileReport {
     pub inferred: u64,
     /// How many names in the profile were matched with a function of another name.
     pub renamed: usize,
+    /// The sum of the counts for names that match no function. It is not part of `total`.
+    pub unknown: u64,
 }
 
 impl ProfileReport {
-    pub(crate) fn check(&self, options: &Options) -> anyhow::Result<()> {
-        let (stale, profiled) = (self.stale_functions, self.profiled);
-        match (options.fitting.stale_limit, &options.profile) {
-            (Some(limit), Some(path)) if 100 * stale > limit as usize * profiled => anyhow::bail!(
-                "{}: {stale} of its {profiled} functions are stale, which is over the threshold of {limit}%; train again",
-                path.display()
-            ),
-            _ => Ok(()),
+    fn share(&self, part: u64) -> f64 {
+        100.0 * part as f64 / self.total.saturating_add(self.unknown).max(1) as f64
+    }
+
+    /// The percentage of all counts that were used: they fit a function, and it moved.
+    pub fn coverage(&self) -> f64 {
+        self.share(self.moved.saturating_sub(self.stale))
+    }
+
+    /// The percentage of all counts that are for code which has changed or gone, inferred or not.
+    pub fn staleness(&self) -> f64 {
+        self.share(self.stale.saturating_add(self.unknown).saturating_add(self.inferred))
+    }
+
+    fn check(&self, limits: &Fitting) -> anyhow::Result<()> {
+        let (stale, profiled, coverage, staleness) =
+            (self.stale_functions, self.profiled, self.coverage(), self.staleness());
+        if let Some(limit) = limits.stale_limit.filter(|&limit| 100 * stale > limit as usize * profiled) {
+            bail!(
+                "{stale} of its {profiled} functions are stale, which is over the threshold of {limit}%; train again"
+            );
         }
+        if let Some(limit) = limits.most_stale.filter(|&limit| staleness > limit) {
+            bail!("{staleness:.1}% of its counts are stale, which is over the limit of {limit}%; train again");
+        }
+        if let Some(limit) = limits.least_coverage.filter(|&limit| coverage < limit) {
+            bail!("its coverage is {coverage:.1}%, which is under the limit of {limit}%; `rbolt inspect` says why");
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{DynoStats, Pinned, ProfileReport, Report};
+use crate::dwarf::sections::is_debug_section;
 use crate::ir::{Pin, UnitId};
 use crate::layout::{Layout, Moved, Temperature};
 use crate::options::HugePages;
@@ -18,10 +19,7 @@ pub fn summarize(
     let functions =
         || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
     let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
-    let weight = |unit| {
-        let weights = program.parts(unit).filter_map(|part| Some(transformer.profile?.weight(part)));
-        weights.fold(0, u64::saturating_add)
-    };
+    let weight = |unit| transformer.profile.map_or(0, |profile| profile.weight(program, unit));
     let profile = transformer.profile.map(|profile| {
         let stale = || outcomes.values().flatten().map(|findings| findings.stale).filter(|&stale| stale > 0);
         let misfits = outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|findings| findings.stale > 0));
@@ -30,6 +28,7 @@ pub fn summarize(
             inferred_names: profile.inferred.iter().map(|&unit| program.name(unit)).collect(),
             inferred: profile.inferred.iter().copied().map(weight).fold(0, u64::saturating_add),
             renamed: profile.renamed,
+            unknown: profile.unknown,
             profiled: functions().filter(|&unit| transformer.is_profiled(unit)).count(),
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
@@ -43,6 +42,10 @@ pub fn summarize(
     let mut report = Report {
         architecture: program.arch.facts().name,
         has_relocations: program.image.has_relocations,
+        has_symbols: program.image.symtab.entries.len() > 1,
+        has_debug_info: program.image.sections.iter().any(|section| is_debug_section(section.name)),
+        input_bytes: program.image.bytes.len() as u64,
+        code_bytes: functions().map(|unit| program.size(unit)).sum(),
         has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
         functions: functions().count(),
         moved: layout.moved.iter().flat_map(Moved::units).count(),
@@ -70,7 +73,7 @@ pub fn summarize(
                     reason: why,
                     is_profiled: transformer.is_profiled(unit),
                     weight: weight(unit),
-                    size: program.parts(unit).map(|part| part.end - part.start).sum(),
+                    size: program.size(unit),
                 });
             }
             Ok(findings) => {

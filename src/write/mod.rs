@@ -114,7 +114,7 @@ pub fn write(
             tables: rodata.next(8),
             entry: layout.code(image.entry()),
             private: regions.data.start,
-            state: regions.counters.clone(),
+            state: regions.counters.start..regions.counters.start + regions.state_size,
             code: program.functions.span.start..regions.fragments_end(),
         };
         sections.add(
@@ -125,7 +125,7 @@ pub fn write(
         );
         pieces.push(Piece::Bytes(
             text.offset_of(regions.runtime.start),
-            runtime.bytes(regions.runtime.start, addresses.tables),
+            runtime.bytes(regions.runtime.start, addresses.tables, regions.gate),
         ));
         let hook = |hook| regions.runtime.start + runtime.offset(hook);
         if image.role() == crate::elf::Role::Executable {
@@ -170,6 +170,7 @@ pub fn write(
     let text_offset = |address: Addr| segments[0].offset_of(address);
     let sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
+    report.output_bytes = size;
     report.verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
     debug::write_split_files(&split_files, &options.output)?;
     (report.dropped_debug_info, report.dropped_debug_link) = (dropped.sections, dropped.link);

@@ -100,7 +100,8 @@ impl Updater<'_, '_> {
                 .iter()
                 .filter_map(|&symbol| table.entries.get(symbol as usize));
             // Of several names for one address, symbolizers take the last.
-let Some(symbol) = symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
+            let Some(symbol) =
+                symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
             else {
                 continue;
             };

@@ -63,6 +63,7 @@ cases! {
     layout
     library_exceptions
     lukewarm
+    main_thread_and_others
     mixed
     patchable_function_entry
     plain

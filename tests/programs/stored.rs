@@ -1,11 +1,11 @@
 //! Files that users have stored must go on being read whole. Those in `stored/` are never made again.
 
-use crate::harness::{Arch, Case, Program, assert_matches};
+use crate::harness::{Program, assert_matches, with_native};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/stored");
 
 fn with_stored(test: impl Fn(&Program)) {
-    Case { arches: vec![Arch::X86_64], ..Case::load("plain") }.each_arch(|program| {
+    with_native("plain", |program| {
         std::os::unix::fs::symlink(STORED, program.path("stored")).unwrap();
         test(program);
     });

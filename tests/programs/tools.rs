@@ -13,7 +13,8 @@ fn with_tools(test: impl Fn(&Program)) {
 fn the_name_chooses_the_tool_however_it_is_reached() {
     with_tools(|program| {
         program.rbolt("install-links bolt").expect_success("install-links, again");
-        assert_eq!(program.shell("ls -A bolt/bin").stdout, "llvm-bolt\nmerge-fdata\nperf2bolt\n");
+        let names = program.shell("LC_ALL=C ls -A bolt/bin | xargs").stdout;
+        assert_eq!(names, "llvm-bolt llvm-bolt-heatmap llvm-boltdiff merge-fdata perf2bolt rbolt-cc\n");
         program.write("recording", format!("S {:x} 3\n", program.elf("original").symbol("step").start));
         program.shell(
             r#"for tool in llvm-bolt perf2bolt merge-fdata; do

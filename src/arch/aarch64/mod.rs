@@ -48,6 +48,7 @@ static FACTS: Facts = Facts {
     tail_call_scratch: VENEER,
     temporaries: RegSet::NONE,
     has_veneers: true,
+    has_gated_counters: false,
     system_call_number: Reg(8),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_AARCH64_RELATIVE,
@@ -95,6 +96,10 @@ impl Arch for AArch64 {
         );
     }
 
+    fn rough_effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+        self.effects(bytes, address, out);
+    }
+
     fn outline(&self, _: &Insn, bytes: &[u8]) -> super::Outline {
         outline::of(bytes)
     }
@@ -113,6 +118,10 @@ impl Arch for AArch64 {
 
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
         encode::link(encoding)
+    }
+
+    fn encode_gated(&self, _: &Encoding<'_>, _: Addr, _: Addr) -> Option<Encoded> {
+        None
     }
 
     fn is_fragile(&self, bytes: &[u8]) -> bool {
@@ -164,7 +173,7 @@ impl Arch for AArch64 {
         6 + snippets::missing(free).div_ceil(2) as u32 * 2
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet, _: bool) {
         snippets::count(code, counter, free);
     }
 

@@ -45,8 +45,8 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
             })
         }
         LinkKind::Operand { .. } => pair(word, second.unwrap_or(addi(word.rd(), word.rd(), 0)), distance),
-        LinkKind::Number { .. } | LinkKind::Padding(_) => pair(word, second?, encoding.target.0 as i64),
-        LinkKind::Fragile => None,
+        LinkKind::Number { .. } => pair(word, second?, encoding.target.0 as i64),
+        LinkKind::Fragile | LinkKind::Gated | LinkKind::Padding(_) => None,
     }
 }
 

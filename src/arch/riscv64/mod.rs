@@ -51,6 +51,7 @@ static FACTS: Facts = Facts {
     tail_call_scratch: RegSet::of(&[T1]),
     temporaries: RegSet::of(&[T1, T3, Reg(29), Reg(30), Reg(31)]),
     has_veneers: false,
+    has_gated_counters: false,
     system_call_number: Reg(17),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_RISCV_RELATIVE,
@@ -107,6 +108,10 @@ impl Arch for RiscV64 {
         );
     }
 
+    fn rough_effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+        self.effects(bytes, address, out);
+    }
+
     fn outline(&self, _: &Insn, bytes: &[u8]) -> super::Outline {
         outline::of(bytes)
     }
@@ -125,6 +130,10 @@ impl Arch for RiscV64 {
 
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
         encode::link(encoding)
+    }
+
+    fn encode_gated(&self, _: &Encoding<'_>, _: Addr, _: Addr) -> Option<Encoded> {
+        None
     }
 
     fn is_fragile(&self, _: &[u8]) -> bool {
@@ -176,7 +185,7 @@ impl Arch for RiscV64 {
         [10, 8, 4][(free & CALLER_SAVED).iter().take(2).count()]
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet, _: bool) {
         snippets::count(code, counter, free);
     }
 

@@ -29,6 +29,24 @@ pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
     });
 }
 
+/// A counter needs only the flags, and finding the registers would take as long as the rest of instrumenting.
+pub fn sweep_flags(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+    let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NO_INVALID_CHECK);
+    let mut decoded = Instruction::default();
+    while decoder.can_decode() {
+        decoder.decode_out(&mut decoded);
+        let mut effect = Effect { reads: RegSet::GENERAL, ..Effect::none(Addr(decoded.ip()), decoded.len() as u8) };
+        match decoded.flow_control() {
+            FlowControl::Call | FlowControl::IndirectCall | FlowControl::Interrupt | FlowControl::Exception => {
+                effect.reads = if decoded.is_call_near() { effect.reads } else { RegSet::ALL };
+                effect.op = Op::Call(None);
+            }
+            _ => flags(&decoded, &mut effect),
+        }
+        out.push(effect);
+    }
+}
+
 fn effect(decoded: &Instruction, factory: &mut InstructionInfoFactory) -> Effect {
     let (addr, len) = (Addr(decoded.ip()), decoded.len() as u8);
     if decoded.is_invalid() || decoded.flow_control() == FlowControl::Interrupt {
@@ -98,14 +116,15 @@ fn flags(decoded: &Instruction, effect: &mut Effect) {
             | Comiss
             | Comisd
     );
+    let (read, modified) = (decoded.rflags_read(), decoded.rflags_modified());
     for (group, bits) in [(CARRY, RflagsBits::CF), (STATUS, STATUS_BITS)] {
-        if decoded.rflags_read() & bits != 0 {
+        if read & bits != 0 {
             effect.reads |= group;
         }
-        if decoded.rflags_modified() & bits != 0 {
+        if modified & bits != 0 {
             effect.writes |= group;
         }
-        if always_sets && decoded.rflags_modified() & bits == bits {
+        if always_sets && modified & bits == bits {
             effect.kills |= group;
         }
     }

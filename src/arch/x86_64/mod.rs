@@ -55,6 +55,7 @@ static FACTS: Facts = Facts {
     tail_call_scratch: RegSet::NONE,
     temporaries: RegSet::NONE,
     has_veneers: false,
+    has_gated_counters: true,
     system_call_number: RAX,
     process_enders: [231, 59, 322],
     relative_relocation: elf::R_X86_64_RELATIVE,
@@ -103,6 +104,10 @@ impl Arch for X86_64 {
         effects::sweep(bytes, address, out);
     }
 
+    fn rough_effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
+        effects::sweep_flags(bytes, address, out);
+    }
+
     fn outline(&self, insn: &Insn, bytes: &[u8]) -> super::Outline {
         outline::of(insn, bytes)
     }
@@ -123,6 +128,10 @@ impl Arch for X86_64 {
 
     fn encode(&self, encoding: &Encoding<'_>) -> Option<Encoded> {
         encode::link(encoding)
+    }
+
+    fn encode_gated(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
+        snippets::encode_gated(encoding, gate, own)
     }
 
     fn is_fragile(&self, _: &[u8]) -> bool {
@@ -170,11 +179,11 @@ impl Arch for X86_64 {
     }
 
     fn counter_cost(&self, free: RegSet) -> u32 {
-        if free.contains(STATUS) { 2 } else { 3 }
+        if free.contains(STATUS) && free.contains(CARRY) { 2 } else { 5 }
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
-        snippets::count(code, counter, free);
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
+        snippets::count(code, counter, free, is_gated);
     }
 
     fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {

@@ -1,8 +1,8 @@
 //! The code that rbolt adds: counters, calls of the runtime, and table dispatch.
 
 use super::modrm::Parts;
-use super::{CARRY, RAX, STATUS};
-use crate::arch::{Dispatch, Encoded, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
+use super::{CARRY, STATUS};
+use crate::arch::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
 use crate::ir::Addr;
 use crate::ir::code::{Code, Label, Target};
 
@@ -23,28 +23,43 @@ fn leave(code: &mut Code, depth: u8) {
     code.stack(0);
 }
 
-pub fn count(code: &mut Code, counter: Target, free: RegSet) {
-    let increment = |code: &mut Code| {
-        code.link(LinkKind::Operand { field: 4 }, &[0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0], counter); // lock incq
+/// Each instruction that refers to memory ends in its displacement.
+#[rustfmt::skip]
+const GATED_INCREMENT: &[u8] = &[
+    0x48, 0x39, 0x25, 0, 0, 0, 0,       // cmp %rsp, gate(%rip)
+    0x70, 10,                           // jo 1f
+    0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0, // lock incq counter(%rip)
+    0xeb, 7,                            // jmp 2f
+    0x48, 0xff, 0x05, 0, 0, 0, 0,       // 1: incq own(%rip); 2:
+];
+
+pub fn encode_gated(encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
+    let mut encoded = Encoded::of(&[GATED_INCREMENT]);
+    for (end, target) in [(7, gate), (17, encoding.target), (26, own)] {
+        let distance = i32::try_from(target.from(encoding.site + end as u64)).ok()?;
+        encoded.bytes_mut()[end - 4..end].copy_from_slice(&distance.to_le_bytes());
+    }
+    Some(encoded)
+}
+
+pub fn count(code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
+    let increment = |code: &mut Code| match is_gated {
+        true => code.link(LinkKind::Gated, GATED_INCREMENT, counter),
+        false => code.link(LinkKind::Operand { field: 4 }, &GATED_INCREMENT[9..17], counter),
     };
-    if free.contains(STATUS) {
+    if free.contains(STATUS) && (free.contains(CARRY) || !is_gated) {
         return increment(code);
     }
-    let spill = !free.contains(RAX);
-    if spill {
-        enter(code);
-        code.put(PUSH_RAX);
-        code.stack(RED_ZONE + 8);
-    }
+    enter(code);
+    code.put(PUSH_RAX);
+    code.stack(RED_ZONE + 8);
     // Much quicker than pushf and popf. The addition overflows exactly if seto stored 1.
     code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto %al
     increment(code);
     code.put(&[0x04, 0x7f, 0x9e]); // add $127, %al; sahf
-    if spill {
-        code.put(POP_RAX);
-        code.stack(RED_ZONE);
-        leave(code, RED_ZONE);
-    }
+    code.put(POP_RAX);
+    code.stack(RED_ZONE);
+    leave(code, RED_ZONE);
 }
 
 /// The runtime takes the site in rax, and finds the target above the saved rax.

@@ -89,7 +89,7 @@ impl Changes {
     pub fn apply(&self, options: &mut Options) {
         let changes = &mut options.changes;
         let has = |peephole| self.peepholes.contains(&peephole) || self.peepholes.contains(&Peephole::All);
-        changes.folding = self.icf.unwrap_or(Folding::None);
+        changes.folding = self.icf.unwrap_or(changes.folding);
         changes.inlining = match (self.no_inline, self.inline_all, self.inline_small_functions) {
             (false, true, _) => Inlining::All,
             (false, false, true) => Inlining::Small,
@@ -97,7 +97,8 @@ impl Changes {
         };
         changes.discount_inlined = self.inline_ap;
         changes.plt_calls = match self.plt {
-            None | Some(Reach::None) => PltCalls::None,
+            None => changes.plt_calls,
+            Some(Reach::None) => PltCalls::None,
             Some(Reach::Hot) => PltCalls::Hot,
             Some(Reach::All) => PltCalls::All,
         };
@@ -105,11 +106,13 @@ impl Changes {
         changes.promote_switches = matches!(self.indirect_call_promotion, Some(Promotion::JumpTables | Promotion::All));
         changes.jump_tables = match self.jump_tables {
             Some(TablePlace::None) => JumpTables::Stay,
-            None | Some(TablePlace::Move) => JumpTables::InOrder,
+            None => changes.jump_tables,
+            Some(TablePlace::Move) => JumpTables::InOrder,
             Some(TablePlace::Split) => JumpTables::ByFunction,
             Some(TablePlace::Aggressive) => JumpTables::ByUse,
         };
-        changes.shorten_double_jumps = has(Peephole::DoubleJumps);
+        changes.shorten_double_jumps =
+            has(Peephole::DoubleJumps) || (changes.shorten_double_jumps && self.peepholes.is_empty());
         changes.drop_useless_branches = has(Peephole::UselessBranches);
         changes.trap_after_tail_calls = has(Peephole::TailcallTraps);
         changes.conditional_tail_calls = self.simplify_conditional_tail_calls.unwrap_or(true);

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use rbolt::{BlockAlignment, FunctionOrder, HugePages, Options, Splitting};
+use rbolt::{BlockAlignment, FunctionOrder, HugePages, Options};
 
 use super::orders::{BlockOrderName, FunctionOrderName, SplitStrategyName};
 use super::path;
@@ -94,13 +94,12 @@ impl Layout {
         options.block_order = self.reorder_blocks.map_or(options.block_order, Into::into);
         options.function_order = self.reorder_functions.map_or(options.function_order, Into::into);
         options.order_by_hot_size = self.reorder_functions_use_hot_size.unwrap_or(options.order_by_hot_size);
-        if self.split_functions == Some(true) {
-            let mut splitting = Splitting::default();
-            splitting.all_cold = self.split_all_cold;
-            splitting.landing_pads = self.split_eh;
-            splitting.strategy = self.split_strategy.map(Into::into).unwrap_or_default();
+        options.split = self.split_functions.map_or(options.split, |on| on.then(|| options.split.unwrap_or_default()));
+        if let Some(splitting) = &mut options.split {
+            splitting.all_cold |= self.split_all_cold;
+            splitting.landing_pads |= self.split_eh;
+            splitting.strategy = self.split_strategy.map_or(splitting.strategy, Into::into);
             splitting.threshold = self.split_threshold.unwrap_or(0);
-            options.split = Some(splitting);
         }
         options.seed = self.bolt_seed.unwrap_or(options.seed);
         options.align_functions = self.align_functions.unwrap_or(options.align_functions);

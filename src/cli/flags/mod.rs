@@ -15,7 +15,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, FromArgMatches, Parser};
 use rbolt::Options;
 
 use self::changes::Changes;
@@ -29,20 +29,23 @@ use self::recording::Recording;
 use self::running::Running;
 use super::Invocation;
 use super::syntax::{Given, Spec};
+use super::tools::Tool;
 use super::values::boolean;
 
 const INTRODUCTION: &str = "\
 rbolt speeds up a linked ELF program by laying its code out to suit a profile.
-Link the program with -Wl,--emit-relocs and do not strip it. Then instrument, run and optimize:
+In one step, where {} stands for the program:
+
+  rbolt pgo app -o app.fast -- {} TYPICAL-WORK
+
+Or in three. Link with -Wl,--emit-relocs for the best result.
 
   rbolt app -instrument -instrumentation-file=app.fdata -o app.counting
   ./app.counting TYPICAL-WORK
-  rbolt app -data=app.fdata -o app.fast -reorder-blocks=ext-tsp \\
-      -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
+  rbolt app -data=app.fdata -O -o app.fast";
 
 const NOTES: &str = "\
-`rbolt verify ORIGINAL OUTPUT` checks a rewritten file against its original, without running it.
-`rbolt install-links DIR` puts llvm-bolt, perf2bolt and merge-fdata in DIR/bin. Each is a subcommand too.
+`rbolt SUBCOMMAND --help` says more of each subcommand.
 Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VALUE.
 A switch is turned off with =false or =0. @FILE stands for the words in FILE.
 PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
@@ -53,6 +56,8 @@ pub const NEEDLESS: &str = "Accepted for llvm-bolt's sake; rbolt needs none of t
 
 /// Flags that say how to run and not what to make. They stay out of the output, as do all that hold a `FILE`.
 const UNRECORDED: &[&str] = &[
+    "min_coverage",
+    "max_stale",
     "report_stale",
     "print_profile_stats",
     "print_cache_metrics",
@@ -73,6 +78,9 @@ pub struct Flags {
     /// Optimize for this profile: fdata, YAML or a counter file
     #[arg(long, alias = "b", value_name = "FILE", help_heading = "Files")]
     data: Option<OsString>,
+    /// Use the best settings that have been measured; other flags override them
+    #[arg(long = "O", help_heading = "Optimizing")]
+    best: bool,
     #[command(flatten, next_help_heading = "Collecting a profile")]
     counting: Counting,
     #[command(flatten, next_help_heading = "Using a sampling profiler")]
@@ -142,9 +150,7 @@ fn is_plain_switch(arg: &Arg) -> bool {
     matches!(arg.get_action(), ArgAction::SetTrue)
 }
 
-pub fn help() -> String {
-    command().render_help().to_string()
-}
+
 
 /// Every name of every flag in `command`.
 pub fn specs(command: &Command) -> impl Iterator<Item = Spec<'_>> {
@@ -159,34 +165,37 @@ pub fn specs(command: &Command) -> impl Iterator<Item = Spec<'_>> {
     })
 }
 
-impl Flags {
-    /// Respells the flags as clap expects them, and has it read their values.
-    pub fn from_given(given: &[&Given]) -> Result<Self> {
-        let command = command();
-        let mut words: Vec<OsString> = Vec::new();
-        for flag in given {
-            let Some(arg) = command.get_arguments().find(|arg| arg.get_id() == flag.spec.id) else { continue };
-            let mut word = OsString::from(match arg.get_long() {
-                Some(long) => format!("--{long}"),
-                None => format!("-{}", flag.spec.name),
-            });
-            if is_plain_switch(arg) {
-                words.retain(|earlier| *earlier != word);
-                if !flag.read(boolean)? {
-                    continue;
-                }
-            } else if let Some(value) = &flag.value {
-                word.extend([OsStr::new("="), value]);
+/// Respells those of the flags that are `command`'s as clap expects them, and has it read their values.
+pub fn read<T: FromArgMatches>(command: Command, given: &[Given]) -> Result<T> {
+    let mut words: Vec<OsString> = Vec::new();
+    for flag in given {
+        let Some(arg) = command.get_arguments().find(|arg| arg.get_id() == flag.spec.id) else { continue };
+        let mut word = OsString::from(match arg.get_long() {
+            Some(long) => format!("--{long}"),
+            None => format!("-{}", flag.spec.name),
+        });
+        if is_plain_switch(arg) {
+            words.retain(|earlier| *earlier != word);
+            if !flag.read(boolean)? {
+                continue;
             }
-            words.push(word);
+        } else if let Some(value) = &flag.value {
+            word.extend([OsStr::new("="), value]);
         }
-        let matches = command.try_get_matches_from(words).map_err(one_line)?;
-        clap::FromArgMatches::from_arg_matches(&matches).map_err(one_line)
+        words.push(word);
     }
+    let matches = command.try_get_matches_from(words).map_err(one_line)?;
+    T::from_arg_matches(&matches).map_err(one_line)
+}
 
-    pub fn into_invocation(self, input: &OsStr, mut warnings: Vec<String>) -> Result<Invocation> {
-        let output = path(&self.output).context("no output file; name one with -o")?;
-        let mut options = Options::new(input, output);
+impl Flags {
+    pub fn into_invocation(self, input: &OsStr, tool: Tool, mut warnings: Vec<String>) -> Result<Invocation> {
+        let only_prints = matches!(tool, Tool::Inspect | Tool::Heatmap | Tool::Diff);
+        let output = path(&self.output).or(only_prints.then_some(Path::new("-")));
+        let mut options = Options::new(input, output.context("no output file; name one with -o")?);
+        if self.best || tool == Tool::Pgo {
+            options.tune();
+        }
         options.profile = path(&self.data).map(PathBuf::from);
         self.recording.apply(&mut options)?;
         options.instrument = self.counting.instrumentation();
@@ -195,6 +204,9 @@ impl Flags {
         self.changes.apply(&mut options);
         options.debug_info = self.debugging.debug_info();
         self.choice.apply(&mut options, &mut warnings)?;
+        if self.best && options.profile.is_none() && options.instrument.is_none() && tool == Tool::Bolt {
+            warnings.push("-O has little effect without a profile; name one with -data, or use `rbolt pgo`".into());
+        }
         self.marks.apply(&mut options);
         self.running.apply(&mut options, &mut warnings)?;
         Ok(Invocation { options, converts: self.recording.aggregate_only, talk: self.running.talk(), warnings })

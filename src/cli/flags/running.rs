@@ -38,6 +38,12 @@ pub struct Running {
     /// Print how many cache lines and pages the hot code takes, before and after
     #[arg(long)]
     print_cache_metrics: bool,
+    /// Write a page that shows what was gained
+    #[arg(long, value_name = "FILE")]
+    report: Option<OsString>,
+    /// Write the results as JSON: to standard output, or with =FILE to a file
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
+    json: Option<OsString>,
     /// Write messages here; errors go to stderr too
     #[arg(long, value_name = "FILE")]
     log_file: Option<OsString>,
@@ -66,6 +72,9 @@ impl Running {
             stale_names: self.report_stale,
             profile_stats: self.print_profile_stats,
             cache_metrics: self.print_cache_metrics,
+            html: path(&self.report).map(Into::into),
+            json: path(&self.json).map(Into::into),
+            dyno_stats: self.dyno_stats,
             log: path(&self.log_file).map(Into::into),
         }
     }
@@ -75,8 +84,9 @@ impl Running {
         printed.add(&self.print_only, None, Reading::Regex)?;
         options.print_only = printed.compile("-print-only", warnings)?;
         options.print_cfg = self.print_cfg;
-        options.dyno_stats = self.dyno_stats;
-        options.describe_heat = self.print_profile_stats || self.print_cache_metrics;
+        let has_report = self.report.is_some() || self.json.is_some();
+        options.dyno_stats = self.dyno_stats || has_report;
+        options.describe_heat = has_report || self.print_profile_stats || self.print_cache_metrics;
         options.verify = self.verify;
         options.threads = NonZeroUsize::new(if self.no_threads { 1 } else { self.thread_count.unwrap_or(0).into() });
         Ok(())

@@ -1,6 +1,7 @@
 //! What the command prints. Scripts parse several of these lines, so they keep llvm-bolt's prefixes and wording.
 
 mod profile;
+mod progress;
 mod rewrite;
 
 use std::fmt::Display;
@@ -8,11 +9,17 @@ use std::fs::File;
 use std::io::{Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
+use console::{Color, style};
 pub use profile::recording;
-use rbolt::Verdict;
+pub use progress::with_progress;
+pub use rbolt::percent;
+use rbolt::{Report, Verdict};
 pub use rewrite::report;
+
+use super::Invocation;
 
 /// What to say, beyond the usual.
 #[derive(Debug, Default)]
@@ -21,51 +28,98 @@ pub struct Talk {
     pub verbosity: u32,
     pub time_phases: bool,
     pub stale_names: bool,
+    pub dyno_stats: bool,
     pub profile_stats: bool,
     pub cache_metrics: bool,
     pub log: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    pub json: Option<PathBuf>,
+}
+
+impl Talk {
+    /// Whether standard output is for a report alone.
+    pub fn owns_stdout(&self) -> bool {
+        self.json.iter().chain(&self.html).any(|path| path == Path::new("-"))
+    }
 }
 
 static LOG: OnceLock<File> = OnceLock::new();
+static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
-/// From now on, messages go to this file.
-pub fn log_to(path: &Path) -> Result<()> {
-    let file = File::create(path).with_context(|| format!("{}: cannot write it", path.display()))?;
-    LOG.get_or_init(|| file);
+/// Sends messages where they are asked for, and gives those that the command line has earned.
+pub fn start(Invocation { talk, warnings, .. }: &Invocation) -> Result<()> {
+    if let Some(path) = &talk.log {
+        let file = File::create(path).with_context(|| format!("{}: cannot write it", path.display()))?;
+        LOG.get_or_init(|| file);
+    }
+    STDOUT_IS_TAKEN.store(talk.owns_stdout(), Relaxed);
+    progress::follow_phases(talk.time_phases);
+    warnings.iter().for_each(warning);
     Ok(())
 }
 
+/// `-` is standard output.
+pub fn save(path: &Path, text: &str) -> Result<()> {
+    if path == Path::new("-") {
+        let _ = stdout().write_all(text.as_bytes());
+        return Ok(());
+    }
+    std::fs::write(path, text).with_context(|| format!("{}: cannot write it", path.display()))
+}
+
+pub fn save_reports(reports: &[&Report], talk: &Talk, input: &Path) -> Result<()> {
+    if let Some((path, report)) = talk.html.as_ref().zip(reports.first()) {
+        save(path, &report.to_html(&input.file_name().unwrap_or_default().to_string_lossy()))?;
+    }
+    talk.json.iter().try_for_each(|path| save(path, &reports.iter().map(|report| report.to_json()).collect::<String>()))
+}
+
 /// A closed pipe is no reason to fail: the output file is what matters.
-fn emit(mut stream: impl Write, text: &str) {
+pub fn print(text: &str) {
     let _ = match LOG.get() {
         Some(mut log) => log.write_all(text.as_bytes()),
-        None => stream.write_all(text.as_bytes()),
+        None if STDOUT_IS_TAKEN.load(Relaxed) => stderr().write_all(text.as_bytes()),
+        None => stdout().write_all(text.as_bytes()),
     };
 }
 
-pub fn print(text: &str) {
-    emit(stdout(), text);
-}
-
 /// Keeps a symbol's or a file's name from breaking the line, or from steering the terminal.
-fn line(prefix: &str, message: impl Display) -> String {
+fn printable(message: impl Display) -> String {
     let text = message.to_string();
-    let escaped = text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() });
-    format!("{prefix}: {}\n", escaped.collect::<String>())
+    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
 }
 
-fn info(message: impl Display) {
+pub fn as_text(lines: &[String]) -> String {
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+pub fn print_lines(lines: &[String]) {
+    print(&as_text(lines));
+}
+
+fn line(prefix: impl Display, message: impl Display) -> String {
+    format!("{prefix}: {}\n", printable(message))
+}
+
+pub fn info(message: impl Display) {
     print(&line("BOLT-INFO", message));
 }
 
+/// The prefix has its colour only on a terminal, and never under `NO_COLOR`.
+fn complain(prefix: &str, colour: Color, message: impl Display) {
+    let _ = stderr().write_all(line(style(prefix).for_stderr().fg(colour).bold(), message).as_bytes());
+}
+
 pub fn warning(message: impl Display) {
-    emit(stderr(), &line("BOLT-WARNING", message));
+    match LOG.get() {
+        Some(_) => print(&line("BOLT-WARNING", message)),
+        None => complain("BOLT-WARNING", Color::Yellow, message),
+    }
 }
 
 pub fn error(error: &anyhow::Error) {
-    let text = line("BOLT-ERROR", format_args!("{error:#}"));
-    emit(std::io::sink(), &text);
-    let _ = stderr().write_all(text.as_bytes());
+    LOG.get().into_iter().for_each(|_| print(&line("BOLT-ERROR", format_args!("{error:#}"))));
+    complain("BOLT-ERROR", Color::Red, format_args!("{error:#}"));
 }
 
 /// Standard output may hold the profile.
@@ -90,8 +144,4 @@ pub fn verdict(verdict: &Verdict) {
         info(format_args!("verified the source lines of {} moved instructions", verdict.described));
     }
     verdict.limits().iter().for_each(|limit| info(format_args!("not proved: {limit}")));
-}
-
-fn percent(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }

@@ -1,5 +1,6 @@
 //! What is said of a rewrite.
 
+use indicatif::HumanBytes;
 use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, Report};
 
 use super::profile::{profile_lines, profile_stats};
@@ -48,7 +49,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
     }
     change_lines(report, &invocation.options.changes);
     placement_lines(report, &invocation.options);
-    if let Some([before, after]) = &report.dyno_stats {
+    if let Some([before, after]) = report.dyno_stats.as_ref().filter(|_| invocation.talk.dyno_stats) {
         dyno_stats(before, after);
     }
     if invocation.talk.profile_stats {
@@ -75,6 +76,19 @@ pub fn report(report: &Report, invocation: &Invocation) {
              (a static executable has room if it is linked with -Wl,-Ttext-segment=0x20000)",
         );
     }
+    summary(report, &invocation.options);
+}
+
+fn summary(report: &Report, options: &rbolt::Options) {
+    let (output, size, before) =
+        (options.output.display(), HumanBytes(report.output_bytes), HumanBytes(report.input_bytes));
+    let next = if options.instrument.is_some() {
+        "; run it on typical work, and give the profile to -data with -O"
+    } else {
+        ""
+    };
+    let verified = if report.verdict.is_some() { ", verified" } else { "" };
+    info(format_args!("wrote {output} ({size}, from {before}{verified}){next}"));
 }
 
 /// One line for each kind of change that was asked for.

@@ -14,7 +14,9 @@ impl Lowering<'_> {
         let arch = self.program.arch;
         self.code.adding(splice.at);
         match splice.what {
-            Addition::Count { counter, free } => arch.count(&mut self.code, Target::Counter(counter), free),
+            Addition::Count { counter, free, is_gated } => {
+                arch.count(&mut self.code, Target::Counter(counter), free, is_gated)
+            }
             Addition::RecordTarget { site, insn } => {
                 let bytes = self.bytes(&insn);
                 arch.record_target(&mut self.code, Target::Site(site), &insn, bytes);

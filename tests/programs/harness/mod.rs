@@ -19,6 +19,11 @@ pub fn with_program(name: &str, test: impl Fn(&Program)) {
     Case::load(name).each_arch(test);
 }
 
+/// The same on x86-64 alone, for what no target does differently.
+pub fn with_native(name: &str, test: impl Fn(&Program)) {
+    Case { arches: vec![Arch::X86_64], ..Case::load(name) }.each_arch(test);
+}
+
 /// Fails unless `text` matches the regular expression, in which `^` and `$` bound a line.
 #[track_caller]
 pub fn assert_matches(text: &str, pattern: &str) {

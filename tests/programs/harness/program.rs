@@ -70,7 +70,7 @@ impl<'a> Program<'a> {
         Elf::read(&self.path(file))
     }
 
-    /// Runs shell commands, which must succeed.
+    /// Runs shell commands, which must succeed. `rbolt` is on their path.
     #[track_caller]
     pub fn shell(&self, script: &str) -> Outcome {
         // Links let scripts leave these unquoted, even where the repository's path has spaces.
@@ -82,6 +82,8 @@ impl<'a> Program<'a> {
         bash.args(["bash", "-euo", "pipefail", "-c", script])
             .envs(self.arch.variables())
             .envs(self.arch.recent_clang());
+        let folder = std::path::Path::new(env!("CARGO_BIN_EXE_rbolt")).parent().unwrap();
+        bash.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
         Outcome::of(bash.env("SRC", "src").env("MAIN", main)).expect_success(script)
     }
 

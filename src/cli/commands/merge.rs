@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::syntax::{self, CommandLine, Spec};
-use super::values::boolean;
-use super::{Request, VERSION, messages};
+use crate::cli::syntax::{self, CommandLine, Spec};
+use crate::cli::values::boolean;
+use crate::cli::{Request, VERSION, messages};
 
 const HELP: &str = "\
 merge-fdata adds profiles together. This is rbolt's.

@@ -1,0 +1,4 @@
+fn main() {
+    // Link again when a profile comes, changes or goes.
+    println!("cargo::rerun-if-changed=profiles");
+}

@@ -1,0 +1,74 @@
+//! `rbolt diff`, which says where two builds or two profiles spend their time differently, as llvm-boltdiff does.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use rbolt::{Options, Weighed, demangle};
+
+use crate::cli::syntax::Given;
+use crate::cli::tools::Tool;
+use crate::cli::values::integer;
+use crate::cli::{flags, invocation, messages};
+
+#[derive(Debug, Args)]
+pub struct Flags {
+    /// The profile of the second file; -data is that of the first
+    #[arg(long, value_name = "FILE")]
+    data2: Option<OsString>,
+    /// How many functions to list
+    #[arg(long, value_name = "N", value_parser = integer::<usize>, default_value = "10")]
+    display_count: usize,
+}
+
+#[derive(Debug)]
+pub struct Diff {
+    sides: [Options; 2],
+    shown: usize,
+}
+
+pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
+    let flags: Flags = flags::read(super::manual::own_flags(Tool::Diff), given)?;
+    let old = invocation(given, old, Tool::Diff)?.options;
+    let mut second = old.clone();
+    second.profile = Some(flags.data2.context("no profile for the second file; name one with -data2")?.into());
+    second.input = new.into();
+    Ok(Box::new(Diff { sides: [old, second], shown: flags.display_count }))
+}
+
+impl Diff {
+    pub fn run(&self) -> Result<()> {
+        let sides = [rbolt::weigh(&self.sides[0])?.functions, rbolt::weigh(&self.sides[1])?.functions];
+        let totals = sides.each_ref().map(|side| side.iter().map(|it| it.weight).fold(0, u64::saturating_add));
+        let mut by_name = BTreeMap::<&str, [Option<&Weighed>; 2]>::new();
+        for (index, side) in sides.iter().enumerate() {
+            side.iter().for_each(|function| by_name.entry(&function.name).or_default()[index] = Some(function));
+        }
+        let shares = |pair: &[Option<&Weighed>; 2]| {
+            [0, 1].map(|side| pair[side].map_or(0.0, |it| 100.0 * it.weight as f64 / totals[side] as f64))
+        };
+        let mut rows: Vec<_> = by_name.into_iter().map(|(name, pair)| (shares(&pair), name, pair)).collect();
+        rows.sort_by(|(a, ..), (b, ..)| (b[1] - b[0]).abs().total_cmp(&(a[1] - a[0]).abs()));
+
+        let overlap: f64 = rows.iter().map(|([old, new], ..)| old.min(*new)).sum();
+        let changed = rows.iter().filter(|(.., pair)| matches!(pair, [Some(a), Some(b)] if a.hash != b.hash)).count();
+        let mut lines = vec![
+            format!("The first has {} counts in {} functions.", totals[0], sides[0].len()),
+            format!("The second has {} counts in {} functions.", totals[1], sides[1].len()),
+            format!("Their shares overlap by {overlap:.1}%, and {changed} functions that ran in both have changed."),
+            String::new(),
+            "  first   second   change  function".into(),
+        ];
+        lines.extend(rows.iter().take(self.shown).map(|&([old, new], name, pair)| {
+            let note = match pair {
+                [Some(a), Some(b)] if a.hash != b.hash => format!(" (changed, from {} to {} bytes)", a.size, b.size),
+                [Some(_), Some(_)] => String::new(),
+                [None, _] => " (only in the second)".into(),
+                [_, None] => " (only in the first)".into(),
+            };
+            format!("{old:6.2}% {new:7.2}% {:+7.2}%  {}{note}", new - old, demangle(name))
+        }));
+        messages::save(&self.sides[0].output, &messages::as_text(&lines))
+    }
+}

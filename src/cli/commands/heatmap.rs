@@ -1,0 +1,81 @@
+//! `rbolt heatmap`, which draws where in a file a profile's counts lie, as llvm-bolt-heatmap does.
+
+use std::ffi::OsStr;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use rbolt::Weights;
+
+use crate::cli::messages::{self, percent};
+use crate::cli::syntax::Given;
+use crate::cli::tools::Tool;
+use crate::cli::values::integer;
+use crate::cli::{Invocation, flags, invocation};
+
+#[derive(Debug, Args)]
+pub struct Flags {
+    /// The bytes that one character stands for
+    #[arg(long, value_name = "N", value_parser = integer::<u32>, default_value = "64")]
+    block_size: u32,
+    /// The characters on each line
+    #[arg(long, value_name = "N", value_parser = integer::<u16>, default_value = "128")]
+    line_size: u16,
+}
+
+#[derive(Debug)]
+pub struct Heatmap {
+    invocation: Box<Invocation>,
+    flags: Flags,
+}
+
+pub fn parse(given: &[Given], input: &OsStr) -> Result<Box<Heatmap>> {
+    let flags: Flags = flags::read(super::manual::own_flags(Tool::Heatmap), given)?;
+    ensure!(flags.block_size > 0 && flags.line_size > 0, "-block-size and -line-size must be at least 1");
+    Ok(Box::new(Heatmap { invocation: invocation(given, input, Tool::Heatmap)?, flags }))
+}
+
+impl Heatmap {
+    pub fn run(&self) -> Result<()> {
+        let options = &self.invocation.options;
+        let weights = rbolt::weigh(options)?;
+        ensure!(!weights.heat.spans.is_empty(), "{}: the profile has no counts for it", options.input.display());
+        let lines = [self.map(&weights), vec![String::new()], totals(&weights)].concat();
+        messages::save(&options.output, &messages::as_text(&lines))
+    }
+
+    fn map(&self, weights: &Weights) -> Vec<String> {
+        let (block, width) = (u64::from(self.flags.block_size), u64::from(self.flags.line_size));
+        let buckets = weights.heat.buckets(block);
+        let most = buckets.iter().map(|&(_, count)| count).max().unwrap_or(1) as f64;
+        let mut lines =
+            vec![format!("A character is {block} bytes: . has no count, and 1 to 9 rise by equal factors to {most}.")];
+        let (row_of, mut next) = (|address: u64| address / (block * width), None);
+        for row in buckets.chunk_by(|a, b| row_of(a.0) == row_of(b.0)) {
+            let number = row_of(row[0].0);
+            lines.extend(next.replace(number + 1).filter(|&next| next != number).map(|_| "...".into()));
+            let mut cells = vec!['.'; width as usize];
+            for &(address, count) in row {
+                cells[(address / block % width) as usize] =
+                    (b'1' + (8.0 * (count as f64).log(most.max(2.0))) as u8).into();
+            }
+            lines.push(format!("{:#010x} {}", number * block * width, String::from_iter(cells)));
+        }
+        lines
+    }
+}
+
+fn totals(Weights { heat, sections, .. }: &Weights) -> Vec<String> {
+    let sum = |wanted: &dyn Fn(u64) -> bool| {
+        heat.spans.iter().filter(|span| wanted(span.address)).fold(0_u64, |sum, span| sum.saturating_add(span.count))
+    };
+    let total = sum(&|_| true);
+    let shares = sections.iter().map(|(name, range)| (name, range, sum(&|address| range.contains(&address))));
+    let shares = shares.filter(|&(.., count)| count > 0).map(|(name, range, count)| {
+        format!("{:>6} in {name}, from {:#x} to {:#x}", percent(count, total), range.start, range.end)
+    });
+    let sets = [0.5, 0.9, 0.99, 1.0].map(|share| {
+        let [lines, pages] = [64, 4096].map(|size| heat.working_set(size, share));
+        format!("{:>5}% in {lines} cache lines, or {pages} pages", 100.0 * share)
+    });
+    shares.chain(sets).collect()
+}

@@ -1,0 +1,87 @@
+//! `rbolt inspect`, which says in one screen how well a file can be optimized.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use rbolt::{Pinned, ProfileReport, Report, demangle};
+
+use crate::cli::Invocation;
+use crate::cli::messages::{self, percent};
+
+const REASONS_SHOWN: usize = 4;
+
+pub fn run(mut invocation: Invocation) -> Result<()> {
+    invocation.options.lite = Some(false);
+    messages::start(&invocation)?;
+    let input = &invocation.options.input;
+    let report = messages::with_progress(input, || rbolt::inspect(&invocation.options))?;
+    let mut lines = vec![format!("{}: {}, {}", input.display(), report.architecture, HumanBytes(report.input_bytes))];
+    let pinned: u64 = report.pinned.iter().map(|it| it.size).sum();
+    lines.push(match report.moved {
+        0 => "rbolt cannot optimize it: none of its functions can move.".into(),
+        moved => format!(
+            "rbolt can move {moved} of its {} functions, with {} of its {} of code.",
+            report.functions,
+            percent(report.code_bytes.saturating_sub(pinned), report.code_bytes),
+            HumanBytes(report.code_bytes)
+        ),
+    });
+    let profile = report.profile.iter().flat_map(|profile| profile_lines(&report, profile)).collect();
+    for (title, items) in [("Profile", profile), ("Pinned", pinned_lines(&report)), ("Advice", advice(&report))] {
+        if !items.is_empty() {
+            lines.extend([String::new(), title.into()]);
+            lines.extend(items.iter().map(|item| format!("  {item}")));
+        }
+    }
+    messages::print_lines(&lines);
+    messages::save_reports(&[&report], &invocation.talk, input)
+}
+
+fn profile_lines(report: &Report, profile: &ProfileReport) -> Vec<String> {
+    let ProfileReport { profiled, stale_functions, unknown_names, .. } = profile;
+    let mut lines = vec![
+        format!("{profiled} functions ran ({}).", percent(*profiled as u64, report.functions as u64)),
+        format!("Coverage: {:.1}% of the counts fit functions that can move.", profile.coverage()),
+        format!(
+            "Stale: {:.1}% of the counts. {stale_functions} functions do not fit, and {unknown_names} no longer exist.",
+            profile.staleness()
+        ),
+    ];
+    let inferred = profile.inferred_names.len();
+    lines.extend((inferred > 0).then(|| format!("{inferred} functions have changed, and their counts were inferred.")));
+    lines
+}
+
+fn pinned_lines(report: &Report) -> Vec<String> {
+    let mut by_reason = BTreeMap::<_, Vec<&Pinned>>::new();
+    report.pinned.iter().for_each(|pinned| by_reason.entry(pinned.reason).or_default().push(pinned));
+    let sums =
+        |all: &[&Pinned]| all.iter().fold((0_u64, 0), |sum, it| (sum.0.saturating_add(it.weight), sum.1 + it.size));
+    let mut groups: Vec<_> = by_reason.into_iter().collect();
+    groups.sort_by_key(|(_, all)| std::cmp::Reverse(sums(all)));
+    let mut lines = Vec::new();
+    for (reason, all) in groups.iter().take(REASONS_SHOWN) {
+        let (weight, size) = sums(all);
+        let counts = report.profile.as_ref().map(|it| format!(", {} of the counts", percent(weight, it.total)));
+        let heaviest =
+            all.iter().max_by_key(|it| (it.weight, it.size)).map(|it| demangle(&it.name)).unwrap_or_default();
+        lines.push(format!("{} ({}{}): {reason}", all.len(), HumanBytes(size), counts.unwrap_or_default()));
+        lines.push(format!("  As in {heaviest:.70}. {}", reason.advice()));
+    }
+    let more = groups.len().saturating_sub(REASONS_SHOWN);
+    lines.extend((more > 0).then(|| format!("There are {more} more reasons; -json lists every function.")));
+    lines
+}
+
+fn advice(report: &Report) -> Vec<String> {
+    let is_stale = report.profile.as_ref().is_some_and(|profile| profile.staleness() >= 5.0);
+    let tips = [
+        (!report.has_relocations, "Link with -Wl,--emit-relocs, so that function pointers lead straight to new code."),
+        (!report.has_symbols, "Strip after rbolt, not before: with names, a profile outlives the build."),
+        (report.has_debug_info, "Pass -update-debug-sections to keep its debug information."),
+        (is_stale, "Train again, or store the profile as YAML with -w, which -O carries over to new builds."),
+        (report.profile.is_none() && report.moved > 0, "Next: rbolt pgo BINARY -o OUTPUT -- {} TYPICAL-WORK"),
+    ];
+    tips.into_iter().filter(|&(applies, _)| applies).map(|(_, tip)| tip.into()).collect()
+}

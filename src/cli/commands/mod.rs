@@ -1,0 +1,11 @@
+//! What each subcommand does. A file for each.
+
+pub mod diff;
+pub mod heatmap;
+pub mod inspect;
+pub mod linker;
+pub mod links;
+pub mod manual;
+pub mod merge;
+pub mod pgo;
+pub mod rewrite;

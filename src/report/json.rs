@@ -1,0 +1,64 @@
+//! The report for programs to read. `docs/reports.md` lists the fields, which may be added to but never changed.
+
+use serde_json::{Value, json};
+
+use super::{DynoStats, Report, demangle};
+
+const VERSION: u32 = 1;
+
+fn dyno_stats(stats: &DynoStats) -> Value {
+    stats.rows().map(|(label, count)| (label.replace([' ', '-'], "_"), count)).collect()
+}
+
+impl Report {
+    /// The report as one JSON object, with a `version` of 1.
+    pub fn to_json(&self) -> String {
+        let pinned = self.pinned.iter().map(|pinned| {
+            json!({
+                "name": pinned.name,
+                "demangled": demangle(&pinned.name),
+                "address": pinned.address,
+                "size": pinned.size,
+                "counts": pinned.weight,
+                "reason": pinned.reason.to_string(),
+                "advice": pinned.reason.advice(),
+            })
+        });
+        let profile = self.profile.as_ref().map(|profile| {
+            json!({
+                "profiled_functions": profile.profiled,
+                "stale_functions": profile.stale_functions,
+                "inferred_functions": profile.inferred_names.len(),
+                "renamed_functions": profile.renamed,
+                "unknown_names": profile.unknown_names,
+                "counts": profile.total.saturating_add(profile.unknown),
+                "coverage_percent": profile.coverage(),
+                "stale_percent": profile.staleness(),
+            })
+        });
+        let hot_set = self
+            .heat_maps()
+            .map(|map| json!({ "cache_lines": map.working_set(64, 1.0), "pages": map.working_set(4096, 1.0) }));
+        let report = json!({
+            "version": VERSION,
+            "architecture": self.architecture,
+            "has_relocations": self.has_relocations,
+            "has_symbols": self.has_symbols,
+            "functions": self.functions,
+            "moved": self.moved,
+            "split": self.split,
+            "hot_bytes": self.hot_bytes,
+            "warm_bytes": self.warm_bytes,
+            "cold_bytes": self.cold_bytes,
+            "input_bytes": self.input_bytes,
+            "output_bytes": self.output_bytes,
+            "counters": self.counters,
+            "verified": self.verdict.is_some(),
+            "pinned": pinned.collect::<Value>(),
+            "profile": profile,
+            "hot_set": (!self.hot_functions.is_empty()).then(|| json!({ "before": hot_set[0], "after": hot_set[1] })),
+            "dyno_stats": self.dyno_stats.map(|[old, new]| json!({ "before": dyno_stats(&old), "after": dyno_stats(&new) })),
+        });
+        format!("{report:#}\n")
+    }
+}

@@ -1,0 +1,76 @@
+//! Lays a profile over a file without moving anything, so the file may be an optimized one.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use crate::driver::read_profile;
+use crate::elf::{Functions, Image, Names};
+use crate::input::Input;
+use crate::ir::UnitId;
+use crate::options::Options;
+use crate::profile::hash;
+use crate::program::Program;
+use crate::report::{HeatMap, HotSpan};
+use crate::survey::Survey;
+use crate::unwind::FrameTable;
+
+/// The outcome of [`weigh`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Weights {
+    /// Each sample, and both ends of each branch, as a span of one byte.
+    pub heat: HeatMap,
+    /// The name and the addresses of each section of code.
+    pub sections: Vec<(String, Range<u64>)>,
+    /// The functions that have counts, in address order.
+    pub functions: Vec<Weighed>,
+}
+
+/// A function, together with the cold parts that its compiler made.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Weighed {
+    /// Its name, as a profile spells it.
+    pub name: String,
+    /// The sum of its counts.
+    pub weight: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Equal in two builds if its operations and its control flow are.
+    pub hash: u64,
+}
+
+/// Says where in `options.input` the counts of `options.profile` lie.
+pub fn weigh(options: &Options) -> Result<Weights> {
+    options.install(|| run(options))
+}
+
+fn run(options: &Options) -> Result<Weights> {
+    let (input, name) = (Input::open(&options.input)?, || options.input.display().to_string());
+    let image = &Image::parse(&input).with_context(name)?;
+    let frames = &FrameTable::parse(image.section(".eh_frame")).with_context(name)?;
+    let functions = &Functions::discover(image, frames);
+    let names = &Names::new(image, functions);
+    let mut profile = read_profile(image, functions, names, options)?.0.context("no profile; name one with -data")?;
+    let survey = &Survey::take(image, frames, functions, &profile.active);
+    let program = Program { arch: image.arch, image, frames, functions, names, survey };
+    profile.fit(program, options)?;
+
+    let weighed = (0..survey.units.len()).into_par_iter().map(UnitId::new).filter_map(|unit| {
+        let weight = profile.weight(program, unit);
+        (weight > 0).then(|| Weighed {
+            name: program.name(unit),
+            weight,
+            size: program.size(unit),
+            hash: hash::of_unit(program, unit),
+        })
+    });
+    let code = image.loaded_sections().filter(|section| section.is_code());
+    Ok(Weights {
+        heat: HeatMap::new(profile.points().map(|(address, count)| HotSpan { address: address.0, size: 1, count })),
+        sections: code.map(|it| (String::from_utf8_lossy(it.name).into(), it.address.0..it.end().0)).collect(),
+        functions: weighed.collect(),
+    })
+}

@@ -1,0 +1,60 @@
+//! The examples in `integrations/` build, follow their profile, and verify.
+
+use crate::harness::{Program, assert_matches, with_native};
+
+fn with_examples(test: impl Fn(&Program)) {
+    with_native("plain", |program| {
+        std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/integrations"), program.path("source")).unwrap();
+        program.shell("cp -rL source 'with space'; rbolt install-links links");
+        test(program);
+    });
+}
+
+/// Builds with no profile, trains, builds again, and then damages the profile, which the build must notice.
+fn check(folder: &str, [prepare, build, train]: [&str; 3], [output, original, profile]: [&str; 3]) {
+    with_examples(|program| {
+        program.shell(&format!(
+            r#"PATH=$PWD/links/bin:$PATH; unset MAKEFLAGS; cd 'with space'/{folder}/example; {prepare}
+               {build}; cp {output} plain; if readelf -SW plain | grep bolt.org; then exit 1; fi
+               {train}; sleep 1; touch {profile}; {build}
+               rbolt verify {original} {output}; [[ $({output} 100) == 25 ]]
+               before=$(stat -c %y {output}); {build}; [[ $(stat -c %y {output}) == "$before" ]]
+               sleep 1; echo damaged >{profile}; if {build} >log 2>&1; then exit 1; fi; grep 'BOLT-ERROR.*primes.yaml' log"#
+        ));
+    });
+}
+
+#[test]
+fn cmake_optimizes_after_the_link() {
+    let steps = ["cmake -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo", "cmake --build build", "cmake --build build -t primes-train"];
+    check("cmake", steps, ["build/primes", "build/primes.linked", "primes.yaml"]);
+}
+
+#[test]
+fn make_optimizes_after_the_link() {
+    check("make", ["", "make", "make primes.train"], ["./primes", "primes.linked", "primes.yaml"]);
+}
+
+#[test]
+fn cargo_optimizes_in_its_linker() {
+    let prepare = r#"printf '[package]\nname = "primes"\nedition = "2024"\n[workspace]\n' >Cargo.toml"#;
+    let train = "rbolt pgo plain -o /dev/null -keep-profile=profiles/primes.yaml -- {} 100000";
+    let steps = [prepare, "cargo build --release --target-dir target", train];
+    check("cargo", steps, ["target/release/primes", "plain", "profiles/primes.yaml"]);
+}
+
+#[test]
+fn the_release_script_trains_or_takes_a_profile_and_fails_on_a_stale_one() {
+    with_examples(|program| {
+        program.shell(
+            "$CC -O2 source/primes.c -Wl,--emit-relocs -o primes
+             BINARY=primes OUTPUT=fast TRAIN='{} 1000; {} 50' source/github/optimize
+             rbolt verify primes fast; [[ $(./fast 100) == 25 ]]; test -s rbolt-results/report.html
+             BINARY=primes OUTPUT=again PROFILE=rbolt-results/profile.yaml RESULTS=later source/github/optimize",
+        );
+        assert_matches(&program.read("later/report.json"), r#""verified": true"#);
+        let stale = program.shell("! BINARY=original OUTPUT=no PROFILE=later/profile.yaml source/github/optimize");
+        assert_matches(&stale.stderr, "^BOLT-ERROR: later/profile.yaml: .* stale");
+        assert!(!program.path("no").exists());
+    });
+}

@@ -1,0 +1,46 @@
+//! The manual's commands work. Each page's `sh` blocks run in order, in a folder that holds what they name.
+//! A `console` block is one that takes too long, or needs more than this machine.
+
+use std::fs;
+
+use regex::Regex;
+
+use crate::harness::{Program, with_native};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// `rbolt` is the checkout. `app` ignores what its argument says.
+const SETUP: &str = r#"
+    export HOME=$PWD/home CARGO_HOME=${CARGO_HOME:-~/.cargo} RUSTUP_HOME=${RUSTUP_HOME:-~/.rustup}
+    unset CARGO_TARGET_DIR MAKEFLAGS; export CARGO_BUILD_TARGET_DIR=target
+    $CC -O2 -g ../src/lukewarm.c -o app -Wl,--emit-relocs; cp app next-app
+    rbolt pgo app -o app.fast -keep-profile=app.fdata -- {} >/dev/null; cp app.fdata old.fdata
+    echo 'int one(void) { return 1; }' | $CC -O2 -fPIC -shared -xc - -o libapp.so
+    echo 'int one(void); int main(void) { return !one(); }' | $CC -xc - -xnone ./libapp.so -o run-tests
+"#;
+
+fn run_page(program: &Program, page: &str) -> usize {
+    let text = fs::read_to_string(format!("{ROOT}/{page}")).unwrap();
+    let blocks = Regex::new(r"(?s)```sh\n(.*?)```").unwrap();
+    let blocks: Vec<_> = blocks.captures_iter(&text).map(|block| block[1].to_owned()).collect();
+    let commands = blocks.concat();
+    if commands.contains("perf record") && program.shell("perf record -q -N -o probe true || echo no").stdout == "no\n" {
+        eprintln!("{page} is left out, because this machine does not let perf record");
+    } else if !blocks.is_empty() {
+        let folder = page.replace('/', "-");
+        std::os::unix::fs::symlink(format!("{ROOT}/integrations"), program.path(&format!("{folder}.files"))).unwrap();
+        let subshells = blocks.iter().map(|block| format!("{block}cd \"$top\"\n")).collect::<String>();
+        let copy = format!("mkdir {folder}; cd {folder}; top=$PWD; cp -rL ../{folder}.files integrations");
+        program.shell(&format!("{copy}\n{SETUP}\n{subshells}"));
+    }
+    blocks.len()
+}
+
+#[test]
+fn every_page_s_commands_run() {
+    with_native("plain", |program| {
+        let names = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().file_name());
+        let pages = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
+        assert!(pages.chain(["README.md".into()]).map(|page| run_page(program, &page)).sum::<usize>() > 10);
+    });
+}
