@@ -454,7 +454,7 @@ mod tests {
             ("1 f\\", "ends where a hexadecimal offset"),
             ("1 f 0 12", "`no_lbr` is missing"),
             ("1 f 0 1 g 0 0 1\nno_lbr", "after branch records"),
-            ("---\nheader:\n", "YAML profile, and this version reads only fdata"),
+            ("---\nheader:\n", "a YAML profile, and not fdata"),
             ("PERFILE2h\0\0", "perf.data recording"),
         ] {
             assert!(error(text).contains(cause), "{text:?} gave {:?}", error(text));

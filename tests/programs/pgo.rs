@@ -49,7 +49,7 @@ fn training_that_fails_is_interrupted_or_misses_the_binary_leaves_nothing() {
 
 #[test]
 fn a_program_and_its_library_are_trained_in_their_own_places() {
-    let build = r#"echo 'int twice(int n) { return 2 * n; }' | $CC -O2 -fPIC -shared -xc - -o 'lib $one.so'
+    let build = r#"echo 'int twice(int n) { return 2 * n; }' | $CC -O0 -fPIC -shared -xc - -o 'lib $one.so'
         echo 'int twice(int), puts(const char *); int main(void) { return puts("ran") < twice(0); }' >main.c
         $CC -O2 main.c './lib $one.so' -o prog"#;
     Case { arches: vec![Arch::X86_64], ..Case::load("plain").built_by(build) }.each_arch(|program| {
