@@ -13,7 +13,8 @@ const PROBE_LIMIT: usize = 256;
 pub struct Counters<'a> {
     tables: Tables<'static>,
     words: &'a [AtomicU64],
-    /// The main thread's counts, in the same places. It may be empty.
+    /// The main thread's counts, or nothing. Edges have the same places. In place of the pairs come a word for each,
+    /// which numbers it when it is first used, and then the counts by that number, so that they share cache lines.
     own: &'a [AtomicU64],
     first_pair: usize,
 }
@@ -61,7 +62,7 @@ impl Counters<'static> {
         let site = ((pair - self.words.as_ptr() as usize) / 8 - self.first_pair) / 2;
         let offset = target.wrapping_sub(crate::loaded(Field::CodeStart)) as u64;
         let key = (site as u64 + 1) << 32 | if offset < self.tables.get(Field::CodeSize) { offset } else { OUTSIDE };
-        if let Some(count) = self.add(key, 1).filter(|_| is_main_thread).and_then(|index| self.own.get(index)) {
+        if let Some(count) = self.add(key, 1).filter(|_| is_main_thread).and_then(|index| self.own_pair(index, true)) {
             crate::main_thread::remember(pair, target, count.as_ptr() as usize);
         }
     }
@@ -76,6 +77,18 @@ impl Counters<'static> {
 impl<'a> Counters<'a> {
     fn over(tables: Tables<'static>, words: &'a [AtomicU64]) -> Self {
         Self { tables, words, own: &[], first_pair: tables.get(Field::Counters) as usize }
+    }
+
+    /// The main thread's count for the pair whose count has this index. Only that thread may `start` one.
+    fn own_pair(&self, index: usize, start: bool) -> Option<&'a AtomicU64> {
+        let pairs = self.tables.site_count() + self.tables.get(Field::Overflow) as usize;
+        let number = self.own.get(self.first_pair + (index - self.first_pair) / 2)?;
+        if start && number.load(Relaxed) == 0 {
+            // A signal handler may get there first, and the number that is then wasted may be the last.
+            let next = self.own.last()?.fetch_add(1, Relaxed) + 1;
+            let _ = number.compare_exchange(0, next, Relaxed, Relaxed);
+        }
+        self.own.get(self.first_pair + pairs..)?.get(..pairs)?.get((number.load(Relaxed) as usize).checked_sub(1)?)
     }
 
     /// A site's own pair goes to its first target, and other targets share a hash table. Gives the count's index.
@@ -112,7 +125,8 @@ impl Counts for Counters<'_> {
 
     /// Live counters are never cleared, since that would lose increments. What has been written is subtracted.
     fn take(&self, index: usize) -> u64 {
-        let count = self.key(index).wrapping_add(self.own.get(index).map_or(0, |word| word.load(Relaxed)));
+        let own = if index < self.first_pair { self.own.get(index) } else { self.own_pair(index, false) };
+        let count = self.key(index).wrapping_add(own.map_or(0, |word| word.load(Relaxed)));
         match Counters::copy(self.tables, 1).get(index) {
             Some(written) if count != 0 && crate::has(Flag::Incremental) => {
                 count.saturating_sub(written.fetch_max(count, Relaxed))

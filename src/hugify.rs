@@ -9,7 +9,6 @@ use object::elf;
 use crate::arch::Arch;
 use crate::elf::{Image, Role};
 use crate::ir::Addr;
-use crate::options::{HugePages, Options};
 use crate::unwind::FrameTable;
 
 /// The hook ends in three words: the distances from the first to the pages, to their end, and to where it goes on.
@@ -38,9 +37,8 @@ pub fn code(arch: &dyn Arch) -> Option<&'static [u8]> {
 }
 
 impl Hugify {
-    /// `None` unless the options ask for it and the file has something to hook.
-    pub fn wanted(image: &Image<'_>, options: &Options) -> Option<Self> {
-        (options.placement.huge_pages == HugePages::AtStartUp && options.instrument.is_none()).then_some(())?;
+    /// `None` if the file has nothing to hook.
+    pub fn new(image: &Image<'_>) -> Option<Self> {
         let (start, next) = match image.role() {
             Role::Executable => (Start::Entry, image.entry()),
             Role::Library => {

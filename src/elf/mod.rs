@@ -34,5 +34,5 @@ pub fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
 /// The string at `offset`, up to its zero or the table's end.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
-    std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, std::ffi::CStr::to_bytes)
+    &rest[..bstr::ByteSlice::find_byte(rest, 0).unwrap_or(rest.len())]
 }

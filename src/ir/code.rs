@@ -126,9 +126,15 @@ pub struct Run {
 }
 
 impl Code {
-    /// Starts a unit whose first `labels` labels are spoken for.
-    pub fn with_labels(labels: usize) -> Self {
-        Self { labels: vec![Place::default(); labels], ..Self::default() }
+    /// Starts a unit whose first `labels` labels are spoken for, with room for about this many bytes and links.
+    pub fn new(labels: usize, bytes: usize, links: usize) -> Self {
+        Self {
+            labels: vec![Place::default(); labels],
+            bytes: Vec::with_capacity(bytes),
+            links: Vec::with_capacity(links),
+            marks: Vec::with_capacity(links),
+            ..Self::default()
+        }
     }
 
     pub fn new_label(&mut self) -> Label {

@@ -50,6 +50,8 @@ pub struct Regions {
     hot_page: u64,
     /// Whether nothing else may lie among the hot code.
     pub(super) keeps_hot_apart: bool,
+    /// Whether the output is to ask the kernel for huge pages.
+    pub(super) wants_hook: bool,
     pub hot: Range<Addr>,
     pub warm: Range<Addr>,
     pub cold: Range<Addr>,
@@ -95,6 +97,9 @@ impl Regions {
             HugePages::AtStartUp => true,
         };
         self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
+        // Alignment alone seldom brings them. A program that remaps its code sees to that itself.
+        let is_asked = placement.huge_pages == HugePages::AtStartUp;
+        self.wants_hook = options.instrument.is_none() && (is_asked || (is_huge && !is_remapped));
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
         self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);

@@ -115,7 +115,7 @@ pub fn place<'a>(
         counters: sizes.counters,
         is_gated: options.instrument.as_ref().is_some_and(|how| spares_main_thread(program, how)),
         jump_tables: 0,
-        hook: Hugify::wanted(program.image, options).map_or(0, |hugify| hugify.size()),
+        hook: 0,
     };
     let mut layout = Layout {
         program,
@@ -134,6 +134,7 @@ pub fn place<'a>(
     let groups = layout.group_fragments(hot);
     let hot_size = groups[Temperature::Hot as usize].iter().map(|&id| layout.size_of(id)).sum();
     layout.regions.align(hot_size, layout.bounds.as_ref().is_some_and(Bounds::are_used), options);
+    demand.hook = Hugify::new(program.image).filter(|_| layout.regions.wants_hook).map_or(0, |hugify| hugify.size());
     demand.jump_tables = layout.place_tables(options.changes.jump_tables);
     layout.choose_redirections();
     let alignments: Vec<_> = layout

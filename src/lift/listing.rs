@@ -16,11 +16,14 @@ use crate::program::Program;
 
 /// No instruction, or pair that acts as one, is longer.
 const LONGEST: u64 = 16;
+const STRIDE: u64 = 8;
 
 pub struct Listing<'a> {
     program: Program<'a>,
-    /// Each part's addresses, and the indices of its swept instructions.
-    parts: SmallVec<[(Range<Addr>, Range<usize>); 2]>,
+    /// Each part's addresses, and where it starts in `holders`.
+    parts: SmallVec<[(Range<Addr>, usize); 2]>,
+    /// For every [`STRIDE`] bytes of each part, the first swept instruction that holds any of them.
+    holders: Vec<u32>,
     pub insns: Vec<Insn>,
     pub states: Vec<State>,
     unswept: FxHashMap<Addr, usize>,
@@ -39,11 +42,17 @@ const UNREACHED: State = State { reached: false, starts_block: false, is_target:
 
 impl<'a> Listing<'a> {
     pub fn new(program: Program<'a>, unit: UnitId) -> Self {
-        let mut insns = Vec::with_capacity(program.parts(unit).map(|part| (part.end - part.start) as usize / 3).sum());
+        let size = program.size(unit) as usize;
+        let (mut insns, mut holders) = (Vec::with_capacity(size / 3), Vec::with_capacity(size / STRIDE as usize + 2));
         let parts = program.parts(unit).map(|part| {
-            let first = insns.len();
+            let (first, start) = (insns.len(), holders.len());
             program.arch.decode(program.image.code(part.range()), part.start, &mut insns);
-            (part.range(), first..insns.len())
+            holders.resize(start + (part.end - part.start).div_ceil(STRIDE) as usize, u32::MAX);
+            for (index, insn) in insns.iter().enumerate().skip(first).rev() {
+                let [from, to] = [insn.addr, insn.end().min(part.end).offset(-1)].map(|at| (at - part.start) / STRIDE);
+                (from..=to).for_each(|at| holders[start + at as usize] = index as u32);
+            }
+            (part.range(), start)
         });
         let parts = parts.collect();
         if program.arch.facts().has_veneers {
@@ -52,7 +61,7 @@ impl<'a> Listing<'a> {
                 .filter(|insn| matches!(insn.kind, Kind::Jump | Kind::Call))
                 .for_each(|insn| *insn = see_through(program, *insn));
         }
-        Self { program, parts, states: vec![UNREACHED; insns.len()], insns, unswept: FxHashMap::default() }
+        Self { program, parts, holders, states: vec![UNREACHED; insns.len()], insns, unswept: FxHashMap::default() }
     }
 
     pub fn part_of(&self, address: Addr) -> Option<usize> {
@@ -65,13 +74,22 @@ impl<'a> Listing<'a> {
 
     /// The swept instruction that holds this byte.
     fn swept_over(&self, address: Addr) -> Option<usize> {
-        let swept = self.parts[self.part_of(address)?].1.clone();
-        Some(swept.start + self.insns[swept].partition_point(|insn| insn.addr <= address).checked_sub(1)?)
+        let (range, start) = &self.parts[self.part_of(address)?];
+        let first = self.holders[start + ((address - range.start) / STRIDE) as usize] as usize;
+        Some(
+            first
+                + self
+                    .insns
+                    .get(first..)?
+                    .iter()
+                    .take(STRIDE as usize)
+                    .position(|it| address - it.addr < it.len.into())?,
+        )
     }
 
     pub fn find(&self, address: Addr) -> Option<usize> {
-        let swept = self.swept_over(address)?;
-        if self.insns[swept].addr == address { Some(swept) } else { self.unswept.get(&address).copied() }
+        let swept = self.swept_over(address).filter(|&index| self.insns[index].addr == address);
+        swept.or_else(|| self.unswept.get(&address).copied())
     }
 
     /// The instruction that follows in the input, if it has been decoded.

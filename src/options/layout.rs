@@ -97,7 +97,7 @@ impl Default for BlockAlignment {
 pub enum HugePages {
     /// Nothing.
     Never,
-    /// It is aligned for them if it fills half of one, or if the program means to remap it.
+    /// As `AtStartUp` if it fills half of one. If the program means to remap it, it is only aligned.
     #[default]
     IfUseful,
     /// It is aligned for them, and the output asks the kernel for them when it starts.

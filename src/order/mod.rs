@@ -85,14 +85,3 @@ impl std::ops::Add for Weight {
         Self { size: self.size + other.size, count: self.count + other.count }
     }
 }
-
-pub fn knob(index: usize) -> f64 {
-    static K: std::sync::LazyLock<Vec<f64>> = std::sync::LazyLock::new(|| {
-        std::env::var("K")
-            .unwrap_or("100,0.1,1024,640,1.05,0".into())
-            .split(',')
-            .map(|it| it.parse().unwrap())
-            .collect()
-    });
-    K[index]
-}

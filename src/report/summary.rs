@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::{DynoStats, Pinned, ProfileReport, Report};
 use crate::dwarf::sections::is_debug_section;
 use crate::ir::{Pin, UnitId};
@@ -20,6 +22,7 @@ pub fn summarize(
         || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
     let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
     let weight = |unit| transformer.profile.map_or(0, |profile| profile.weight(program, unit));
+    let sum = |units: Vec<_>| units.into_par_iter().map(weight).reduce(|| 0, u64::saturating_add);
     let profile = transformer.profile.map(|profile| {
         let stale = || outcomes.values().flatten().map(|findings| findings.stale).filter(|&stale| stale > 0);
         let misfits = outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|findings| findings.stale > 0));
@@ -32,8 +35,8 @@ pub fn summarize(
             profiled: functions().filter(|&unit| transformer.is_profiled(unit)).count(),
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
-            total: functions().filter(|&unit| transformer.is_profiled(unit)).map(weight).fold(0, u64::saturating_add),
-            moved: layout.moved.iter().flat_map(Moved::units).map(weight).fold(0, u64::saturating_add),
+            total: sum(functions().filter(|&unit| transformer.is_profiled(unit)).collect()),
+            moved: sum(layout.moved.iter().flat_map(Moved::units).collect()),
             stale: stale().fold(0, u64::saturating_add),
         }
     });

@@ -80,7 +80,8 @@ impl<'a> Checker<'a> {
             let next = [a + x.len.into(), b + y.len.into()];
             pending.extend(matches!(x.op, Op::Branch { .. }).then_some([x.target, y.target]));
             // A call that ends its function's unwind information is taken never to return.
-            pending.extend((!x.stops && !(x.op == Op::Call && ends == Some(next))).then_some(next));
+            let stops = x.stops || (x.op == Op::Call && ends == Some(next));
+            pending.extend((!stops).then_some(next));
         }
         Ok(())
     }

@@ -58,6 +58,9 @@ struct Subject<'a> {
     classes: OnceLock<folds::Classes>,
 }
 
+/// What one thread has checked, and the expansions that it met.
+type Found = (Verdict, Vec<[Addr; 2]>);
+
 /// Work that is independent of all other.
 enum Task<'a> {
     Stretch(&'a Stretch),
@@ -155,11 +158,7 @@ impl Subject<'_> {
     }
 
     /// Takes tasks until none is left or one fails, and then gives that one's number.
-    fn work(
-        &self,
-        tasks: &[Task<'_>],
-        next: &AtomicUsize,
-    ) -> Result<(Verdict, Vec<[Addr; 2]>), (usize, anyhow::Error)> {
+    fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Result<Found, (usize, anyhow::Error)> {
         let unstarted = |error| (0, anyhow::anyhow!("cannot start capstone: {error}"));
         let capstone = self.reader.capstone().map_err(unstarted)?;
         let mut checker = Checker::new(self, Decoder::new(self.reader, &capstone).map_err(unstarted)?);

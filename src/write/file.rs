@@ -12,6 +12,7 @@ use rayon::prelude::*;
 /// Some bytes of the output, at an offset.
 pub enum Piece<'a> {
     Bytes(u64, Vec<u8>),
+    Input(u64, &'a [u8]),
     /// Made when it is written, so that the whole file is never in memory.
     Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
 }
@@ -31,6 +32,7 @@ pub fn write<T>(
         [below, above].into_iter().try_for_each(|pieces| {
             pieces.into_par_iter().with_max_len(1).try_for_each(|piece| match piece {
                 Piece::Bytes(offset, bytes) => anyhow::Ok(file.write_all_at(&bytes, offset)?),
+                Piece::Input(offset, bytes) => Ok(file.write_all_at(bytes, offset)?),
                 Piece::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
             })
         })?;

@@ -20,14 +20,14 @@ pub struct Places {
 }
 
 /// Lays out the unloaded sections, adds the pieces for all sections and headers, and returns the file's size.
-pub fn finish(
-    image: &Image<'_>,
+pub fn finish<'a>(
+    image: &Image<'a>,
     room: &Room,
     mut sections: Sections<'_>,
     segments: &[NewSegment],
     places: &Places,
     old: &Old<'_>,
-    pieces: &mut Vec<Piece<'_>>,
+    pieces: &mut Vec<Piece<'a>>,
 ) -> u64 {
     let order = sections.order();
     let names_index = usize::from(image.header.e_shstrndx.get(LE).0);
@@ -35,6 +35,7 @@ pub fn finish(
     let is_shared = image.sections.iter().any(|section| section.link as usize == names_index);
     let mut names = match &sections.list[names_index].contents {
         Contents::New(bytes) => bytes.clone(),
+        Contents::Extended(added) => [image.sections[names_index].data, added].concat(),
         _ if is_shared => image.sections[names_index].data.to_vec(),
         _ => vec![0],
     };
@@ -89,7 +90,18 @@ pub fn finish(
         let bytes = match section.contents {
             Contents::New(bytes) => bytes,
             Contents::Moved(from) if section.is_loaded() => old.read(image.sections[from].range()),
-            Contents::Moved(_) => image.sections[index].data.to_vec(),
+            Contents::Moved(_) => {
+                pieces.push(Piece::Input(section.offset, image.sections[index].data));
+                continue;
+            }
+            Contents::Extended(added) => {
+                let kept = image.sections[index].data;
+                pieces.extend([
+                    Piece::Input(section.offset, kept),
+                    Piece::Bytes(section.offset + kept.len() as u64, added),
+                ]);
+                continue;
+            }
             Contents::InPlace | Contents::Dropped => continue,
         };
         pieces.push(Piece::Bytes(section.offset, bytes));

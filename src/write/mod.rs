@@ -54,9 +54,11 @@ pub fn write(
     let (image, regions) = (program.image, &layout.regions);
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
-    let unwind = unwind::encode(program, layout, &patches[1]);
-    let hugify = Hugify::wanted(image, options);
-    let mut map = map::section(program, layout, folds, &patches, runtime.is_some());
+    let hugify = Hugify::new(image).filter(|_| !regions.hook.is_empty());
+    let (mut map, unwind) = rayon::join(
+        || map::section(program, layout, folds, &patches, runtime.is_some()),
+        || unwind::encode(program, layout, &patches[1]),
+    );
     if runtime.is_none() {
         map.extend(|bytes| placement::describe(bytes, layout, hugify.as_ref()));
     }

@@ -43,6 +43,8 @@ pub enum Contents {
     /// The input's section of this index, with its patches.
     Moved(usize),
     New(Vec<u8>),
+    /// The input's bytes, which are not loaded, and then these.
+    Extended(Vec<u8>),
     Dropped,
 }
 

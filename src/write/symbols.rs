@@ -53,7 +53,8 @@ pub fn update(
         let table = &mut sections.list[image.symtab.section];
         table.set_bytes(bytes_of_slice(&entries).to_vec());
         table.info = locals as u32;
-        sections.list[strings].set_bytes(names);
+        let strings = &mut sections.list[strings];
+        (strings.size, strings.contents) = (strings.size + names.len() as u64, Contents::Extended(names));
     }
 }
 
@@ -68,7 +69,7 @@ pub fn remove(sections: &mut Sections<'_>) {
 }
 
 impl Updater<'_, '_> {
-    /// The entries, how many of them are local, and their names.
+    /// The entries, how many of them are local, and the names to add.
     fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
         let table = self.program.image.symtab;
         // Assemblers' labels were kept for the sake of the static relocations, which are gone.
@@ -78,10 +79,10 @@ impl Updater<'_, '_> {
         let (mut entries, globals): (Vec<_>, Vec<_>) =
             kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
-        let mut names = table.strings.to_vec();
+        let mut names = Vec::new();
         let mut add = |name: &[&[u8]], range: Range<Addr>, section: u16| {
             entries.push(Sym {
-                st_name: U32::new(LE, names.len() as u32),
+                st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),
                 st_info: SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
                 st_other: SymbolOther(0),
                 st_shndx: U16::new(LE, SymbolSection(section)),
@@ -133,7 +134,7 @@ impl Updater<'_, '_> {
             let hot = self.layout.hot_range();
             for (name, bound) in BOUND_NAMES.into_iter().zip([hot.start, hot.end]) {
                 entries.push(Sym {
-                    st_name: U32::new(LE, names.len() as u32),
+                    st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),
                     st_info: SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE),
                     st_shndx: U16::new(LE, elf::SHN_ABS),
                     st_value: U64::new(LE, bound.0),

@@ -4,7 +4,8 @@ use crate::harness::{Program, assert_matches, with_native};
 
 fn with_examples(test: impl Fn(&Program)) {
     with_native("plain", |program| {
-        std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/integrations"), program.path("source")).unwrap();
+        std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/integrations"), program.path("source"))
+            .unwrap();
         program.shell("cp -rL source 'with space'; rbolt install-links links");
         test(program);
     });
@@ -26,7 +27,11 @@ fn check(folder: &str, [prepare, build, train]: [&str; 3], [output, original, pr
 
 #[test]
 fn cmake_optimizes_after_the_link() {
-    let steps = ["cmake -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo", "cmake --build build", "cmake --build build -t primes-train"];
+    let steps = [
+        "cmake -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo",
+        "cmake --build build",
+        "cmake --build build -t primes-train",
+    ];
     check("cmake", steps, ["build/primes", "build/primes.linked", "primes.yaml"]);
 }
 

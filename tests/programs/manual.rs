@@ -24,7 +24,8 @@ fn run_page(program: &Program, page: &str) -> usize {
     let blocks = Regex::new(r"(?s)```sh\n(.*?)```").unwrap();
     let blocks: Vec<_> = blocks.captures_iter(&text).map(|block| block[1].to_owned()).collect();
     let commands = blocks.concat();
-    if commands.contains("perf record") && program.shell("perf record -q -N -o probe true || echo no").stdout == "no\n" {
+    if commands.contains("perf record") && program.shell("perf record -q -N -o probe true || echo no").stdout == "no\n"
+    {
         eprintln!("{page} is left out, because this machine does not let perf record");
     } else if !blocks.is_empty() {
         let folder = page.replace('/', "-");

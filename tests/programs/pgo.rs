@@ -33,7 +33,8 @@ fn training_that_fails_is_interrupted_or_misses_the_binary_leaves_nothing() {
             ("./absent", "training cannot start ./absent"),
         ] {
             for flags in ["", "-stand-in"] {
-                let script = format!("! TMPDIR=$PWD/tmp rbolt pgo original -o out -keep-profile=p {flags} -- {command}");
+                let script =
+                    format!("! TMPDIR=$PWD/tmp rbolt pgo original -o out -keep-profile=p {flags} -- {command}");
                 assert_matches(&program.shell(&script).stderr, &format!("^BOLT-ERROR: {expected}"));
                 assert_eq!(program.shell("cksum original; ls -A . tmp").stdout, before);
             }
@@ -67,7 +68,10 @@ fn a_program_and_its_library_are_trained_in_their_own_places() {
 fn timing_gives_an_interval() {
     with_native("plain", |program| {
         let log = program.rbolt("pgo original -o out -time=3 -- {}").expect_success("pgo").stdout;
-        assert_matches(&log, r"(less time|more time|no measurable change): .* in 3 rounds \(95% interval [+-][\d.]+% to ");
+        assert_matches(
+            &log,
+            r"(less time|more time|no measurable change): .* in 3 rounds \(95% interval [+-][\d.]+% to ",
+        );
     });
 }
 

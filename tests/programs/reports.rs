@@ -2,7 +2,6 @@
 
 use crate::harness::{Arch, Case, Program, assert_matches, with_native};
 
-
 /// The `plain` case, with a function that must stay, and both that and a hot one under hostile names.
 fn with_hostile_names(test: impl Fn(&Program)) {
     let build = "echo '.globl odd; .type odd, @function; odd: call 1f; 1: pop %rax; ret; .size odd, . - odd' >odd.s
@@ -19,7 +18,9 @@ fn inspect_says_what_stays_and_what_would_help() {
     with_hostile_names(|program| {
         let files = program.files();
         let text = program.rbolt("inspect original -data=prof.fdata").expect_success("inspect").stdout;
-        for wanted in [r"^rbolt can move \d+ of", "Coverage: 100.0%", "^  1 .*: it calls into its own body", "As in <img>"] {
+        for wanted in
+            [r"^rbolt can move \d+ of", "Coverage: 100.0%", "^  1 .*: it calls into its own body", "As in <img>"]
+        {
             assert_matches(&text, wanted);
         }
         assert!(text.lines().count() <= 24 && !text.contains("emit-relocs") && program.files() == files, "{text}");
@@ -60,7 +61,9 @@ fn the_page_opens_in_a_browser_and_names_stay_text() {
                --disable-component-update --disable-sync --user-data-dir=browser $( ((EUID)) || echo --no-sandbox) \
                --dump-dom file://$PWD/page.html",
         );
-        for wanted in ["<code>&lt;script&gt;document", "<code>&lt;img&gt;</code>", "<svg class=\"map\"", "<svg class=\"cfg\""] {
+        for wanted in
+            ["<code>&lt;script&gt;document", "<code>&lt;img&gt;</code>", "<svg class=\"map\"", "<svg class=\"cfg\""]
+        {
             assert!(page.stdout.contains(wanted), "no {wanted} in {}", page.stdout);
         }
         assert!(["<script", "<img", "src=", "href="].iter().all(|it| !page.stdout.contains(it)));

@@ -150,8 +150,6 @@ fn is_plain_switch(arg: &Arg) -> bool {
     matches!(arg.get_action(), ArgAction::SetTrue)
 }
 
-
-
 /// Every name of every flag in `command`.
 pub fn specs(command: &Command) -> impl Iterator<Item = Spec<'_>> {
     command.get_arguments().flat_map(|arg| {

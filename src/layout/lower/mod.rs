@@ -66,7 +66,8 @@ struct Lowering<'a> {
 }
 
 pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
-    let code = Code::with_labels(cfg.blocks.len());
+    let size = cfg.blocks.iter().map(|block| block.size() as usize + 4).sum::<usize>() + 32 * cfg.splices.len();
+    let code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.splices.len());
     let mut lowering = Lowering {
         program,
         cfg: &cfg,

@@ -210,7 +210,7 @@ impl Chains {
         let [a, b] = ends.map(|chain| &self.chains[chain as usize]);
         // The two densities, each multiplied by both sizes.
         let (heat_a, heat_b) = (a.weight.count * b.weight.size, b.weight.count * a.weight.size);
-        let alike = heat_a.max(heat_b) <= crate::order::knob(0) * heat_a.min(heat_b);
+        let alike = heat_a.max(heat_b) <= MAX_DENSITY_RATIO * heat_a.min(heat_b);
         let fit = a.blocks.len() + b.blocks.len() < MAX_CHAIN;
         if alike && fit { offer.at_most + a.best_trade.max(b.best_trade) } else { 0.0 }
     }

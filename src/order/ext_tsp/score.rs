@@ -17,18 +17,18 @@ pub(super) struct Worth {
 impl Worth {
     pub fn new(count: u64, conditional: bool) -> Self {
         let count = count as f64;
-        let fall_through = if conditional { count } else { count * crate::order::knob(4) };
-        Self { fall_through, short: count * crate::order::knob(1) }
+        let fall_through = if conditional { count } else { count * UNCONDITIONAL_FALL_THROUGH };
+        Self { fall_through, short: count * SHORT_JUMP }
     }
 
     /// The least that is lost by breaking a fall-through which scored `fall_through`.
     pub fn least_loss(fall_through: f64) -> f64 {
-        fall_through * (1.0 - crate::order::knob(1))
+        fall_through * (1.0 - SHORT_JUMP)
     }
 
     /// The score when the target starts `gap` bytes after the source ends.
     pub fn at(self, gap: f64) -> f64 {
-        let spent = (gap * crate::order::knob(2).recip()).max(-gap * crate::order::knob(3).recip());
+        let spent = (gap * FORWARD_REACH.recip()).max(-gap * BACKWARD_REACH.recip());
         if gap == 0.0 { self.fall_through } else { self.short * (1.0 - spent).max(0.0) }
     }
 }

@@ -21,8 +21,8 @@ fn is_usual(count: u64, total: u64) -> bool {
 
 /// Gives the number of tests that were added.
 pub fn promote(program: Program<'_>, cfg: &mut Cfg, heat: &Heat, how: &Changes) -> u64 {
-    let calls = how.promote_calls.then(|| calls(program, cfg, heat)).unwrap_or_default();
-    let switches = how.promote_switches.then(|| switches(cfg)).unwrap_or_default();
+    let calls = if how.promote_calls { calls(program, cfg, heat) } else { Vec::new() };
+    let switches = if how.promote_switches { switches(cfg) } else { Vec::new() };
     let spare = LazyCell::new(|| spare_register(program, cfg));
     let flags = program.arch.facts().plt_clobbers & !RegSet::GENERAL;
     let splices: Vec<_> = (calls.into_iter().chain(switches))
