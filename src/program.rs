@@ -1,6 +1,6 @@
 //! Everything that is known about the input before any function is lifted.
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Encoding, LinkKind};
 use crate::elf::{Function, Functions, Image, Names};
 use crate::ir::{Addr, UnitId};
 use crate::options::Patterns;
@@ -47,6 +47,14 @@ impl<'a> Program<'a> {
 
     pub fn callee(&self, address: Addr) -> Behaviour {
         self.survey.callee(self.functions, address)
+    }
+
+    /// The size of a jump between old and new code, if it needs no register however far apart they are.
+    pub fn port_size(&self) -> Option<u8> {
+        let (kind, template, features) = (LinkKind::Jump, self.arch.jump(), self.image.features);
+        let far =
+            Encoding { kind, template, site: Addr(0), target: Addr(1 << 30), at_least: 0, scratch: None, features };
+        self.arch.encode(&far).map(|encoded| encoded.size())
     }
 
     pub fn is_plt(&self, address: Addr) -> bool {

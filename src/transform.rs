@@ -8,7 +8,7 @@ use crate::lift::lift;
 use crate::lift::liveness::Liveness;
 use crate::options::{JumpTables, Options, SplitStrategy};
 use crate::passes::{
-    CallGraphNode, ChangeCounts, Folds, Leaves, Outline, align_blocks, change, cut_warm, drop_unreachable,
+    CallGraphNode, ChangeCounts, Folds, Leaves, Outline, align_blocks, change, cut_warm, drop_unreachable, leave_cold,
     reorder_blocks, split,
 };
 use crate::profile::{Call, Detail, Heat, Profile, bind};
@@ -102,6 +102,9 @@ impl Transformer<'_> {
             cut_warm(&cfg, &mut arrangement, position);
         }
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
+        if let Some(port_size) = program.port_size().filter(|_| self.may_leave_cold(unit)) {
+            leave_cold(&mut cfg, &mut arrangement, port_size);
+        }
         findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));
         if options.describe_heat && heat.is_some() {
             findings.function = Some(Box::new(HotFunction::new(program.name(unit), &cfg, &arrangement, entries)));
@@ -121,6 +124,13 @@ impl Transformer<'_> {
         moved.adopt(program, self.folds.twins(unit));
         findings.changes.folded = moved.twins.len() as u64;
         Ok((moved, findings))
+    }
+
+    fn may_leave_cold(&self, unit: UnitId) -> bool {
+        let by_profile = |strategy| matches!(strategy, SplitStrategy::Profile | SplitStrategy::CallDistance);
+        self.options.split.is_some_and(|how| !how.copies_cold && by_profile(how.strategy))
+            && !self.options.reuses_old_text()
+            && self.folds.twins(unit).is_empty()
     }
 
     /// Puts a unit's counts on its graph, with those of its twins.

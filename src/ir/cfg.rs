@@ -31,6 +31,8 @@ pub struct Cfg {
     pub labels_follow: bool,
     /// Whether none of its indirect jumps can lead to old code, except by a reference that is known.
     pub is_sealed: bool,
+    /// Present if old blocks may be run, and given ports: the end of the entry's own port.
+    pub old_body_from: Option<Addr>,
 }
 
 /// A leaf function, ready to be inlined.
@@ -299,11 +301,13 @@ pub struct Arrangement {
     pub has_warm: bool,
     /// The blocks that start on a boundary, by id.
     pub boundaries: Vec<(BlockId, Boundary)>,
+    /// The cold blocks that get no copy, and run where they are.
+    pub left: Vec<BlockId>,
 }
 
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new(), has_warm: false, boundaries: Vec::new() }
+        Self { order, cuts: Vec::new(), has_warm: false, boundaries: Vec::new(), left: Vec::new() }
     }
 
     pub fn boundary(&self, id: BlockId) -> Option<Boundary> {

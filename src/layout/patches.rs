@@ -30,9 +30,10 @@ impl Layout<'_> {
     fn reference_patches(&self, reference: &Reference) -> smallvec::SmallVec<[Patch; 1]> {
         let mut patches = smallvec::SmallVec::new();
         let holder = self.moved_at(reference.site);
+        let is_in_use = || holder.is_none_or(|holder| holder.lowered.is_left(reference.site));
         let target = match reference.how {
             // The old copy of a moved function seldom runs, and reaches the new code through ports when it does.
-            How::Call | How::Jump | How::Branch if holder.is_none() || self.fate_at(reference.target) != Fate::Runs => {
+            How::Call | How::Jump | How::Branch if is_in_use() || self.fate_at(reference.target) != Fate::Runs => {
                 self.copy_of(reference.target).unwrap_or(reference.target)
             }
             How::Word { .. } | How::Taken(_) => self.pointer(reference.target),

@@ -41,6 +41,7 @@ impl Lifter<'_> {
             entry_follows: false,
             labels_follow: false,
             is_sealed: false,
+            old_body_from: None,
         };
         let kept: Vec<_> = self
             .references

@@ -128,6 +128,10 @@ impl<'a> Listing<'a> {
         insn.is_padding(self.program.image.code(insn.addr..insn.end()))
     }
 
+    pub fn has_overlaps(&self) -> bool {
+        !self.unswept.is_empty()
+    }
+
     /// Whether there is anything but padding that no known path leads to.
     pub fn has_unreached(&self) -> bool {
         self.insns.iter().zip(&self.states).any(|(insn, state)| !state.reached && !self.is_padding(insn))

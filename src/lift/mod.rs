@@ -69,6 +69,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     cfg.labels_follow = lifter.labels_follow();
     cfg.is_sealed = lifter.is_sealed();
     cfg.ports = lifter.ports(&cfg);
+    cfg.old_body_from = lifter.old_body_from(&cfg);
     cfg.frame = lifter.frame;
     Ok(cfg)
 }

@@ -23,14 +23,7 @@ impl Lifter<'_> {
             return Vec::new();
         }
         let unknown_labels = self.has_unknown_labels();
-        let entered_inside = cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open)
-            || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
-        let jumps_inside = self.has_unproved_jump() && !cfg.tables.is_empty();
-        let body_may_run = self.listing.has_unreached()
-            || unknown_labels
-            || entered_inside
-            || jumps_inside
-            || cfg.tables.iter().any(Table::may_leave);
+        let body_may_run = unknown_labels || self.has_other_ways_in(cfg) || cfg.tables.iter().any(Table::may_leave);
 
         let mut taken: Vec<_> =
             self.references.iter().filter(|it| !matches!(it.how, How::Probe | How::TracingPad)).collect();
@@ -64,6 +57,24 @@ impl Lifter<'_> {
             Some(Port { block, skip: pad.map_or(0, |pad| pad.len), room: (end - start).min(MOST_ROOM) as u8 })
         });
         ports.collect()
+    }
+
+    fn has_other_ways_in(&self, cfg: &Cfg) -> bool {
+        let entered_inside = cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open)
+            || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
+        let jumps_inside = self.has_unproved_jump() && !cfg.tables.is_empty();
+        self.listing.has_unreached() || entered_inside || jumps_inside
+    }
+
+    /// Old blocks can be run at will if control arrives only at their starts, and none jumps into the entry's port.
+    pub(super) fn old_body_from(&self, cfg: &Cfg) -> Option<Addr> {
+        let [port @ Port { block: Cfg::ENTRY, .. }] = cfg.ports[..] else { return None };
+        let start = cfg.block(Cfg::ENTRY).start + port.skip.into();
+        let end = start + port.room.min(self.program.port_size()?).into();
+        let is_traced = self.references.iter().any(|it| matches!(it.how, How::Probe | How::TracingPad));
+        let is_plain =
+            !(is_traced || self.listing.has_overlaps() || self.has_unknown_labels() || self.has_other_ways_in(cfg));
+        (is_plain && end <= self.unentered_end(self.listing.find(start)?, true)).then_some(end.max(start + 1))
     }
 
     /// The end of the run of code and padding from `first` that no jump of the old body lands in.

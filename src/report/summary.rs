@@ -52,7 +52,11 @@ pub fn summarize(
         has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
         functions: functions().count(),
         moved: layout.moved.iter().flat_map(Moved::units).count(),
-        split: layout.moved.iter().filter(|moved| moved.lowered.code.fragments.len() > 1).count(),
+        split: layout
+            .moved
+            .iter()
+            .filter(|moved| moved.lowered.code.fragments.len() + moved.lowered.left.len() > 1)
+            .count(),
         hot_bytes: regions.hot.end - regions.hot.start + hot,
         warm_bytes: regions.warm.end - regions.warm.start + warm,
         reused_bytes: hot + warm + cold,

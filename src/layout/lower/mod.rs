@@ -26,6 +26,8 @@ pub struct Lowered {
     pub fragile: Vec<u32>,
     /// The start and end of the code for each call or jump that was replaced by more.
     pub expansions: Vec<[Label; 2]>,
+    /// The old code that still runs in place of a copy, in order.
+    pub left: Vec<Range<Addr>>,
     pub has_warm: bool,
     pub entry_follows: bool,
     pub labels_follow: bool,
@@ -103,6 +105,9 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip }
     });
     let ports = ports.collect();
+    let mut left: Vec<_> = arrangement.left.iter().map(|&id| cfg.block(id).start..cfg.block(id).end()).collect();
+    super::coalesce(&mut left);
+    left.shrink_to_fit();
     Lowered {
         code,
         frame: cfg.frame.take(),
@@ -111,6 +116,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         ports,
         fragile,
         expansions,
+        left,
         has_warm: arrangement.has_warm,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
@@ -130,6 +136,10 @@ fn mark_fragile(arch: &dyn Arch, code: &mut Code) -> Vec<u32> {
 }
 
 impl Lowered {
+    pub fn is_left(&self, address: Addr) -> bool {
+        self.left.get(self.left.partition_point(|left| left.end <= address)).is_some_and(|left| left.start <= address)
+    }
+
     /// The new address of an old one at which the unit can be entered.
     pub fn entrance(&self, address: Addr) -> Option<Addr> {
         let index = self.entrances.binary_search_by_key(&address, |&(old, _)| old).ok()?;
