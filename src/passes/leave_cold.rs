@@ -7,7 +7,7 @@ use crate::ir::BlockId;
 use crate::ir::cfg::{Arrangement, Cfg, Dest, Entrance, Port};
 
 /// Less than this is not worth the scattering.
-const LEAST_BYTES: u64 = 256;
+const LEAST_BYTES: u64 = 128;
 
 /// Takes what it can out of the cold fragment. A port needs `port_size` bytes.
 pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {

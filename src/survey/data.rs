@@ -69,7 +69,7 @@ pub fn scan(image: &Image<'_>, functions: &Functions) -> Findings {
 }
 
 /// Such sections go on describing the old code, and new ones are written for the new.
-fn describes_frames(section: &Section<'_>) -> bool {
+pub fn describes_frames(section: &Section<'_>) -> bool {
     [&b".eh_frame"[..], b".gcc_except_table", b".sframe"].iter().any(|name| section.name.starts_with(name))
 }
 

@@ -7,6 +7,7 @@
 mod code;
 mod data;
 mod fences;
+mod spare;
 mod units;
 mod usage;
 
@@ -32,6 +33,8 @@ pub struct Survey {
     pub head_references: Vec<Addr>,
     /// The GOT slots of the functions that end the process without running finalizers.
     pub ending_slots: Vec<Addr>,
+    /// The unwind tables, if nothing but the program headers leads to them.
+    pub spare_tables: Option<Range<Addr>>,
     pub units: Units,
 }
 
@@ -116,7 +119,8 @@ impl Survey {
     /// `wanted` says which functions may move, so that calls of the others need not be kept.
     pub fn take(image: &Image<'_>, frames: &FrameTable<'_>, functions: &Functions, wanted: &[bool]) -> Self {
         let fences = fences::find(image);
-        let (mut code, data) = rayon::join(|| code::scan(image, functions, wanted), || data::scan(image, functions));
+        let in_data = || (data::scan(image, functions), spare::unwind_tables(image));
+        let (mut code, (data, spare_tables)) = rayon::join(|| code::scan(image, functions, wanted), in_data);
         code.bases.par_sort_unstable();
         code.bases.dedup();
         let mut references = code.references;
@@ -133,6 +137,7 @@ impl Survey {
             fences,
             head_references,
             ending_slots: code::ending_slots(image),
+            spare_tables,
             units: Units::default(),
         };
         survey.units = Units::form(image, frames, functions, &survey);

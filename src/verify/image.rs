@@ -34,11 +34,19 @@ struct Images<'a> {
     subject: &'a Subject<'a>,
     /// Each loaded section of the original, with the output's.
     sections: Vec<(&'a SectionHeader, &'a SectionHeader)>,
+    /// The original's unwind tables, if the output has only its own.
+    cut: Option<Range<Addr>>,
 }
 
 pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<Stretch>> {
     let Subject { original, output, map, .. } = subject;
-    let images = Images { subject, sections: original.loaded_sections().zip(output.loaded_sections()).collect() };
+    let sections: Vec<_> = original.loaded_sections().zip(output.loaded_sections()).collect();
+    ensure!(sections.len() == original.loaded_sections().count(), "it has fewer sections than the original");
+    let (cut, sections): (Vec<_>, Vec<_>) = sections.into_iter().partition(|(old, new)| {
+        old.sh_size > 0 && new.sh_size == 0 && [".eh_frame", ".eh_frame_hdr"].iter().any(|it| original.name(old) == it)
+    });
+    let cut = cut.iter().map(|(old, _)| range_of(old)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    let images = Images { subject, sections, cut };
     images.compare_sections()?;
     images.compare_segments()?;
     images.compare_tags()?;
@@ -72,9 +80,10 @@ impl Images<'_> {
 
     fn compare_sections(&self) -> Result<()> {
         let Subject { original, output, .. } = self.subject;
-        ensure!(self.sections.len() == original.loaded_sections().count(), "it has fewer sections than the original");
         for (old, new) in &self.sections {
             let name = original.name(old);
+            let is_cut = old.sh_size > 0 && self.cut.iter().any(|cut| cut.contains(&Addr(old.sh_addr)));
+            ensure!(!is_cut, "{name} has been cut out along with the unwind tables");
             let is_same = output.name(new).ends_with(name) && old.sh_size == new.sh_size;
             ensure!(is_same, "it has no section like the original's {name}; was it made from another file?");
             let may_move = MOVABLE.contains(&old.sh_type) || name == ".interp";
@@ -87,7 +96,8 @@ impl Images<'_> {
         let Subject { original, output, .. } = self.subject;
         let mut loads = output.loads();
         for (index, old) in original.loads().enumerate() {
-            let ends = |it: &ProgramHeader| [it.p_vaddr + it.p_filesz, it.p_vaddr + it.p_memsz];
+            let uncut = |end| self.cut.as_ref().filter(|cut| cut.start.0 == end).map_or(end, |cut| cut.end.0);
+            let ends = |it: &ProgramHeader| [it.p_vaddr + it.p_filesz, it.p_vaddr + it.p_memsz].map(uncut);
             // The first grows, to make room for more program headers.
             let is_kept = loads.next().is_some_and(|new| {
                 let grown = index == 0 && new.p_vaddr <= old.p_vaddr && old.p_filesz == old.p_memsz;
@@ -191,6 +201,7 @@ impl Images<'_> {
         let compared: Vec<_> = compared.collect();
         let mut elsewhere: Vec<_> = self.moved().flat_map(|(old, new)| [range_of(old), range_of(new)]).collect();
         elsewhere.extend(headers(original).chain(headers(output)).chain(compared.iter().cloned()));
+        elsewhere.extend(self.cut.clone());
         elsewhere.extend(retired.into_iter().chain(self.subject.map.reuse.spans.iter().cloned()));
 
         let mut stretches = Vec::new();

@@ -87,17 +87,19 @@ impl Subject<'_> {
     /// its unwinder, so they must have become zero.
     pub(super) fn retired_lengths(&self) -> Result<Vec<Range<Addr>>> {
         let before = &self.frames[0];
-        let retired = before.entries.iter().filter(|entry| self.map.reuse.touches(&entry.code)).map(|entry| {
-            let fields = [2, 4, 8].map(|width: u8| (before.address_of(entry) + 8 + width.into(), width));
-            let is_length = |&(at, width): &(Addr, u8)| {
-                self.original.word(at, width) == Some(entry.code.end - entry.code.start)
-                    && self.output.word(at, width) == Some(0)
-            };
-            let (at, width) = fields.into_iter().rfind(is_length).with_context(|| {
-                format!("the original .eh_frame still describes the overwritten code at {}", entry.code.start)
-            })?;
-            Ok(at..at + width.into())
-        });
+        let is_kept = self.output.section(".bolt.org.eh_frame").is_none_or(|section| section.sh_size > 0);
+        let retired =
+            before.entries.iter().filter(|entry| is_kept && self.map.reuse.touches(&entry.code)).map(|entry| {
+                let fields = [2, 4, 8].map(|width: u8| (before.address_of(entry) + 8 + width.into(), width));
+                let is_length = |&(at, width): &(Addr, u8)| {
+                    self.original.word(at, width) == Some(entry.code.end - entry.code.start)
+                        && self.output.word(at, width) == Some(0)
+                };
+                let (at, width) = fields.into_iter().rfind(is_length).with_context(|| {
+                    format!("the original .eh_frame still describes the overwritten code at {}", entry.code.start)
+                })?;
+                Ok(at..at + width.into())
+            });
         retired.collect()
     }
 

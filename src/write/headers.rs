@@ -123,7 +123,11 @@ fn program_headers(
     let first = image.segments.iter().position(|segment| segment.kind == elf::PT_LOAD).unwrap_or(0);
     let base = image.segments[first].address.offset(-(room.shift as i64));
     let mut all = image.segments.clone();
+    let cut = &room.cut.addresses;
     for (index, segment) in all.iter_mut().enumerate() {
+        if segment.kind == elf::PT_LOAD && segment.address < cut.start && segment.end() == cut.end {
+            (segment.file_size, segment.memory_size) = (cut.start - segment.address, cut.start - segment.address);
+        }
         let replacement = match segment.kind {
             elf::PT_GNU_EH_FRAME => places.unwind_header,
             elf::PT_DYNAMIC => places.dynamic,
@@ -168,7 +172,7 @@ fn program_headers(
                 sections.relocated(segment.address).from(segment.address)
             };
             (segment.address, segment.physical) = (segment.address.offset(slide), segment.physical.offset(slide));
-            segment.offset = segment.offset.wrapping_add(room.shift).wrapping_add_signed(slide);
+            segment.offset = room.offset(segment.offset).wrapping_add_signed(slide);
         }
     }
     let loads = new.iter().filter(|segment| segment.memory_size > 0).map(

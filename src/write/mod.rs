@@ -2,6 +2,7 @@
 
 mod bat;
 mod code;
+mod cut;
 mod debug;
 mod dynamic;
 mod file;

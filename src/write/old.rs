@@ -56,11 +56,11 @@ impl<'a> Old<'a> {
     }
 
     /// The input's loaded bytes, as they are in the output.
-    pub fn pieces<'b>(&'b self, room: &Room, layout: &'b Layout<'_>) -> impl Iterator<Item = Piece<'b>> {
-        let end = layout.regions.old_end;
-        let (shift, vacated) = (room.shift, room.vacated.clone());
-        (0..end).step_by(PIECE_SIZE as usize).map(move |start| {
-            let (end, vacated) = (end.min(start + PIECE_SIZE), vacated.clone());
+    pub fn pieces<'b>(&'b self, room: &'b Room, layout: &'b Layout<'_>) -> impl Iterator<Item = Piece<'b>> {
+        let kept = [0..room.cut.offsets.start, room.cut.offsets.end..layout.regions.old_end].into_iter();
+        let pieces = kept.flat_map(|all| all.clone().step_by(PIECE_SIZE as usize).map(move |start| (start, all.end)));
+        pieces.map(move |(start, end)| {
+            let (end, vacated) = (end.min(start + PIECE_SIZE), room.vacated.clone());
             let make = move || {
                 let mut bytes = self.image.bytes[start as usize..end as usize].to_vec();
                 let within = |range: Range<u64>| {
@@ -75,7 +75,7 @@ impl<'a> Old<'a> {
                 bytes[within(vacated.clone())].fill(0);
                 Ok(bytes)
             };
-            Piece::Deferred(start + shift, Box::new(make))
+            Piece::Deferred(room.offset(start), Box::new(make))
         })
     }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use object::elf;
 
+use super::cut::Cut;
 use crate::elf::{FileHeader, Image, ProgramHeader, Section};
 use crate::ir::Addr;
 use crate::program::Program;
@@ -35,6 +36,7 @@ pub struct Room {
     pub vacated: Range<u64>,
     /// The least size that the first segment needs, before any shift.
     pub first_size: u64,
+    pub cut: Cut,
     at_end: bool,
 }
 
@@ -51,7 +53,13 @@ impl Room {
         let starts_file = image.loads().next().is_some_and(|first| first.offset == 0);
         let room = || Self { table_size, slid: slid.to_vec(), ..Self::default() };
         let grown = starts_file.then(|| room().in_place(image, rest).or_else(|| room().downward(image, page_size)));
-        grown.flatten().unwrap_or(Self { table_size, at_end: true, ..Self::default() })
+        let room = grown.flatten().unwrap_or(Self { table_size, at_end: true, ..Self::default() });
+        Self { cut: Cut::find(program, &room, page_size).unwrap_or_default(), ..room }
+    }
+
+    /// Where an offset of the input's loaded bytes goes, if its section does not slide.
+    pub fn offset(&self, old: u64) -> u64 {
+        self.cut.offset(old).wrapping_add(self.shift)
     }
 
     /// Whether the table has to go in the new read-only segment, where it does not survive strip.

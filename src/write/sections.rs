@@ -137,8 +137,12 @@ impl<'a> Sections<'a> {
             let &Section { kind, flags, size, link, info, alignment, entry_size, .. } = section;
             // A static executable's IFUNC relocations name no symbol, and llvm-strip rejects their link to the full table.
             let link = if section.is_loaded() && link as usize == image.symtab.section { 0 } else { link };
-            let (address, offset) =
-                (section.address.offset(slide), (section.offset + room.shift).wrapping_add_signed(slide));
+            let offset = room.offset(section.offset).wrapping_add_signed(slide);
+            // A section that is cut keeps its index, and nothing else.
+            let (address, size, alignment) = match section.is_loaded() && room.cut.offsets.contains(&section.offset) {
+                true => (room.cut.addresses.start, 0, 1),
+                false => (section.address.offset(slide), size, alignment),
+            };
             Output {
                 name: section.name.to_vec(),
                 kind,
@@ -158,7 +162,7 @@ impl<'a> Sections<'a> {
             list: list.collect(),
             numbers: Vec::new(),
             page_size: regions.page_size,
-            old_end: regions.old_end + room.shift,
+            old_end: room.offset(regions.old_end),
         };
         // Code finds its program headers through the ELF header's old address, so a header must stay there.
         if let Some(first) = image.loads().next().filter(|_| room.shift > 0) {
