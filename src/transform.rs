@@ -126,10 +126,12 @@ impl Transformer<'_> {
         Ok((moved, findings))
     }
 
+    /// gdb moves a breakpoint that lies below its function's entry up to there, so debugging needs the copies.
     fn may_leave_cold(&self, unit: UnitId) -> bool {
         let by_profile = |strategy| matches!(strategy, SplitStrategy::Profile | SplitStrategy::CallDistance);
         self.options.split.is_some_and(|how| !how.copies_cold && by_profile(how.strategy))
             && !self.options.reuses_old_text()
+            && self.options.debug_info.is_none()
             && self.folds.twins(unit).is_empty()
     }
 

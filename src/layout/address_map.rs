@@ -14,9 +14,8 @@ pub struct AddressMap {
     pieces: Vec<Piece>,
     /// For each piece, the highest old end among it and those before.
     reach: Vec<Addr>,
-    /// The old code of the units that moved, the part of it that is still used, and the part that has been written over.
+    /// The old code that has a new copy of its own, and the part of all old code that has been written over.
     superseded: Vec<Range<Addr>>,
-    left: Vec<Range<Addr>>,
     overwritten: Vec<Range<Addr>>,
     /// The old and new address of each moved function.
     entries: Vec<(Addr, Addr)>,
@@ -65,14 +64,11 @@ impl AddressMap {
         let parts = layout.moved.iter().flat_map(|moved| program.parts(moved.unit));
         let mut superseded: Vec<_> = parts.map(|part| part.start..part.limit).collect();
         superseded.sort_unstable_by_key(|range| range.start);
-        let mut left: Vec<_> = layout.moved.iter().flat_map(|moved| moved.lowered.left.iter().cloned()).collect();
-        left.sort_unstable_by_key(|range| range.start);
         let entries = layout.moved.iter().map(|moved| program.entry(moved.unit)).map(|old| (old, layout.code(old)));
         Self {
             reach: reach.collect(),
             pieces,
             superseded,
-            left,
             overwritten: layout.old_text.as_ref().map_or(Vec::new(), |old| old.spans.clone()),
             entries: entries.collect(),
             code: program.functions.span.clone(),
@@ -95,7 +91,7 @@ impl AddressMap {
     }
 
     pub fn is_superseded(&self, old: Addr) -> bool {
-        !meeting(&self.superseded, &(old..old + 1)).is_empty() && meeting(&self.left, &(old..old + 1)).is_empty()
+        !meeting(&self.superseded, &(old..old + 1)).is_empty()
     }
 
     /// The parts of a range that still hold their old code.

@@ -55,6 +55,7 @@ cases! {
     forks
     function_identity
     hot_bounds
+    cold_in_place
     huge_bss
     ifunc_resolvers
     label_base_across_call

@@ -20,6 +20,7 @@ mod pgo;
 mod placement;
 mod reports;
 mod sampling;
+mod size;
 mod stored;
 mod survival;
 mod targets;
