@@ -5,6 +5,7 @@ use std::ops::Range;
 use object::elf::{self, SymbolInfo, SymbolOther, SymbolSection};
 use object::pod::bytes_of_slice;
 use object::{U16, U32, U64};
+use rayon::prelude::*;
 
 use super::old::Old;
 use super::sections::{Contents, Sections};
@@ -73,8 +74,10 @@ impl Updater<'_, '_> {
     fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
         let table = self.program.image.symtab;
         // Assemblers' labels were kept for the sake of the static relocations, which are gone.
-        let kept =
-            table.entries.iter().filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
+        let kept = table
+            .entries
+            .par_iter()
+            .filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
         let kept = kept.filter(|symbol| !self.is_overwritten(symbol));
         let (mut entries, globals): (Vec<_>, Vec<_>) =
             kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);

@@ -105,7 +105,7 @@ pub fn add(
     if frames.bytes.is_empty() {
         return Ok(None);
     }
-    frames.index.sort_by_key(|&(code, _)| code);
+    frames.index.par_sort_by_key(|&(code, _)| code);
     frames.bytes.extend([0; 4]);
     sections.add(segment, ".eh_frame", 8, std::mem::take(&mut frames.bytes));
     let header = frames.search_table(segment.next(4)).context(TOO_FAR)?;

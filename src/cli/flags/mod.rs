@@ -79,7 +79,7 @@ pub struct Flags {
     #[arg(long, alias = "b", value_name = "FILE", help_heading = "Files")]
     data: Option<OsString>,
     /// Use the best settings that have been measured; other flags override them
-    #[arg(long = "O", help_heading = "Optimizing")]
+    #[arg(id = "O", short = 'O', help_heading = "Optimizing")]
     best: bool,
     #[command(flatten, next_help_heading = "Collecting a profile")]
     counting: Counting,

@@ -65,7 +65,8 @@ pub fn control_flow(function: &HotFunction) -> String {
         let (block, top) = (&blocks[position], row * ROW_HEIGHT + 2);
         for &(to, count) in &block.successors {
             let Ok(to_row) = shown.binary_search(&(to as usize)) else { continue };
-            let (from_y, to_y, bulge) = (top + 14, to_row * ROW_HEIGHT + 7, (16 + 7 * row.abs_diff(to_row)).min(150));
+            let (from_y, to_y, bulge) =
+                (top + 14, to_row * ROW_HEIGHT + 7, 16 + 114 * row.abs_diff(to_row) / BLOCKS_SHOWN);
             let path = match to as usize {
                 to if to == position + 1 => format!("M340 {}v8", top + 18),
                 to if to > position => format!("M130 {from_y}C{0} {from_y} {0} {to_y} 130 {to_y}", 130 - bulge),
