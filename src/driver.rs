@@ -72,7 +72,9 @@ fn run(options: &Options, goal: Goal) -> Result<Report> {
     let folds = phase("fold", || Folds::find(program, &selected, folding));
     let leaves = Leaves::new(program, profile.as_ref(), &selected, options);
     selected.retain(|&unit| !folds.is_twin(unit));
-    let transformer = Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, options };
+    let cold_port_size = program.port_size().filter(|_| passes::may_leave_cold(program, &selected, options));
+    let transformer =
+        Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, cold_port_size, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
     input.release();

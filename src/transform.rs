@@ -43,6 +43,8 @@ pub struct Transformer<'a> {
     pub profile: Option<&'a Profile>,
     pub folds: &'a Folds,
     pub leaves: &'a Leaves<'a>,
+    /// Present if cold blocks may run where they are.
+    pub cold_port_size: Option<u8>,
     pub options: &'a Options,
 }
 
@@ -102,7 +104,7 @@ impl Transformer<'_> {
             cut_warm(&cfg, &mut arrangement, position);
         }
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
-        if let Some(port_size) = program.port_size().filter(|_| self.may_leave_cold(unit)) {
+        if let Some(port_size) = self.cold_port_size.filter(|_| self.folds.twins(unit).is_empty()) {
             leave_cold(&mut cfg, &mut arrangement, port_size);
         }
         findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));
@@ -124,15 +126,6 @@ impl Transformer<'_> {
         moved.adopt(program, self.folds.twins(unit));
         findings.changes.folded = moved.twins.len() as u64;
         Ok((moved, findings))
-    }
-
-    /// gdb moves a breakpoint that lies below its function's entry up to there, so debugging needs the copies.
-    fn may_leave_cold(&self, unit: UnitId) -> bool {
-        let by_profile = |strategy| matches!(strategy, SplitStrategy::Profile | SplitStrategy::CallDistance);
-        self.options.split.is_some_and(|how| !how.copies_cold && by_profile(how.strategy))
-            && !self.options.reuses_old_text()
-            && self.options.debug_info.is_none()
-            && self.folds.twins(unit).is_empty()
     }
 
     /// Puts a unit's counts on its graph, with those of its twins.

@@ -54,8 +54,8 @@ pub struct Splitting {
     pub strategy: SplitStrategy,
     /// A cut by the profile must take more than this many bytes out of the hot code.
     pub threshold: u32,
-    /// Copy every cold block, though some could run where they are.
-    pub copies_cold: bool,
+    /// Whether every cold block gets a copy, though some could run where they are. `None` copies if little moves.
+    pub copies_cold: Option<bool>,
 }
 
 /// Where a function is cut. The random ones and `All` need no profile, and are meant for testing.

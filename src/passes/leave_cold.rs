@@ -3,11 +3,22 @@
 //! New code branches to such a block's old address. Wherever that leads on to a block that has moved, a port brings
 //! control back, so a block can be left only if each of its successors is left too, or has room for a port.
 
-use crate::ir::BlockId;
 use crate::ir::cfg::{Arrangement, Cfg, Dest, Entrance, Port};
+use crate::ir::{BlockId, UnitId};
+use crate::options::{Options, SplitStrategy};
+use crate::program::Program;
 
-/// Less than this is not worth the scattering.
+/// Less than this in a unit is not worth the scattering, and nor is any if little moves in all.
 const LEAST_BYTES: u64 = 128;
+const LEAST_MOVED: u64 = 256 << 10;
+
+/// gdb moves a breakpoint that lies below its function's entry up to there, so debugging needs the copies.
+pub fn may_leave_cold(program: Program<'_>, selected: &[UnitId], options: &Options) -> bool {
+    let Some(how) = options.split else { return false };
+    let moves_little = || selected.iter().map(|&unit| program.size(unit)).sum::<u64>() < LEAST_MOVED;
+    matches!(how.strategy, SplitStrategy::Profile | SplitStrategy::CallDistance)
+        && !(options.reuses_old_text() || options.debug_info.is_some() || how.copies_cold.unwrap_or_else(moves_little))
+}
 
 /// Takes what it can out of the cold fragment. A port needs `port_size` bytes.
 pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {

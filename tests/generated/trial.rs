@@ -77,7 +77,7 @@ fn placement(random: &mut Rng) -> String {
         &["", "-align-blocks", "-align-blocks -align-blocks-threshold=0 -block-alignment=64"],
         &["", "", "", "-hugify", "-hot-text", "-align-text=8192"],
         &["", "", "-hot-functions-at-end"],
-        &["", "-use-old-text"],
+        &["", "-split-copy-cold=0", "-split-copy-cold=0", "-use-old-text", "-use-old-text"],
         &["", "-lite=0", "-lite=1"],
         &[
             "",

@@ -12,8 +12,9 @@ fn cold_blocks_run_where_they_are_and_come_back() {
             let rewritten = program.rewrite(output, &format!("{OPTIMIZE} {flags}"));
             rewritten.elf.find_section(".text.cold").map_or(0, |cold| cold.end - cold.start)
         };
-        let copied = cold_bytes("copied", "-split-copy-cold");
-        assert!(cold_bytes("left", "") + 600 < copied && cold_bytes("debug", "-update-debug-sections") == copied);
+        let copied = cold_bytes("copied", "");
+        assert!(cold_bytes("left", "-split-copy-cold=0") + 600 < copied);
+        assert_eq!(cold_bytes("debug", "-split-copy-cold=0 -update-debug-sections"), copied);
 
         // The first cold path makes 16 calls, after one from the loop's first turn.
         let session = program.shell(

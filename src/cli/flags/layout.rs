@@ -45,9 +45,9 @@ pub struct Layout {
     /// Split only where that saves more hot bytes than this [default: 0]
     #[arg(long, value_name = "BYTES", value_parser = integer::<u32>)]
     split_threshold: Option<u32>,
-    /// When splitting, give every cold block a copy in .text.cold, and run none where it is
-    #[arg(long)]
-    split_copy_cold: bool,
+    /// When splitting, give every cold block a copy in .text.cold, and run none where it is [default: if little moves]
+    #[arg(long, value_name = "BOOL", value_parser = boolean)]
+    split_copy_cold: Option<bool>,
     /// The seed of the random orders and splits [default: 42]
     #[arg(long, value_name = "N", value_parser = integer::<u64>)]
     bolt_seed: Option<u64>,
@@ -100,7 +100,7 @@ impl Layout {
         options.split = self.split_functions.map_or(options.split, |on| on.then(|| options.split.unwrap_or_default()));
         if let Some(splitting) = &mut options.split {
             splitting.all_cold |= self.split_all_cold;
-            splitting.copies_cold |= self.split_copy_cold;
+            splitting.copies_cold = self.split_copy_cold;
             splitting.landing_pads |= self.split_eh;
             splitting.strategy = self.split_strategy.map_or(splitting.strategy, Into::into);
             splitting.threshold = self.split_threshold.unwrap_or(0);

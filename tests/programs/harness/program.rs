@@ -159,7 +159,7 @@ impl<'a> Program<'a> {
         }
         self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse");
         self.rewrite("overwritten", &format!("{OPTIMIZE} -use-old-text {CHANGE}"));
-        self.rewrite("changed", &format!("{OPTIMIZE} -lite=0 {CHANGE}"));
+        self.rewrite("changed", &format!("{OPTIMIZE} -lite=0 -split-copy-cold=0 {CHANGE}"));
     }
 }
 
