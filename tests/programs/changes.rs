@@ -98,8 +98,12 @@ fn jump_tables_are_grouped_or_left_alone() {
         assert_matches(&output.log.stdout, "pinned choose .* -jump-tables=none");
     });
     with_trained("static_glibc", |program, rewrite| {
-        let tables = ["move", "split", "aggressive"]
-            .map(|how| rewrite(&format!("-lite=0 -jump-tables={how}")).elf.section_bytes(".rodata.tables").to_vec());
+        let tables = ["move", "split", "aggressive"].map(|how| {
+            rewrite(&format!("-lite=0 -split-copy-cold -jump-tables={how}"))
+                .elf
+                .section_bytes(".rodata.tables")
+                .to_vec()
+        });
         assert!(tables.iter().all(|it| it.len() == tables[0].len()) && tables[0] != tables[1]);
         // Only there does a function that ran have a table that was not used, before one that was.
         assert!(tables[1] != tables[2] || program.arch != Arch::X86_64);
