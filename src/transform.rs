@@ -104,7 +104,10 @@ impl Transformer<'_> {
             cut_warm(&cfg, &mut arrangement, position);
         }
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
-        if let Some(port_size) = self.cold_port_size.filter(|_| self.folds.twins(unit).is_empty()) {
+        if let Some(port_size) = self.cold_port_size
+            && self.folds.twins(unit).is_empty()
+            && self.profile.is_some_and(|profile| !profile.is_rough(program, unit))
+        {
             leave_cold(&mut cfg, &mut arrangement, port_size);
         }
         findings.dyno_stats = before.map(|before| Box::new([before, DynoStats::measure(program, &cfg, &arrangement)]));

@@ -13,7 +13,7 @@ use crate::program::Program;
 const STEP_LIMIT: u64 = 96;
 
 /// With this many samples for each block that seems to have run, a block that has none is rare at most.
-const AMPLE_SAMPLES: u64 = 4;
+const AMPLE_SAMPLES: u64 = 16;
 
 /// What binding learned, beyond the counts in the graph.
 #[derive(Debug)]

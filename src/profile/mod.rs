@@ -154,11 +154,17 @@ impl Profile {
         self.arrivals.par_sort_unstable();
         self.floors.par_sort_unstable();
         self.samples.par_sort_unstable();
+        self.inferred.sort_unstable();
     }
 
     /// Whether any record names a part of this unit.
     pub fn names(&self, program: Program<'_>, unit: UnitId) -> bool {
         program.survey.units.parts(unit).iter().any(|part| self.active[part.index()])
+    }
+
+    /// Whether a unit's counts come from samples or another build, so that its cold blocks may well run.
+    pub fn is_rough(&self, program: Program<'_>, unit: UnitId) -> bool {
+        self.samples_in(program, unit).next().is_some() || self.inferred.binary_search(&unit).is_ok()
     }
 
     pub fn arrivals_at(&self, address: Addr) -> u64 {
