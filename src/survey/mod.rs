@@ -125,6 +125,10 @@ impl Survey {
         code.bases.dedup();
         let mut references = code.references;
         references.extend(data.references);
+        // Code for a fixed address names its personality routine in a CIE, which is copied as it is.
+        let personalities = frames.cies.iter().filter_map(|cie| cie.personality).map(|pointer| pointer.value);
+        let in_code = personalities.filter(|address| functions.span.contains(address));
+        references.extend(in_code.map(|address| Reference::new(address, Addr(0), How::Maybe)));
         references.extend(data::table_entries(image, functions, &code.bases, &code.behaviours));
         sort(&mut references);
         let mut head_references = code.head_references;

@@ -193,6 +193,10 @@ impl Subject<'_> {
                 _ => {}
             }
         }
+        let after = &self.frames[1];
+        for routine in after.entries.iter().filter_map(|entry| after.fde(entry).ok()?.personality()) {
+            stale(Addr(routine.pointer()), &|| "a CIE".into())?;
+        }
         if original.header.e_entry == output.header.e_entry {
             stale(Addr(output.header.e_entry), &|| "the entry point".into())?;
         }

@@ -33,10 +33,14 @@ fn hot_code_lands_in_the_old_text_and_the_file_is_smaller() {
 
 #[test]
 fn a_static_program_unwinds_by_the_new_tables() {
-    Case::load("layout").built_by("$CXX -O2 $MAIN -static -o prog -Wl,--emit-relocs").each_arch(|program| {
-        let flags = "-use-old-text -reorder-functions=random -reorder-blocks=reverse -icf=safe";
-        assert_matches(&program.rewrite("reused", flags).log.stdout, USED);
-    });
+    // Without -fPIE, a CIE holds the address of the personality routine itself.
+    for model in ["-fPIE", "-fno-pie"] {
+        let build = format!("$CXX -O2 {model} $MAIN -static -o prog -Wl,--emit-relocs");
+        Case::load("cold_in_place").built_by(&build).each_arch(|program| {
+            let flags = "-use-old-text -reorder-functions=random -reorder-blocks=reverse -icf=safe";
+            assert_matches(&program.rewrite("reused", flags).log.stdout, USED);
+        });
+    }
 }
 
 #[test]
