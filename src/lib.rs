@@ -60,7 +60,8 @@ pub use options::{ProfileFormat, RecordingOptions};
 pub use passes::ChangeCounts;
 pub use recording::{RecordingReport, convert};
 pub use report::{
-    DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report, demangle, percent,
+    ChangedFunction, DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report, demangle,
+    percent,
 };
 pub use verify::{Verdict, verify};
 pub use weigh::{Weighed, Weights, weigh};

@@ -27,6 +27,7 @@ fn run() -> anyhow::Result<()> {
         Request::Rewrite(invocation) => rewrite::run(&invocation)?,
         Request::Inspect(invocation) => inspect::run(*invocation)?,
         Request::Pgo(pgo) => pgo.run()?,
+        Request::Bisect(bisect) => bisect.run()?,
         Request::Heatmap(heatmap) => heatmap.run()?,
         Request::Diff(diff) => diff.run()?,
         Request::Link(link) => link.run()?,

@@ -40,9 +40,12 @@ impl<'a> Program<'a> {
         self.names.display(self.survey.units.leader(unit))
     }
 
-    /// Whether any name of any of a unit's parts matches.
+    /// Whether the address or any name of any of a unit's parts matches.
     pub fn matches(&self, unit: UnitId, patterns: &Patterns) -> bool {
-        self.survey.units.parts(unit).iter().any(|&part| self.names.any(part, |name| patterns.matches(name)))
+        self.survey.units.parts(unit).iter().any(|&part| {
+            patterns.has_address(self.functions.get(part).start.0)
+                || self.names.any(part, |name| patterns.matches(name))
+        })
     }
 
     pub fn callee(&self, address: Addr) -> Behaviour {

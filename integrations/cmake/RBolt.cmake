@@ -37,7 +37,8 @@ function(rbolt_optimize target)
 
   if(arg_TRAIN)
     add_custom_target(${target}-train VERBATIM USES_TERMINAL
-      COMMAND "${RBOLT_EXECUTABLE}" pgo "${output}.linked" -o /dev/null "-keep-profile=${profile}" -- ${arg_TRAIN})
+      COMMAND "${RBOLT_EXECUTABLE}" pgo "${output}.linked" -o /dev/null "-keep-profile=${profile}"
+        ${arg_FLAGS} -- ${arg_TRAIN})
     add_dependencies(${target}-train ${target})
   endif()
 endfunction()

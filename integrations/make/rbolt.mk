@@ -14,4 +14,4 @@ RBOLT_FLAGS ?= -update-debug-sections
 	cp $< $@
 
 %.train: %.linked
-	$(RBOLT) pgo $< -o /dev/null -keep-profile=$*.yaml -- $(RBOLT_TRAIN)
+	$(RBOLT) pgo $< -o /dev/null -keep-profile=$*.yaml $(RBOLT_FLAGS) -- $(RBOLT_TRAIN)

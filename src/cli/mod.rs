@@ -16,6 +16,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod trials;
 mod values;
 
 use std::ffi::{OsStr, OsString};
@@ -23,7 +24,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use self::commands::{diff, heatmap, linker, manual, merge, pgo};
+use self::commands::{bisect, diff, heatmap, linker, manual, merge, pgo};
 use self::syntax::{CommandLine, Given, Spec};
 use self::tools::Tool;
 
@@ -43,6 +44,7 @@ pub enum Request {
     Rewrite(Box<Invocation>),
     Inspect(Box<Invocation>),
     Pgo(pgo::Pgo),
+    Bisect(Box<bisect::Bisect>),
     Heatmap(Box<heatmap::Heatmap>),
     Diff(Box<diff::Diff>),
     Link(linker::Link),
@@ -76,9 +78,10 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     if named == Some(Tool::Linker) {
         return Ok(Request::Link(linker::Link(args)));
     }
-    // A training command's words are its own, even those that start with `@`.
-    let is_pgo = named.is_none() && args.first().is_some_and(|word| word == "pgo");
-    let training = args.iter().position(|word| is_pgo && word == "--").map_or(Vec::new(), |at| args.split_off(at));
+    // The words of the user's command are its own, even those that start with `@`.
+    let runs_command = named.is_none() && args.first().is_some_and(|word| word == "pgo" || word == "bisect");
+    let user_command =
+        args.iter().position(|word| runs_command && word == "--").map_or(Vec::new(), |at| args.split_off(at));
     let mut words = response_file::expand(args)?;
     let command = flags::command();
     let mut specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
@@ -103,7 +106,8 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
             invocation.converts |= tool == Tool::Perf2Bolt;
             Request::Rewrite(invocation)
         }
-        (Tool::Pgo, [_, ..], _) => Request::Pgo(pgo::parse(&flags, &positionals, training)?),
+        (Tool::Pgo, [_, ..], _) => Request::Pgo(pgo::parse(&flags, &positionals, user_command)?),
+        (Tool::Bisect, [input], _) => Request::Bisect(bisect::parse(&flags, input, user_command)?),
         (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),
         (Tool::Heatmap, [input], _) => Request::Heatmap(heatmap::parse(&flags, input)?),
         (Tool::Diff, [old, new], _) => Request::Diff(diff::parse(&flags, old, new)?),

@@ -70,6 +70,8 @@ pub struct Layout<'a> {
     indices: Vec<Option<u32>>,
     /// For each unit, whether every reference to its entry takes the new address.
     redirected: Vec<bool>,
+    /// For each unit, whether the options forbid any patch to its bytes.
+    skipped: Vec<bool>,
     /// For each function that leads a moved unit, its old and new entry. Most links are calls, and end here.
     entries: Vec<Option<(Addr, Addr)>>,
     /// Each fragment, in address order.

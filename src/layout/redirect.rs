@@ -43,7 +43,8 @@ impl Layout<'_> {
         self.slots.iter_mut().zip(&self.moved).for_each(|(slot, it)| slot.labels_redirected = it.lowered.labels_follow);
     }
 
-    /// Gives up each redirection for which some reference is too narrow, and says whether there was any.
+    /// Gives up each redirection for which some reference is too narrow or lies in a skipped function, and says
+    /// whether there was any.
     pub(super) fn withdraw_unreachable_redirections(&mut self) -> bool {
         let references = self.program.survey.all_references().par_iter();
         let taking = references.filter(|it| matches!(it.how, How::Word { .. } | How::Taken(_)));
@@ -61,11 +62,15 @@ impl Layout<'_> {
         !narrow.is_empty()
     }
 
-    /// The bytes that make a reference in the input refer to `target`, if they fit in its place.
+    fn is_in_skipped_unit(&self, site: Addr) -> bool {
+        self.program.unit_at(site).is_some_and(|unit| self.skipped[unit.index()])
+    }
+
+    /// The bytes that make a reference in the input refer to `target`, if it may be patched and they fit in its place.
     pub(super) fn retarget(&self, reference: &Reference, target: Addr) -> Option<Encoded> {
         let &Reference { site, len, field, .. } = reference;
         let kind = match reference.how {
-            _ if len == 0 => return None,
+            _ if len == 0 || self.is_in_skipped_unit(site) => return None,
             How::Word { .. } | How::TracingPad => {
                 return (len == 8 || i32::try_from(target.0).is_ok())
                     .then(|| Encoded::of(&[&target.0.to_le_bytes()[..len.into()]]));

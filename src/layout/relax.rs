@@ -16,7 +16,7 @@ use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::lift::scratch::{self, Arrival};
 use crate::options::Options;
-
+use crate::passes::is_skipped;
 use crate::program::Program;
 use crate::survey::How;
 
@@ -117,12 +117,14 @@ pub fn place<'a>(
         jump_tables: 0,
         hook: 0,
     };
+    let units = (0..indices.len()).into_par_iter().map(UnitId::new);
     let mut layout = Layout {
         program,
         runtime,
         moved,
         slots,
         redirected: vec![false; indices.len()],
+        skipped: units.map(|unit| is_skipped(program, unit, options)).collect(),
         indices,
         entries: vec![None; program.functions.len()],
         order: Vec::new(),

@@ -4,19 +4,21 @@ mod changes;
 mod counting;
 mod debug;
 mod layout;
+mod patterns;
 mod profile;
 mod recording;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use regex::bytes::RegexSet;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::debug::DebugInfo;
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
+pub use self::patterns::Patterns;
 pub use self::profile::Fitting;
 pub use self::recording::{ProfileFormat, RecordingOptions};
 
@@ -68,8 +70,10 @@ pub struct Options {
     pub lite_percentile: u32,
     /// Require (`true`) or ignore (`false`) static relocations. `None` uses them if they are there.
     pub relocs: Option<bool>,
-    /// Functions that stay where they are.
+    /// Functions that keep their address and their bytes: not even a call in one is pointed at a callee that moves.
     pub skip_functions: Option<Patterns>,
+    /// More such functions, by the input addresses of their entries.
+    pub skip_addresses: BTreeSet<u64>,
     /// The only functions that may move.
     pub only_functions: Option<Patterns>,
     /// Describe each moved function's control flow in the report.
@@ -80,6 +84,8 @@ pub struct Options {
     pub dyno_stats: bool,
     /// Put the blocks of each function that ran, with their counts and their old and new places, in the report.
     pub describe_heat: bool,
+    /// List every function that moves or is patched in the report.
+    pub list_changed: bool,
     /// Check the output with [`verify`](crate::verify) before it appears.
     pub verify: bool,
     /// Worker threads. `None` uses every core.
@@ -119,11 +125,13 @@ impl Options {
             lite_percentile: 0,
             relocs: None,
             skip_functions: None,
+            skip_addresses: BTreeSet::new(),
             only_functions: None,
             print_cfg: false,
             print_only: None,
             dyno_stats: false,
             describe_heat: false,
+            list_changed: false,
             verify: false,
             threads: None,
             keep_symbols: true,
@@ -171,20 +179,5 @@ impl Options {
         let length = self.instrument.as_ref().map_or(1, |how| how.file.as_os_str().len());
         ensure!((1..4096).contains(&length), "-instrumentation-file must be a path of 1 to 4095 bytes");
         Ok(())
-    }
-}
-
-/// Regular expressions, each of which must match the whole of one of a function's names.
-#[derive(Debug, Clone)]
-pub struct Patterns(RegexSet);
-
-impl Patterns {
-    /// Anchors each pattern as llvm-bolt does: between `^` and `$`, without grouping.
-    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<Self, regex::Error> {
-        RegexSet::new(patterns.into_iter().map(|pattern| format!("^{}$", pattern.as_ref()))).map(Self)
-    }
-
-    pub(crate) fn matches(&self, name: &[u8]) -> bool {
-        self.0.is_match(name)
     }
 }

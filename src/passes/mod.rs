@@ -18,6 +18,6 @@ pub use leave_cold::{leave_cold, may_leave_cold};
 pub use order_file::{OrderFile, write_order};
 pub use reorder_blocks::reorder_blocks;
 pub use reorder_functions::{CallGraphNode, reorder_functions};
-pub use select::{profiled_or_all, select};
+pub use select::{is_skipped, profiled_or_all, select};
 pub use split::split;
 pub use split_warm::{Outline, choose_warm_cuts, cut_warm};

@@ -40,9 +40,15 @@ pub fn select(program: Program<'_>, wanted: &[bool], options: &Options) -> Vec<U
         units.parts(unit).iter().any(|part| wanted[part.index()])
             && movers.binary_search(&unit).is_err()
             && options.only_functions.as_ref().is_none_or(|only| program.matches(unit, only))
-            && !options.skip_functions.as_ref().is_some_and(|skip| program.matches(unit, skip))
+            && !is_skipped(program, unit, options)
     });
     selected.collect()
+}
+
+/// Whether the options say that a unit must be neither moved nor patched.
+pub fn is_skipped(program: Program<'_>, unit: UnitId, options: &Options) -> bool {
+    options.skip_addresses.contains(&program.entry(unit).0)
+        || options.skip_functions.as_ref().is_some_and(|skip| program.matches(unit, skip))
 }
 
 /// The units that may be running while hot code is remapped, and so must stay out of it.

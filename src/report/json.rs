@@ -24,6 +24,14 @@ impl Report {
                 "advice": pinned.reason.advice(),
             })
         });
+        let culprits = self.culprits.iter().map(|culprit| {
+            json!({
+                "name": culprit.name,
+                "demangled": demangle(&culprit.name),
+                "address": culprit.address,
+                "pattern": culprit.pattern,
+            })
+        });
         let profile = self.profile.as_ref().map(|profile| {
             json!({
                 "profiled_functions": profile.profiled,
@@ -55,6 +63,8 @@ impl Report {
             "counters": self.counters,
             "verified": self.verdict.is_some(),
             "pinned": pinned.collect::<Value>(),
+            "tested": self.is_tested,
+            "culprits": culprits.collect::<Value>(),
             "profile": profile,
             "hot_set": (!self.hot_functions.is_empty()).then(|| json!({ "before": hot_set[0], "after": hot_set[1] })),
             "dyno_stats": self.dyno_stats.map(|[old, new]| json!({ "before": dyno_stats(&old), "after": dyno_stats(&new) })),

@@ -1,6 +1,7 @@
 //! What a run tells its caller.
 
 mod cfg;
+mod changed;
 mod dyno;
 mod heat;
 mod html;
@@ -10,6 +11,7 @@ mod text;
 
 use anyhow::{Context, bail};
 pub(crate) use cfg::print_cfg;
+pub use changed::ChangedFunction;
 pub use dyno::DynoStats;
 pub use heat::{HeatMap, HotBlock, HotFunction, HotSpan};
 pub(crate) use summary::summarize;
@@ -62,6 +64,12 @@ pub struct Report {
     pub cold_bytes: u64,
     /// The functions that should have moved and could not, in address order.
     pub pinned: Vec<Pinned>,
+    /// The functions that move or are patched, in address order, if they were asked for.
+    pub changed: Vec<ChangedFunction>,
+    /// The functions that were skipped because a command failed when they changed. Whoever ran it fills this in.
+    pub culprits: Vec<ChangedFunction>,
+    /// Whether a command has passed with the output. Whoever ran it fills this in.
+    pub is_tested: bool,
     /// Whether the input has Go code, all of which stays where it is.
     pub has_go_code: bool,
     /// How the profile fitted, if there was one.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
+use super::changed::changed_functions;
 use super::{DynoStats, Pinned, ProfileReport, Report};
 use crate::dwarf::sections::is_debug_section;
 use crate::ir::{Pin, UnitId};
@@ -95,6 +96,9 @@ pub fn summarize(
                 }
             }
         }
+    }
+    if transformer.options.list_changed {
+        report.changed = changed_functions(layout, &report.pinned);
     }
     report.hot_functions.sort_by_cached_key(|function| std::cmp::Reverse(function.weight()));
     report

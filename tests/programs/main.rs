@@ -6,6 +6,7 @@ mod harness;
 
 mod bad_input;
 mod behaviour;
+mod bisect;
 mod builds;
 mod changes;
 mod cli;

@@ -58,7 +58,9 @@ fn what_cannot_be_reused_is_warned_of_and_changes_nothing() {
 #[test]
 fn the_verifier_finds_what_still_leads_to_overwritten_code() {
     with_program("layout", |program| {
-        let flags = "-use-old-text -skip-funcs=main -reorder-functions=random -split-functions -split-strategy=all";
+        // All but `main` may move. With -skip-funcs, its calls would not be patched either.
+        let flags =
+            "-use-old-text -funcs=[^m].*,m[^a].* -reorder-functions=random -split-functions -split-strategy=all";
         let (original, output) = (program.elf("original"), program.rewrite("reused", flags).elf);
         let file = object::File::parse(original.bytes.as_slice()).unwrap();
         let text = original.section(".text").start - file.section_by_name(".text").unwrap().file_range().unwrap().0;

@@ -1,5 +1,6 @@
 //! What each subcommand does. A file for each.
 
+pub mod bisect;
 pub mod diff;
 pub mod heatmap;
 pub mod inspect;

@@ -27,7 +27,7 @@ pub struct Choice {
     /// Require or ignore the input's static relocations [default: use them if present]
     #[arg(long, value_name = "BOOL", value_parser = boolean)]
     relocs: Option<bool>,
-    /// Leave these functions where they are
+    /// Leave these functions where they are, with their bytes unchanged
     #[arg(long, value_name = "PATTERNS")]
     skip_funcs: Vec<OsString>,
     /// The same, with one pattern on each line

@@ -188,7 +188,7 @@ pub fn read<T: FromArgMatches>(command: Command, given: &[Given]) -> Result<T> {
 
 impl Flags {
     pub fn into_invocation(self, input: &OsStr, tool: Tool, mut warnings: Vec<String>) -> Result<Invocation> {
-        let only_prints = matches!(tool, Tool::Inspect | Tool::Heatmap | Tool::Diff);
+        let only_prints = matches!(tool, Tool::Bisect | Tool::Inspect | Tool::Heatmap | Tool::Diff);
         let output = path(&self.output).or(only_prints.then_some(Path::new("-")));
         let mut options = Options::new(input, output.context("no output file; name one with -o")?);
         if self.best || tool == Tool::Pgo {

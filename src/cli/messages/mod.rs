@@ -58,6 +58,11 @@ pub fn start(Invocation { talk, warnings, .. }: &Invocation) -> Result<()> {
     Ok(())
 }
 
+/// Sends later messages to standard error, so that standard output holds a result alone.
+pub fn reserve_stdout() {
+    STDOUT_IS_TAKEN.store(true, Relaxed);
+}
+
 /// `-` is standard output.
 pub fn save(path: &Path, text: &str) -> Result<()> {
     if path == Path::new("-") {

@@ -38,6 +38,11 @@ fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     [path.as_os_str(), suffix.as_ref()].join(OsStr::new("")).into()
 }
 
+/// The last part of a path, or all of it if it ends in `..`.
+pub fn file_name(path: &Path) -> &Path {
+    path.file_name().map_or(path, Path::new)
+}
+
 impl Stage {
     pub fn new(inputs: &[PathBuf], stands_in: bool, runner: Option<String>) -> Result<Self> {
         let resolve =
@@ -53,8 +58,7 @@ impl Stage {
         let folder = TempDir::with_prefix("rbolt-").context("cannot make a scratch folder; set TMPDIR")?;
         let handles = inputs.iter().enumerate().map(|(index, input)| {
             let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte);
-            let name =
-                super::file_name(input).as_os_str().as_bytes().iter().map(|&it| if is_plain(it) { it } else { b'_' });
+            let name = file_name(input).as_os_str().as_bytes().iter().map(|&it| if is_plain(it) { it } else { b'_' });
             folder.path().join(index.to_string()).join(OsString::from_vec(name.collect()))
         });
         let mut guard = Command::new("sh");
@@ -68,7 +72,7 @@ impl Stage {
     pub fn place(&self, index: usize, purpose: &str) -> Result<PathBuf> {
         let folder = self.folder.path().join(format!("{index}-{purpose}"));
         fs::create_dir_all(&folder).with_context(|| format!("{}: cannot make it", folder.display()))?;
-        Ok(folder.join(super::file_name(&self.handles[index])))
+        Ok(folder.join(file_name(&self.handles[index])))
     }
 
     pub fn copy(&self, files: &[PathBuf], purpose: &str) -> Result<Vec<PathBuf>> {
@@ -88,6 +92,12 @@ impl Stage {
         let replace =
             |word: Vec<u8>, (mark, handle): &(String, &PathBuf)| word.replace(mark, handle.as_os_str().as_bytes());
         command.iter().map(|word| OsString::from_vec(marks.iter().fold(word.as_bytes().into(), replace))).collect()
+    }
+
+    /// Whether a command, after substitution, gets the file that plays the part of this original.
+    pub fn reaches(&self, command: &[OsString], index: usize) -> bool {
+        let handle = self.handles[index].as_os_str().as_bytes();
+        self.stands_in || command.iter().any(|word| word.as_bytes().contains_str(handle))
     }
 
     /// Does some work while these files, if there are any, play the part of the originals.

@@ -1,0 +1,241 @@
+//! Runs the user's command, and says how it went wrong.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::File;
+use std::io::{PipeReader, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::group::Group;
+use crate::cli::messages;
+
+const ENDING: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+/// How often a run that has a time limit is looked at.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// How long a command that is over its limit gets between SIGTERM and SIGKILL, so that a script can clean up.
+const CLEANUP_TIME: Duration = Duration::from_secs(1);
+/// How much of the end of a trial's standard error is kept, and how many lines of that are shown.
+const TAIL_BYTES: usize = 2048;
+const TAIL_LINES: usize = 5;
+/// How long to wait for the end of that. A daemon that has left the process group may hold the pipe open for ever.
+const TAIL_WAIT: Duration = Duration::from_millis(200);
+
+/// The time that a run took if it passed.
+pub type Run = std::result::Result<Duration, Failure>;
+
+pub struct Failure {
+    cause: Cause,
+    /// The end of its standard error, unless the user has seen that.
+    stderr: Vec<u8>,
+}
+
+enum Cause {
+    Status(ExitStatus),
+    TimeLimit(Duration),
+    CannotStart(std::io::Error),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cause {
+            Cause::Status(status) => write!(f, "{status}"),
+            Cause::TimeLimit(limit) => write!(f, "still running after {:.1} s", limit.as_secs_f64()),
+            Cause::CannotStart(error) => write!(f, "cannot start: {error}{}", advice(error)),
+        }
+    }
+}
+
+impl Failure {
+    fn new(cause: Cause) -> Self {
+        Self { cause, stderr: Vec::new() }
+    }
+
+    pub fn show_stderr(&self) {
+        let text = String::from_utf8_lossy(&self.stderr);
+        let lines: Vec<_> = text.lines().collect();
+        for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+            messages::info(format_args!("the command said: {line}"));
+        }
+    }
+}
+
+fn advice(error: &std::io::Error) -> &'static str {
+    let is_foreign = Errno::from_io_error(error) == Some(Errno::NOEXEC);
+    if is_foreign { "; a program for another processor needs -runner" } else { "" }
+}
+
+/// What rbolt's standard input is, which decides whether a second run can have it too.
+enum Input {
+    /// A file, and the offset that every run starts from.
+    File(File, u64),
+    /// A pipe or a socket, which the first run may drain.
+    Stream,
+    /// A terminal or another device.
+    Device,
+}
+
+impl Input {
+    fn find() -> Result<Self> {
+        let mut file = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        let kind = file.metadata()?.file_type();
+        Ok(if kind.is_file() {
+            let start = file.stream_position()?;
+            Self::File(file, start)
+        } else if kind.is_fifo() || kind.is_socket() {
+            Self::Stream
+        } else {
+            Self::Device
+        })
+    }
+
+    fn rewind(&mut self) -> Result<()> {
+        if let Self::File(file, start) = self {
+            file.seek(SeekFrom::Start(*start)).context("cannot rewind standard input")?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Runner {
+    command: Vec<OsString>,
+    input: Input,
+    signals: Signals,
+    /// Between commands, a signal ends rbolt as it usually does.
+    is_idle: Arc<AtomicBool>,
+}
+
+impl Runner {
+    pub fn new(command: Vec<OsString>) -> Result<Self> {
+        let is_idle = Arc::new(AtomicBool::new(true));
+        for signal in ENDING {
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_idle))?;
+        }
+        // The allocator has turned huge pages off, and the command would inherit that.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        let input = Input::find().context("cannot examine standard input")?;
+        Ok(Self { command, input, signals: Signals::new(ENDING.into_iter().chain([SIGCHLD]))?, is_idle })
+    }
+
+    pub fn command(&self) -> &[OsString] {
+        &self.command
+    }
+
+    pub fn loses_input(&self) -> bool {
+        matches!(self.input, Input::Stream)
+    }
+
+    /// Runs the command with rbolt's standard input and standard error. `what` names it in errors.
+    pub fn run(&mut self, prefix: &[OsString], stdout: Stdio, limit: Option<Duration>, what: &str) -> Result<Run> {
+        let words = [prefix, &self.command].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).stdout(stdout);
+        // In a group of its own the command cannot read the terminal, so it gets one only if it may have to be ended.
+        let group = limit.map(|_| Group::new()).transpose()?;
+        if group.is_some() && matches!(self.input, Input::Device) {
+            command.stdin(Stdio::null());
+        }
+        match self.run_to_end(command, group, limit, what)? {
+            Err(Failure { cause: Cause::CannotStart(error), .. }) => {
+                Err(anyhow!("{what} cannot start {}: {error}{}", words[0].display(), advice(&error)))
+            }
+            run => Ok(run),
+        }
+    }
+
+    /// Runs the command out of the user's sight, and then ends whatever it has left in its process group.
+    pub fn run_quietly(&mut self, limit: Option<Duration>) -> Result<Run> {
+        let (reader, writer) = std::io::pipe().context("cannot make a pipe")?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).stdout(Stdio::null()).stderr(writer);
+        if !matches!(self.input, Input::File(..)) {
+            command.stdin(Stdio::null());
+        }
+        let (sender, tail) = mpsc::channel();
+        std::thread::spawn(move || sender.send(read_tail(reader)));
+        let run = self.run_to_end(command, Some(Group::new()?), limit, "the command")?;
+        Ok(run.map_err(|failure| Failure { stderr: tail.recv_timeout(TAIL_WAIT).unwrap_or_default(), ..failure }))
+    }
+
+    fn run_to_end(
+        &mut self,
+        mut command: Command,
+        group: Option<Group>,
+        limit: Option<Duration>,
+        what: &str,
+    ) -> Result<Run> {
+        self.input.rewind()?;
+        if let Some(group) = &group {
+            group.admit(&mut command);
+        }
+        // From here on a signal is for the command, which may send one as soon as it starts.
+        self.is_idle.store(false, SeqCst);
+        let run = match command.spawn() {
+            Ok(child) => self.wait(child, group.as_ref(), limit, what),
+            Err(error) => Ok(Err(Failure::new(Cause::CannotStart(error)))),
+        };
+        self.is_idle.store(true, SeqCst);
+        run
+    }
+
+    fn wait(&mut self, mut child: Child, group: Option<&Group>, limit: Option<Duration>, what: &str) -> Result<Run> {
+        let (start, pid) = (Instant::now(), Pid::from_child(&child));
+        let send = |signal| {
+            let _ = kill_process(pid, signal);
+            if let Some(group) = group {
+                group.signal(signal);
+                // Some commands, such as `timeout`, start a group of their own.
+                let _ = kill_process_group(pid, signal);
+            }
+        };
+        let (mut interruptions, mut exceeded) = (0, None);
+        let status = loop {
+            let status = child.try_wait().with_context(|| format!("cannot wait for {what}"))?;
+            let may_block = status.is_none() && limit.is_none();
+            let signals = if may_block { self.signals.wait() } else { self.signals.pending() };
+            for _ in signals.filter(|&signal| signal != SIGCHLD) {
+                interruptions += 1;
+                if status.is_none() {
+                    send(if interruptions > 1 { Signal::KILL } else { Signal::TERM });
+                }
+            }
+            if let Some(status) = status {
+                break status;
+            }
+            if let Some(limit) = limit {
+                if exceeded.is_none() && start.elapsed() > limit {
+                    exceeded = Some(limit);
+                    send(Signal::TERM);
+                } else if start.elapsed() > limit + CLEANUP_TIME {
+                    send(Signal::KILL);
+                }
+                std::thread::sleep(POLL_INTERVAL);
+            }
+        };
+        ensure!(interruptions == 0, "{what} was interrupted");
+        Ok(match exceeded {
+            Some(limit) => Err(Failure::new(Cause::TimeLimit(limit))),
+            None if status.success() => Ok(start.elapsed()),
+            None => Err(Failure::new(Cause::Status(status))),
+        })
+    }
+}
+
+/// Reads to the end, and keeps only the last bytes: a broken program may print without end.
+fn read_tail(mut reader: PipeReader) -> Vec<u8> {
+    let mut tail = Vec::new();
+    while reader.by_ref().take(TAIL_BYTES as u64).read_to_end(&mut tail).is_ok_and(|len| len > 0) {
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+    }
+    tail
+}
