@@ -11,8 +11,8 @@ use crate::cli::tools::{SUBCOMMANDS, Tool};
 use crate::cli::{flags, trials};
 
 const PGO: &str = "\
-In COMMAND, {} stands for the instrumented file. For several files, give one -o for each, or a folder, and write
-{1}, {2} and so on. COMMAND then runs once more, on the optimized file. If it fails there, or with the instrumented
+In COMMAND, {} stands for the instrumented file. For several files, give one -o for each, or a folder, and write \
+{1}, {2} and so on. COMMAND then runs once more, on the optimized file. If it fails there, or with the instrumented \
 file, rbolt finds the functions whose moving breaks it, and leaves them where they are.
 
   rbolt pgo app -o app.fast -- {} TYPICAL-WORK
@@ -21,8 +21,8 @@ file, rbolt finds the functions whose moving breaks it, and leaves them where th
 The other flags of `rbolt --help`, such as -report, -json and -update-debug-sections, apply to the optimizing.";
 
 const BISECT: &str = "\
-In COMMAND, {} stands for the rewritten file. COMMAND must pass with the original. FLAGS are those of the rewrite that
-breaks it; see `rbolt --help`. The -skip-funcs flag that mends it goes to standard output, and with -o the mended file
+In COMMAND, {} stands for the rewritten file. COMMAND must pass with the original. FLAGS are those of the rewrite that \
+breaks it; see `rbolt --help`. The -skip-funcs flag that mends it goes to standard output, and with -o the mended file \
 is written too.
 
   rbolt bisect app -data=app.fdata -O -- {} --self-test";
