@@ -67,6 +67,9 @@ pub struct Facts {
     pub process_enders: [u64; 3],
     /// The type of the dynamic relocation that adds the load address.
     pub relative_relocation: RelocationType,
+    /// Code for a process's entry point, which two words must follow: it sets `AT_PHDR` to the first and jumps to the
+    /// second. Only a target needs it whose linkers start static programs at the lowest address that can be mapped.
+    pub header_stub: Option<&'static [u8]>,
     /// The instrumentation runtime, as a small ELF file.
     pub runtime: &'static [u8],
     /// The start-up hook that asks for huge pages, likewise.

@@ -33,6 +33,11 @@ impl<'a> Symbols<'a> {
         names.iter().any(|name| rest.starts_with(name) && rest.get(name.len()) == Some(&0))
     }
 
+    /// Whether the file takes part in clang's cross-library control-flow integrity.
+    pub fn has_cfi_check(&self) -> bool {
+        self.entries.iter().any(|symbol| self.is_named(symbol, &[b"__cfi_check"]))
+    }
+
     /// The address of a symbol that is defined in a section, and is not thread-local.
     pub fn address(symbol: &Sym) -> Option<Addr> {
         let section = symbol.st_shndx.get(LE);

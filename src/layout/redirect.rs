@@ -34,11 +34,13 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
 impl Layout<'_> {
     pub(super) fn choose_redirections(&mut self) {
         let program = self.program;
+        // clang's CFI runtime finds `__cfi_check` by counting pages down from a pointer, so both keep their values.
+        let is_free = !program.image.dynsym.has_cfi_check();
         let own = self.moved.par_iter().map(|moved| (moved.unit, moved.lowered.entry_follows));
         let twins =
             self.moved.par_iter().flat_map_iter(|moved| moved.twins.iter().map(|it| (it.unit, it.entry_follows)));
         let units: Vec<_> =
-            own.chain(twins).filter(|&(unit, follows)| follows && can_redirect(program, unit)).collect();
+            own.chain(twins).filter(|&(unit, follows)| is_free && follows && can_redirect(program, unit)).collect();
         units.into_iter().for_each(|(unit, _)| self.redirected[unit.index()] = true);
         self.slots.iter_mut().zip(&self.moved).for_each(|(slot, it)| slot.labels_redirected = it.lowered.labels_follow);
     }

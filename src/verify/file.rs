@@ -5,8 +5,9 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use bstr::{BStr, ByteSlice};
 use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::note::NT_GNU_BUILD_ID;
 use goblin::elf::program_header::PT_LOAD;
-use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
+use goblin::elf::section_header::*;
 use goblin::elf::{Dyn, Dynamic, Elf, Header, ProgramHeader, SectionHeader, Sym, Symtab, dynamic};
 
 use crate::ir::Addr;
@@ -14,6 +15,20 @@ use crate::ir::Addr;
 const SYMBOL_SIZE: u64 = 24;
 pub const SHT_RELR: u32 = 19;
 pub const RELOCATION_SIZE: u64 = 24;
+
+/// Only headers and dynamic tags say where sections of these kinds are.
+pub const MOVABLE: [u32; 10] = [
+    SHT_NOTE,
+    SHT_HASH,
+    SHT_GNU_HASH,
+    SHT_DYNSYM,
+    SHT_STRTAB,
+    SHT_GNU_VERSYM,
+    SHT_GNU_VERDEF,
+    SHT_GNU_VERNEED,
+    SHT_RELA,
+    SHT_RELR,
+];
 
 pub struct File<'a> {
     pub bytes: &'a [u8],
@@ -102,6 +117,26 @@ impl<'a> File<'a> {
         self.sections.iter().filter(|section| section.is_alloc())
     }
 
+    /// Pairs each loaded section of this original with the output's. Those that can move are found by name, and the
+    /// others keep their order.
+    pub fn counterparts<'b>(&'b self, output: &'b File<'_>) -> Result<Vec<(&'b SectionHeader, &'b SectionHeader)>> {
+        let inherited = output.loaded_sections().filter(|it| !output.name(it).starts_with(b".rbolt."));
+        let (mut movable, fixed): (Vec<_>, Vec<_>) = inherited.partition(|it| MOVABLE.contains(&it.sh_type));
+        let mut fixed = fixed.into_iter();
+        let mut pairs = Vec::new();
+        for old in self.loaded_sections() {
+            let name = self.name(old);
+            let new = if MOVABLE.contains(&old.sh_type) {
+                movable.iter().position(|new| output.name(new) == name).map(|index| movable.remove(index))
+            } else {
+                fixed.next()
+            };
+            let missing = || format!("it has no section like the original's {name}; was it made from another file?");
+            pairs.push((old, new.with_context(missing)?));
+        }
+        Ok(pairs)
+    }
+
     pub fn contents(&self, section: &SectionHeader) -> &'a [u8] {
         part(self.bytes, section.sh_offset, section.sh_size).filter(|_| section.sh_type != SHT_NOBITS).unwrap_or(&[])
     }
@@ -117,6 +152,24 @@ impl<'a> File<'a> {
 
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
         self.sections.iter().find(|section| self.name(section) == name)
+    }
+
+    /// The addresses of the build-id, if this section has a note of one.
+    pub fn build_id(&self, section: &SectionHeader) -> Option<Range<Addr>> {
+        const HEADER_SIZE: u64 = 12;
+        let bytes = Some(self.contents(section)).filter(|_| section.sh_type == SHT_NOTE)?;
+        let alignment = if section.sh_addralign == 8 { 8 } else { 4 };
+        let mut next = 0;
+        loop {
+            let header = part(bytes, next, HEADER_SIZE)?;
+            let [owner_size, size, kind] = [0, 4, 8].map(|at| word(&header[at..at + 4]));
+            let start = (next + HEADER_SIZE + owner_size).next_multiple_of(alignment);
+            part(bytes, start, size)?;
+            if kind == u64::from(NT_GNU_BUILD_ID) && part(bytes, next + HEADER_SIZE, owner_size)? == b"GNU\0" {
+                return Some(Addr(section.sh_addr) + start..Addr(section.sh_addr) + start + size);
+            }
+            next = (start + size).next_multiple_of(alignment);
+        }
     }
 
     pub fn symbols(&self, table: &SectionHeader) -> impl Iterator<Item = Sym> + use<'a> {

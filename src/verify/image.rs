@@ -3,32 +3,21 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use goblin::elf::dynamic::{DT_FINI, DT_INIT, DT_RELA, DT_RELASZ, tag_to_str};
+use goblin::elf::dynamic::{DT_FINI, DT_INIT, DT_JMPREL, DT_RELA, DT_RELASZ, tag_to_str};
 use goblin::elf::program_header::*;
 use goblin::elf::section_header::*;
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::Subject;
-use super::file::{File, SHT_RELR, range_of};
+use super::file::{File, MOVABLE, range_of};
+use super::frame_names;
+use super::header_stub::{self, Stub};
 use super::old::Stretch;
 use super::structure::{TABLES, header_table_size};
 use crate::ir::Addr;
 
 /// Long stretches are cut up, so that threads can share them.
 const STRETCH_SIZE: u64 = 1 << 18;
-/// Only headers and dynamic tags say where sections of these kinds are.
-const MOVABLE: [u32; 10] = [
-    SHT_NOTE,
-    SHT_HASH,
-    SHT_GNU_HASH,
-    SHT_DYNSYM,
-    SHT_STRTAB,
-    SHT_GNU_VERSYM,
-    SHT_GNU_VERDEF,
-    SHT_GNU_VERNEED,
-    SHT_RELA,
-    SHT_RELR,
-];
 
 struct Images<'a> {
     subject: &'a Subject<'a>,
@@ -36,23 +25,26 @@ struct Images<'a> {
     sections: Vec<(&'a SectionHeader, &'a SectionHeader)>,
     /// The original's unwind tables, if the output has only its own.
     cut: Option<Range<Addr>>,
+    stub: Option<Stub>,
 }
 
 pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<Stretch>> {
     let Subject { original, output, map, .. } = subject;
-    let sections: Vec<_> = original.loaded_sections().zip(output.loaded_sections()).collect();
-    ensure!(sections.len() == original.loaded_sections().count(), "it has fewer sections than the original");
+    let sections = original.counterparts(output)?;
     let (cut, sections): (Vec<_>, Vec<_>) = sections.into_iter().partition(|(old, new)| {
         old.sh_size > 0 && new.sh_size == 0 && [".eh_frame", ".eh_frame_hdr"].iter().any(|it| original.name(old) == it)
     });
     let cut = cut.iter().map(|(old, _)| range_of(old)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-    let images = Images { subject, sections, cut };
+    let stub = header_stub::check(output)?;
+    let images = Images { subject, sections, cut, stub };
     images.compare_sections()?;
     images.compare_segments()?;
     images.compare_tags()?;
     images.compare_symbols()?;
+    frame_names::check(subject, &images.sections)?;
     images.check_new_code(hook)?;
     let [old, new] = [original, output].map(|file| Addr(file.header.e_entry));
+    let new = images.stub.as_ref().map_or(new, |stub| stub.next);
     ensure!(map.keeps_pointer(old, new), "its entry point is {new}, but the original's is {old}");
     Ok(images.stretches(subject.retired_lengths()?))
 }
@@ -74,8 +66,9 @@ impl Images<'_> {
         holder.map_or(address, |(old, new)| new.sh_addr + (address - old.sh_addr))
     }
 
+    /// The sections that have another address or size.
     fn moved(&self) -> impl Iterator<Item = &(&SectionHeader, &SectionHeader)> {
-        self.sections.iter().filter(|(old, new)| old.sh_addr != new.sh_addr)
+        self.sections.iter().filter(|(old, new)| range_of(old) != range_of(new))
     }
 
     fn compare_sections(&self) -> Result<()> {
@@ -84,9 +77,14 @@ impl Images<'_> {
             let name = original.name(old);
             let is_cut = old.sh_size > 0 && self.cut.iter().any(|cut| cut.contains(&Addr(old.sh_addr)));
             ensure!(!is_cut, "{name} has been cut out along with the unwind tables");
-            let is_same = output.name(new).ends_with(name) && old.sh_size == new.sh_size;
+            let is_sized = old.sh_size == new.sh_size || frame_names::TABLES.contains(&old.sh_type);
+            let is_same = output.name(new).ends_with(name) && is_sized;
             ensure!(is_same, "it has no section like the original's {name}; was it made from another file?");
             let may_move = MOVABLE.contains(&old.sh_type) || name == ".interp";
+            if let (Some(before), Some(after)) = (original.build_id(old), output.build_id(new)) {
+                let is_new = before.is_empty() || original.read(before) != output.read(after);
+                ensure!(is_new, "it has the original's build-id");
+            }
             ensure!(old.sh_addr == new.sh_addr || may_move, "{name} has moved to {}", Addr(new.sh_addr));
         }
         Ok(())
@@ -102,7 +100,14 @@ impl Images<'_> {
             let is_kept = loads.next().is_some_and(|new| {
                 let grown = index == 0 && new.p_vaddr <= old.p_vaddr && old.p_filesz == old.p_memsz;
                 let same = (new.p_vaddr, ends(new)) == (old.p_vaddr, ends(old));
-                let covers = same || (grown && ends(new) >= ends(old)) || (index == 0 && ends(new) == ends(old));
+                // An interpreter's `.bss` becomes zeros in the file.
+                let bss = output.read(Addr(old.p_vaddr + old.p_filesz)..Addr(new.p_vaddr + new.p_memsz));
+                let is_filled = new.p_vaddr == old.p_vaddr
+                    && new.p_memsz >= old.p_memsz
+                    && new.p_filesz == new.p_memsz
+                    && bss.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0));
+                let covers =
+                    same || is_filled || (grown && ends(new) >= ends(old)) || (index == 0 && ends(new) == ends(old));
                 covers && (new.p_flags, new.p_align) == (old.p_flags, old.p_align)
             });
             ensure!(is_kept, "the original's segment at {} has changed", Addr(old.p_vaddr));
@@ -117,7 +122,8 @@ impl Images<'_> {
             ensure!(is_kept, "the original's {} segment has changed", pt_to_str(old.p_type));
         }
         let has_table = |file: &File<'_>| file.segment(PT_PHDR).is_some();
-        ensure!(others.next().is_none() && has_table(original) == has_table(output), "it has other kinds of segment");
+        let keeps_table = has_table(original) && self.stub.is_none();
+        ensure!(others.next().is_none() && has_table(output) == keeps_table, "it has other kinds of segment");
         Ok(())
     }
 
@@ -125,12 +131,14 @@ impl Images<'_> {
         let Subject { original, output, map, .. } = self.subject;
         ensure!(original.tags.len() == output.tags.len(), "it has another number of dynamic tags than the original");
         // The size of the relocations may have taken in the PLT's, which no longer follow once those have moved.
-        let relocations = original.tags.iter().find(|it| it.d_tag == DT_RELA);
-        let own_size = relocations.and_then(|tag| self.moved().find(|(old, _)| old.sh_addr == tag.d_val));
+        let value = |tag| original.tags.iter().find(|it| it.d_tag == tag).map(|it| it.d_val);
+        let [eager, lazy] = [DT_RELA, DT_JMPREL].map(|tag| value(tag).unwrap_or(0));
+        let distance = if lazy == 0 { u64::MAX } else { lazy.wrapping_sub(eager) };
+        let is_together = self.relocated(lazy).wrapping_sub(self.relocated(eager)) == distance;
         for (old, new) in original.tags.iter().zip(&output.tags) {
             let is_right = match old.d_tag {
                 DT_INIT | DT_FINI => map.keeps_pointer(Addr(old.d_val), Addr(new.d_val)),
-                DT_RELASZ => new.d_val == own_size.map_or(old.d_val, |(table, _)| table.sh_size),
+                DT_RELASZ => new.d_val == old.d_val.min(distance) || (is_together && new.d_val == old.d_val),
                 tag if TABLES.iter().any(|table| table.0 == tag) => new.d_val == self.relocated(old.d_val),
                 _ => new.d_val == old.d_val,
             };
@@ -166,7 +174,8 @@ impl Images<'_> {
     /// New code must have a segment to itself or lie over old code, with only traps between its fragments.
     fn check_new_code(&self, hook: Option<Range<Addr>>) -> Result<()> {
         let Subject { original, output, map, reader, .. } = self.subject;
-        let mut fragments = map.fragments.iter().map(|it| it.code.clone()).chain(hook).peekable();
+        let stub = self.stub.as_ref().map(|stub| stub.code.clone());
+        let mut fragments = map.fragments.iter().map(|it| it.code.clone()).chain(hook).chain(stub).peekable();
         let text = original.section(".text").map_or(Addr(0)..Addr(0), range_of);
         let is_in_text = map.reuse.spans.iter().all(|span| text.start <= span.start && span.end <= text.end);
         ensure!(is_in_text, "the map says that something other than .text has been overwritten");
@@ -190,12 +199,9 @@ impl Images<'_> {
     fn stretches(&self, retired: Vec<Range<Addr>>) -> Vec<Stretch> {
         let Subject { original, output, .. } = self.subject;
         let compared = self.sections.iter().filter_map(|(old, _)| match old.sh_type {
-            SHT_DYNSYM => Some(range_of(old)),
+            kind if frame_names::TABLES.contains(&kind) => Some(range_of(old)),
             SHT_DYNAMIC => Some(Addr(old.sh_addr)..Addr(old.sh_addr) + 16 * (original.tags.len() as u64 + 1)),
-            // The build-id's last byte must differ.
-            SHT_NOTE if original.name(old) == ".note.gnu.build-id" => {
-                Some(range_of(old).end.offset(-1)..range_of(old).end)
-            }
+            SHT_NOTE => original.build_id(old),
             _ => None,
         });
         let compared: Vec<_> = compared.collect();

@@ -12,7 +12,9 @@ mod expansions;
 mod file;
 mod flow;
 mod folds;
+mod frame_names;
 mod frames;
+mod header_stub;
 mod image;
 pub mod map;
 mod old;
@@ -28,6 +30,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+pub(crate) use header_stub::SECTION as HEADER_STUB_SECTION;
 use tracing::info_span;
 pub use verdict::Verdict;
 

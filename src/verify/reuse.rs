@@ -168,7 +168,7 @@ impl Subject<'_> {
         };
         let check_word = |place, width| check(place, original.word(place, width), output.word(place, width));
 
-        for (old, new) in original.loaded_sections().zip(output.loaded_sections()) {
+        for (old, new) in original.counterparts(output)? {
             match old.sh_type {
                 SHT_RELA => relocations(original, old)
                     .zip(relocations(output, new))

@@ -9,6 +9,7 @@ use goblin::elf::section_header::{SHF_TLS, SHT_NOBITS};
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::file::{File, range_of};
+use super::header_stub;
 use crate::ir::Addr;
 
 const SMALLEST_PAGE: u64 = 1 << 12;
@@ -81,6 +82,7 @@ fn segments(original: &File<'_>, output: &File<'_>) -> Result<()> {
         let at = Addr(it.p_vaddr);
         ensure!(is_inherited || is_mapped(output, it.p_vaddr, it.p_offset, size), "the segment at {at} is not loaded");
     }
+    header_stub::check(output)?;
     // Kernels before 5.18 add the table's offset to the first segment's base.
     if let Some(first) = output.loads().next().filter(|_| output.section(".rbolt.phdr").is_some()) {
         let (base, offset) = (first.p_vaddr.wrapping_sub(first.p_offset), output.header.e_phoff);

@@ -29,7 +29,7 @@ impl Cut {
 
         let inside = image.loaded_sections().filter(|it| (start..next).contains(&it.offset));
         let is_plain = inside.count() == 2 && load.file_size == load.memory_size;
-        let is_clear = room.shift == 0 && !room.is_at_end() && room.first_size.max(room.vacated.end) <= start;
+        let is_clear = room.shift == 0 && !room.is_at_end() && room.first_size <= start;
         (saved > 0 && is_plain && is_clear).then_some(Self { addresses, offsets: start..next, saved })
     }
 

@@ -51,8 +51,10 @@ impl Tags {
     ) -> Option<usize> {
         let image = sections.image;
         let segment = image.segment(elf::PT_DYNAMIC)?;
-        let eager = image.dynamic.eager;
-        if self.0.contains(&(elf::DT_RELA, eager.address.0)) && sections.relocated(eager.address) != eager.address {
+        let (eager, lazy) = (image.dynamic.eager, image.dynamic.lazy);
+        let distance = sections.relocated(lazy.address) - sections.relocated(eager.address);
+        let is_parted = !lazy.entries.is_empty() && distance != lazy.address - eager.address;
+        if self.0.contains(&(elf::DT_RELA, eager.address.0)) && is_parted {
             // The size may have taken in the PLT's relocations, which no longer follow.
             self.set(elf::DT_RELASZ, size_of_val::<[Rela]>(eager.entries) as u64);
         }

@@ -4,9 +4,10 @@ use object::elf::{self, ProgramType, SymbolSection};
 use object::pod::{bytes_of, bytes_of_slice};
 use object::{U16, U32, U64};
 
+use super::build_id::BuildId;
 use super::file::Piece;
 use super::old::Old;
-use super::room::{HEADER_SIZE, Room};
+use super::room::{HEADER_SIZE, Room, TablePlace};
 use super::sections::{Contents, NewSegment, Output, Sections};
 use crate::elf::{FileHeader, Image, LE, ProgramHeader, SectionHeader, Segment};
 use crate::ir::Addr;
@@ -19,7 +20,8 @@ pub struct Places {
     pub header_table: Option<usize>,
 }
 
-/// Lays out the unloaded sections, adds the pieces for all sections and headers, and returns the file's size.
+/// Lays out the unloaded sections, adds the pieces for all sections and headers, and returns the file's size and
+/// the place of its build-id.
 pub fn finish<'a>(
     image: &Image<'a>,
     room: &Room,
@@ -28,7 +30,7 @@ pub fn finish<'a>(
     places: &Places,
     old: &Old<'_>,
     pieces: &mut Vec<Piece<'a>>,
-) -> u64 {
+) -> (u64, Option<BuildId>) {
     let order = sections.order();
     let names_index = usize::from(image.header.e_shstrndx.get(LE).0);
     // A linker may keep symbols' names in the same table.
@@ -57,6 +59,7 @@ pub fn finish<'a>(
             end = section.offset + if section.kind == elf::SHT_NOBITS { 0 } else { section.size };
         }
     }
+    let build_id = BuildId::find(&sections);
     let headers =
         order.iter().zip(name_offsets).map(|(&index, name)| section_header(&sections, &sections.list[index], name));
     let section_table: Vec<u8> =
@@ -66,7 +69,7 @@ pub fn finish<'a>(
     pieces.push(Piece::Bytes(section_table_offset, section_table));
 
     let table = places.header_table.map(|index| &sections.list[index]);
-    let table_offset = table.map_or(HEADER_SIZE, |table| table.offset);
+    let table_offset = table.filter(|_| room.is_at_end()).map_or(HEADER_SIZE, |table| table.offset);
     let program_headers: Vec<_> =
         program_headers(image, room, &sections, segments, places).iter().map(program_header).collect();
     let header = |table_offset: u64| FileHeader {
@@ -80,7 +83,11 @@ pub fn finish<'a>(
     };
     pieces.push(Piece::Bytes(0, bytes_of(&header(table_offset)).to_vec()));
     pieces.push(Piece::Bytes(table_offset, bytes_of_slice(&program_headers).to_vec()));
-    if room.shift > 0 {
+    // The ELF header at the old address leads to a table that is in memory.
+    if let Some((copy, first)) = table.zip(image.loads().next()).filter(|_| room.place == TablePlace::Unmapped) {
+        pieces.push(Piece::Bytes(copy.offset, bytes_of_slice(&program_headers).to_vec()));
+        pieces.push(Piece::Bytes(room.shift, bytes_of(&header(copy.address - first.address)).to_vec()));
+    } else if room.shift > 0 {
         pieces.push(Piece::Bytes(room.shift, bytes_of(&header(table_offset.wrapping_sub(room.shift))).to_vec()));
     }
 
@@ -106,7 +113,7 @@ pub fn finish<'a>(
         };
         pieces.push(Piece::Bytes(section.offset, bytes));
     }
-    size
+    (size, build_id)
 }
 
 fn program_headers(
@@ -121,12 +128,17 @@ fn program_headers(
         Segment { kind, flags, offset, address, physical: address, file_size: size, memory_size: size, alignment }
     };
     let first = image.segments.iter().position(|segment| segment.kind == elf::PT_LOAD).unwrap_or(0);
-    let base = image.segments[first].address.offset(-(room.shift as i64));
+    let base = image.segments[first].address.offset(-(room.descent() as i64));
     let mut all = image.segments.clone();
     let cut = &room.cut.addresses;
     for (index, segment) in all.iter_mut().enumerate() {
         if segment.kind == elf::PT_LOAD && segment.address < cut.start && segment.end() == cut.end {
             (segment.file_size, segment.memory_size) = (cut.start - segment.address, cut.start - segment.address);
+        }
+        if let Some(filled) = sections.filled.as_ref().filter(|it| it.start == segment.address)
+            && segment.kind == elf::PT_LOAD
+        {
+            (segment.file_size, segment.memory_size) = (filled.end - filled.start, filled.end - filled.start);
         }
         let replacement = match segment.kind {
             elf::PT_GNU_EH_FRAME => places.unwind_header,
@@ -147,11 +159,12 @@ fn program_headers(
                 ..*segment
             };
         } else if index == first {
-            let growth = room.first_size.saturating_sub(segment.file_size) + room.shift;
+            let growth = room.first_size.saturating_sub(segment.file_size) + room.descent();
             let (file_size, memory_size) = (segment.file_size + growth, segment.memory_size + growth);
             *segment = Segment {
+                offset: segment.offset + room.shift - room.descent(),
                 address: base,
-                physical: segment.physical.offset(-(room.shift as i64)),
+                physical: segment.physical.offset(-(room.descent() as i64)),
                 file_size,
                 memory_size,
                 ..*segment
@@ -174,6 +187,10 @@ fn program_headers(
             (segment.address, segment.physical) = (segment.address.offset(slide), segment.physical.offset(slide));
             segment.offset = room.offset(segment.offset).wrapping_add_signed(slide);
         }
+    }
+    if room.place == TablePlace::Unmapped {
+        // It may describe only a table that is loaded, and a static program at a fixed address needs none.
+        all.retain(|segment| segment.kind != elf::PT_PHDR);
     }
     let loads = new.iter().filter(|segment| segment.memory_size > 0).map(
         |&NewSegment { flags, offset, address, file_size, memory_size, alignment, .. }| Segment {

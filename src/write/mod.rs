@@ -1,16 +1,20 @@
 //! Writes the output: the input's loaded bytes with a few patches, three new segments, and the unloaded sections.
 
 mod bat;
+mod build_id;
 mod code;
 mod cut;
 mod debug;
 mod dynamic;
 mod file;
+mod frame_names;
 mod headers;
 mod hooks;
+mod interpreter;
 mod map;
 mod notes;
 mod old;
+mod packing;
 mod placement;
 mod room;
 mod sections;
@@ -24,8 +28,9 @@ use object::elf;
 pub use old::overlay;
 
 use self::file::Piece;
+use self::frame_names::FrameNames;
 use self::old::Old;
-use self::room::Room;
+use self::room::{Room, TablePlace};
 use self::sections::{NewSegment, Sections};
 use crate::arch::Hook;
 use crate::dwarf::Update;
@@ -72,18 +77,26 @@ pub fn write(
     let mut old = Old::new(image, patches);
     let adds_unwind_header = image.segment(elf::PT_GNU_EH_FRAME).is_none()
         && (runtime.is_some() || hugify.is_some() || !program.frames.bytes.is_empty());
+    let frame_names = FrameNames::new(layout);
+    let resized = frame_names.sizes(image);
     let room = Room::make(
         program,
         image.segments.len() + 2 + usize::from(runtime.is_some()) + usize::from(adds_unwind_header),
+        &resized,
         regions.page_size,
     );
-    let mut sections = Sections::new(image, &room, regions);
+    let mut sections = Sections::new(image, &room, &resized, regions);
+    let interpreter = interpreter::last_segment(image);
+    if let Some(load) = interpreter {
+        sections.fill(load, &room);
+    }
 
     let mut text = sections.segment(regions.code.start, elf::PF_R | elf::PF_X, regions.code_alignment);
     let text_sections = sections.add_code(&mut text, layout);
     let mut data = runtime.map(|_| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
     if let Some(data) = &mut data {
-        data.reserve(regions.data.end - regions.data.start);
+        let end = if interpreter.is_some() { regions.counters.end } else { regions.data.end };
+        data.reserve(end - regions.data.start);
     }
     let mut rodata = sections.segment_after(data.as_ref().unwrap_or(&text), regions.jump_tables.start, elf::PF_R);
     if let Some(first) = image.loads().next().filter(|_| room.is_at_end()) {
@@ -145,11 +158,23 @@ pub fn write(
             Start::Words(places) => places.iter().for_each(|&at| old.replace(at, hook.0.to_le_bytes().into())),
         }
     }
-    let header_table = room
-        .is_at_end()
-        .then(|| sections.add(&mut rodata, ".rbolt.phdr", 8, vec![0; room.table_size as usize]))
-        .flatten();
+    let mut reserve_table = |name| sections.add(&mut rodata, name, 8, vec![0; room.table_size as usize]);
+    let header_table = match room.place {
+        TablePlace::First => None,
+        TablePlace::Unmapped => reserve_table(".rbolt.phdr.copy"),
+        TablePlace::End => reserve_table(".rbolt.phdr"),
+    };
     sections.evict(&mut rodata, &room);
+    if interpreter.is_some() {
+        sections.pad_to_page(&mut rodata);
+    }
+    let mut stub = None;
+    if let (TablePlace::Unmapped, Some(copy), Some(code)) = (room.place, header_table, image.arch.facts().header_stub) {
+        let words = [sections.list[copy].address, entry].map(|address| address.0.to_le_bytes());
+        let segment = stub.insert(sections.segment_above(&rodata, elf::PF_R | elf::PF_X));
+        entry = segment.address;
+        sections.add(segment, verify::HEADER_STUB_SECTION, 8, [code, words.as_flattened()].concat());
+    }
     let dynamic = tags.finish(&mut sections, &mut old, data.as_mut());
     if let Some(data) = &mut data {
         sections.add_zeroed(data, ".rbolt.counters", regions.counters.clone());
@@ -164,17 +189,20 @@ pub fn write(
     }
     sections.number();
     notes::update(&mut old, &mut sections, layout, options);
-    symbols::update(&mut old, &mut sections, program, layout, runtime, text_sections);
-    let segments: Vec<NewSegment> = [Some(text), data, Some(rodata)].into_iter().flatten().collect();
+    symbols::update(&mut old, &mut sections, layout, frame_names, runtime, text_sections);
+    let segments: Vec<NewSegment> = [Some(text), data, Some(rodata), stub].into_iter().flatten().collect();
     let places = headers::Places { entry, unwind_header, dynamic, header_table };
 
-    let size = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
+    let (size, build_id) = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
 
     let text_offset = |address: Addr| segments[0].offset_of(address);
-    let sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset));
+    let mut sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset)).collect();
+    if let Some(build_id) = build_id {
+        build_id.stamp(&mut sources, &mut pieces);
+    }
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
     report.output_bytes = size;
-    report.verdict = file::write(&options.output, size, sources.collect(), pieces, options.verify.then_some(check))?;
+    report.verdict = file::write(&options.output, size, sources, pieces, options.verify.then_some(check))?;
     debug::write_split_files(&split_files, &options.output)?;
     (report.dropped_debug_info, report.dropped_debug_link) = (dropped.sections, dropped.link);
     (report.old_debug_info, report.moved_program_headers) = (old_debug_info, room.is_at_end());

@@ -1,4 +1,4 @@
-//! Changes the build-id, moves static tracepoints, and records that the file has been rewritten.
+//! Moves static tracepoints, and records that the file has been rewritten.
 
 use object::elf::{self, NoteType};
 
@@ -19,15 +19,8 @@ pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_
         let mut bytes = section.data.to_vec();
         for note in notes(section) {
             let contents = &mut bytes[note.offset..][..note.contents.len()];
-            match (note.owner, contents) {
-                // A symbol server must not take this file for its input.
-                (b"GNU", [.., last]) if note.kind == elf::NT_GNU_BUILD_ID => *last ^= 1,
-                (b"stapsdt", contents) => {
-                    if let Some(address) = contents.first_chunk_mut() {
-                        *address = layout.instruction(Addr(u64::from_le_bytes(*address))).0.to_le_bytes();
-                    }
-                }
-                _ => {}
+            if let Some(address) = contents.first_chunk_mut().filter(|_| note.owner == b"stapsdt") {
+                *address = layout.instruction(Addr(u64::from_le_bytes(*address))).0.to_le_bytes();
             }
         }
         if section.is_loaded() {

@@ -60,7 +60,7 @@ impl<'a> Old<'a> {
         let kept = [0..room.cut.offsets.start, room.cut.offsets.end..layout.regions.old_end].into_iter();
         let pieces = kept.flat_map(|all| all.clone().step_by(PIECE_SIZE as usize).map(move |start| (start, all.end)));
         pieces.map(move |(start, end)| {
-            let (end, vacated) = (end.min(start + PIECE_SIZE), room.vacated.clone());
+            let (end, vacated) = (end.min(start + PIECE_SIZE), room.vacated(self.image));
             let make = move || {
                 let mut bytes = self.image.bytes[start as usize..end as usize].to_vec();
                 let within = |range: Range<u64>| {
@@ -72,7 +72,9 @@ impl<'a> Old<'a> {
                     overwrite(layout, &mut bytes[part.clone()], address)?;
                     self.patch(&mut bytes[part], address);
                 }
-                bytes[within(vacated.clone())].fill(0);
+                for range in &vacated {
+                    bytes[within(range.clone())].fill(0);
+                }
                 Ok(bytes)
             };
             Piece::Deferred(room.offset(start), Box::new(make))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::elf::{self, ProgramFlags, SectionFlags, SectionType};
 
 use super::room::{HEADER_SIZE, Room};
-use crate::elf::{Image, Section};
+use crate::elf::{Image, Section, Segment};
 use crate::ir::Addr;
 use crate::layout::{Layout, Regions, Temperature};
 
@@ -18,6 +18,9 @@ pub struct Sections<'a> {
     pub list: Vec<Output>,
     /// The output's index for each of those, or 0 if it is dropped. Set by [`Sections::number`].
     numbers: Vec<u16>,
+    /// The old segment whose zero-filled end is now in the file. Set by [`Sections::fill`].
+    pub filled: Option<Range<Addr>>,
+    evicted: Vec<usize>,
     page_size: u64,
     old_end: u64,
 }
@@ -126,12 +129,12 @@ impl Output {
 }
 
 impl<'a> Sections<'a> {
-    pub fn new(image: &'a Image<'a>, room: &Room, regions: &Regions) -> Self {
+    pub fn new(image: &'a Image<'a>, room: &Room, resized: &[(usize, u64)], regions: &Regions) -> Self {
         let list = image.sections.iter().enumerate().map(|(index, section)| {
-            let slide = if room.slid.contains(&index) { room.slide } else { 0 };
+            let slide = room.slide_of(index).unwrap_or(0);
             let contents = match section {
                 _ if section.is_static_relocations() || index == 0 => Contents::Dropped,
-                _ if section.is_loaded() && !room.slid.contains(&index) => Contents::InPlace,
+                _ if section.is_loaded() && room.slide_of(index).is_none() => Contents::InPlace,
                 _ => Contents::Moved(index),
             };
             let &Section { kind, flags, size, link, info, alignment, entry_size, .. } = section;
@@ -161,23 +164,63 @@ impl<'a> Sections<'a> {
             image,
             list: list.collect(),
             numbers: Vec::new(),
+            filled: None,
+            evicted: room.tables.evicted.clone(),
             page_size: regions.page_size,
             old_end: room.offset(regions.old_end),
         };
-        // Code finds its program headers through the ELF header's old address, so a header must stay there.
-        if let Some(first) = image.loads().next().filter(|_| room.shift > 0) {
-            let header = Output::unloaded(".rbolt.ehdr", elf::SHT_PROGBITS, 8, Vec::new());
-            let (address, contents) = (first.address, Contents::InPlace);
-            sections.list.push(Output {
-                flags: elf::SHF_ALLOC,
-                address,
-                offset: room.shift,
-                size: HEADER_SIZE,
-                contents,
-                ..header
-            });
+        for &(index, size) in resized {
+            sections.list[index].size = size;
+        }
+        if let Some(first) = image.loads().next() {
+            // Code finds its program headers through the ELF header's old address, so a header must stay there.
+            if room.shift > 0 {
+                sections.cover(".rbolt.ehdr".into(), first.address, room.shift, HEADER_SIZE);
+            }
+            let unused = &room.tables.unused;
+            if !unused.is_empty() {
+                let address = first.address + (unused.start - first.offset);
+                sections.cover(".rbolt.unused".into(), address, room.offset(unused.start), unused.end - unused.start);
+            }
+        }
+        for table in room.tables.strays.iter().map(|&index| &image.sections[index]) {
+            let name = [b".rbolt.unused", table.name].concat();
+            sections.cover(name, table.address, room.offset(table.offset), table.size);
         }
         sections
+    }
+
+    /// Adds a section over bytes of an old segment that would have none.
+    fn cover(&mut self, name: Vec<u8>, address: Addr, offset: u64, size: u64) {
+        let (flags, contents) = (elf::SHF_ALLOC, Contents::InPlace);
+        let section = Output::unloaded("", elf::SHT_PROGBITS, 1, Vec::new());
+        self.list.push(Output { name, flags, address, offset, size, contents, ..section });
+    }
+
+    /// Puts zeros in the file for the last old segment's `.bss`, and for the rest of its page, which glibc's loader
+    /// takes for zero-filled memory too.
+    pub fn fill(&mut self, load: &Segment, room: &Room) {
+        let offset_of = |address: Addr| room.offset(load.offset) + (address - load.address);
+        for section in &mut self.list {
+            let is_bss = section.kind == elf::SHT_NOBITS && section.flags.0 & elf::SHF_TLS.0 == 0;
+            if is_bss && section.is_loaded() && (load.address..=load.end()).contains(&section.address) {
+                // Tools expect a section of the old name to take no room in the file.
+                section.name.splice(..0, ORIGINAL_PREFIX.iter().copied());
+                (section.kind, section.offset) = (elf::SHT_PROGBITS, offset_of(section.address));
+            }
+        }
+        let end = load.end().align_up(self.page_size);
+        if load.end() < end {
+            self.cover(".rbolt.zeros".into(), load.end(), offset_of(load.end()), end - load.end());
+            self.list.last_mut().expect("a section was just added").flags.0 |= elf::SHF_WRITE.0;
+        }
+        (self.filled, self.old_end) = (Some(load.address..end), offset_of(end));
+    }
+
+    /// Makes a segment end on a page boundary.
+    pub fn pad_to_page(&mut self, segment: &mut NewSegment) {
+        let start = segment.next(1);
+        self.push(segment, ".rbolt.padding", start..(start + 1).align_up(self.page_size), 1, Contents::InPlace);
     }
 
     /// Starts the first new segment.
@@ -187,6 +230,12 @@ impl<'a> Sections<'a> {
 
     pub fn segment_after(&self, previous: &NewSegment, address: Addr, flags: ProgramFlags) -> NewSegment {
         Self::segment_from(previous.offset + previous.file_size, address, flags, self.page_size)
+    }
+
+    /// Starts a segment on the page after one that is complete, and straight after it in the file.
+    pub fn segment_above(&self, previous: &NewSegment, flags: ProgramFlags) -> NewSegment {
+        let end = previous.next(8);
+        self.segment_after(previous, end.align_up(self.page_size) + end.0 % self.page_size, flags)
     }
 
     fn segment_from(file_end: u64, address: Addr, flags: ProgramFlags, alignment: u64) -> NewSegment {
@@ -221,11 +270,14 @@ impl<'a> Sections<'a> {
             .then(|| self.push(segment, name, start..start + bytes.len() as u64, alignment, Contents::New(bytes)))
     }
 
+    /// The section takes no room in the file, unless that has been reserved.
     pub fn add_zeroed(&mut self, segment: &mut NewSegment, name: &str, range: Range<Addr>) {
         let file_size = segment.file_size;
         let index = self.push(segment, name, range, self.page_size, Contents::InPlace);
-        segment.file_size = file_size;
-        (self.list[index].kind, self.list[index].offset) = (elf::SHT_NOBITS, segment.offset + file_size);
+        if segment.file_size > file_size {
+            segment.file_size = file_size;
+            (self.list[index].kind, self.list[index].offset) = (elf::SHT_NOBITS, segment.offset + file_size);
+        }
     }
 
     /// Adds the sections of new code, and gives their indices in the list.
@@ -260,11 +312,15 @@ impl<'a> Sections<'a> {
     }
 
     pub fn evict(&mut self, segment: &mut NewSegment, room: &Room) {
-        for &index in &room.evicted {
+        for &index in &room.tables.evicted {
             let section = &mut self.list[index];
             section.address = segment.next(section.alignment.max(1));
             section.offset = segment.take(&(section.address..section.address + section.size));
             section.contents = Contents::Moved(index);
+        }
+        // clang's CFI runtime ignores a string table that ends its segment.
+        if room.tables.evicted.last().is_some_and(|&last| self.list[last].kind == elf::SHT_STRTAB) {
+            self.add(segment, ".rbolt.end", 1, vec![0]);
         }
     }
 
@@ -276,12 +332,27 @@ impl<'a> Sections<'a> {
         holders.next().map_or(address, |(old, new)| new.address + (address - old.address))
     }
 
-    /// The indices in the list, in the output's order. The loaded sections come first, so that strip has no reason
-    /// to renumber them: it would not update the dynamic symbols.
+    /// The indices in the list, in the output's order.
+    ///
+    /// The loaded sections come first, so that strip has no reason to renumber them: it would not update the dynamic
+    /// symbols. They are in address order, as a linker leaves them, because patchelf stops at the first one that is
+    /// not in the way of its own program headers.
     pub fn order(&self) -> Vec<usize> {
-        let mut order: Vec<_> =
-            (0..self.list.len()).filter(|&index| !matches!(self.list[index].contents, Contents::Dropped)).collect();
-        order.sort_by_key(|&index| !self.list[index].is_loaded());
+        let kept = (0..self.list.len()).filter(|&index| !matches!(self.list[index].contents, Contents::Dropped));
+        let (loaded, unloaded): (Vec<_>, Vec<_>) = kept.partition(|&index| self.list[index].is_loaded());
+        // The input's own order is kept, whatever it is, and the other sections are merged into it.
+        let is_old = |index: &usize| *index < self.image.sections.len() && !self.evicted.contains(index);
+        let (old, mut new): (Vec<_>, Vec<_>) = loaded.into_iter().partition(is_old);
+        new.sort_by_key(|&index| self.list[index].address);
+        let mut new = new.into_iter().peekable();
+        let mut order = Vec::new();
+        for index in old {
+            while let Some(lower) = new.next_if(|&it| self.list[it].address < self.list[index].address) {
+                order.push(lower);
+            }
+            order.push(index);
+        }
+        order.extend(new.chain(unloaded));
         order
     }
 

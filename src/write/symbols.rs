@@ -7,6 +7,7 @@ use object::pod::bytes_of_slice;
 use object::{U16, U32, U64};
 use rayon::prelude::*;
 
+use super::frame_names::FrameNames;
 use super::old::Old;
 use super::sections::{Contents, Sections};
 use crate::elf::{Evidence, LE, Sym, Symbols};
@@ -26,24 +27,22 @@ struct Updater<'a, 'b> {
 pub fn update(
     old: &mut Old<'_>,
     sections: &mut Sections<'_>,
-    program: Program<'_>,
     layout: &Layout<'_>,
+    frame_names: FrameNames,
     runtime: Option<&Runtime>,
     text: Range<usize>,
 ) {
-    let image = program.image;
-    let updater = Updater { sections, program, layout, text };
-    if !image.dynsym.entries.is_empty() {
-        let entries = image.dynsym.entries.iter().map(|symbol| {
-            // A dynamic symbol is the function's identity, and changes only with every other reference.
-            let is_redirected = Symbols::address(symbol).is_some_and(|address| layout.pointer(address) != address);
-            updater.updated(symbol, is_redirected).unwrap_or(*symbol)
-        });
-        old.replace(
-            image.sections[image.dynsym.section].address,
-            bytes_of_slice(&entries.collect::<Vec<_>>()).to_vec(),
-        );
+    let (program, image) = (layout.program, layout.program.image);
+    let dynamic = Updater { sections, program, layout, text: text.clone() }.dynsym(&frame_names);
+    if !frame_names.duplicates.is_empty() {
+        sections.list[image.dynsym.section].set_bytes(dynamic);
+    } else if !dynamic.is_empty() {
+        old.replace(image.sections[image.dynsym.section].address, dynamic);
     }
+    for (index, bytes) in frame_names.tables {
+        sections.list[index].set_bytes(bytes);
+    }
+    let updater = Updater { sections, program, layout, text };
     let strings = image.sections[image.symtab.section].link as usize;
     let is_kept = sections.number_of(image.symtab.section) != 0;
     if is_kept
@@ -70,6 +69,17 @@ pub fn remove(sections: &mut Sections<'_>) {
 }
 
 impl Updater<'_, '_> {
+    fn dynsym(&self, frame_names: &FrameNames) -> Vec<u8> {
+        let table = self.program.image.dynsym;
+        let entries = table.entries.iter().map(|symbol| {
+            // A dynamic symbol is the function's identity, and changes only with every other reference.
+            let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.pointer(address) != address);
+            self.updated(symbol, is_redirected).unwrap_or(*symbol)
+        });
+        let duplicates = frame_names.duplicates.iter().map(|duplicate| duplicate.symbol(table));
+        bytes_of_slice(&entries.chain(duplicates).collect::<Vec<_>>()).to_vec()
+    }
+
     /// The entries, how many of them are local, and the names to add.
     fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
         let table = self.program.image.symtab;
@@ -166,7 +176,8 @@ impl Updater<'_, '_> {
 
     fn section_at(&self, address: Addr) -> u16 {
         let index = self.text.clone().rfind(|&index| self.sections.list[index].address <= address);
-        let in_old_text = || self.program.image.sections.iter().position(|section| section.name == b".text");
+        let in_old_text =
+            || self.program.image.sections.iter().position(|it| it.is_code() && it.range().contains(&address));
         self.sections.number_of(index.or_else(in_old_text).unwrap_or(0))
     }
 

@@ -1,4 +1,4 @@
-//! The new `.gcc_except_table`, `.eh_frame` and `.eh_frame_hdr`.
+//! The new `.gcc_except_table`, `.eh_frame_hdr` and `.eh_frame`.
 //!
 //! Old code can still run, and debuggers read only one `.eh_frame`, so the new one starts with a copy of the old,
 //! less the FDEs of any code that has been overwritten.
@@ -18,6 +18,10 @@ use crate::program::Program;
 use crate::unwind::{Fde, FragmentTables, FrameTable, Pointer};
 
 const TOO_FAR: &str = "its new unwind tables would lie too far from the code that they describe";
+
+/// `.eh_frame_hdr` is a version, three encodings, a pointer and a count, and then two 32-bit distances for each FDE.
+const SEARCH_HEADER_SIZE: u64 = 12;
+const SEARCH_ENTRY_SIZE: u64 = 8;
 
 /// Describes every fragment that has unwind information, and any old code whose description `ports` have outdated.
 pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
@@ -86,7 +90,12 @@ pub fn add(
     let lsdas: Option<Vec<_>> = fragments.iter().map(|fragment| fragment.append_lsda(&mut bytes, address)).collect();
     sections.add(segment, ".gcc_except_table", 4, bytes);
 
-    let mut frames = Frames { bytes: Vec::new(), address: segment.next(8), index: Vec::new() };
+    // The search table comes first, because libdw uses it only if it meets that section before the other.
+    let added = fragments.iter().filter(|fragment| old.covering(fragment.code.start).is_none()).count();
+    let count = old.fdes.len() + added + embedded.map_or(0, |(table, _)| table.fdes.len());
+    let header_address = segment.next(4);
+    let address = (header_address + SEARCH_HEADER_SIZE + SEARCH_ENTRY_SIZE * count as u64).align_up(8);
+    let mut frames = Frames { bytes: Vec::new(), address, index: Vec::new() };
     frames.copy(old, 0).context(TOO_FAR)?;
     for (fragment, lsda) in fragments.iter().zip(lsdas.context(TOO_FAR)?) {
         let entry = (fragment.code.start, frames.address + frames.bytes.len() as u64);
@@ -107,9 +116,9 @@ pub fn add(
     }
     frames.index.par_sort_by_key(|&(code, _)| code);
     frames.bytes.extend([0; 4]);
-    sections.add(segment, ".eh_frame", 8, std::mem::take(&mut frames.bytes));
-    let header = frames.search_table(segment.next(4)).context(TOO_FAR)?;
-    Ok(sections.add(segment, ".eh_frame_hdr", 4, header))
+    let header = sections.add(segment, ".eh_frame_hdr", 4, frames.search_table(header_address).context(TOO_FAR)?);
+    sections.add(segment, ".eh_frame", 8, frames.bytes);
+    Ok(header)
 }
 
 struct Frames {

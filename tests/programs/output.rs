@@ -1,9 +1,10 @@
 //! The output as a file: what scripts look for in it, what packagers do to it, and how it is written.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::FileTypeExt;
 use std::{fs, thread};
 
-use crate::harness::{Arch, Case, OPTIMIZE, Program, assert_matches, with_program};
+use crate::harness::{Case, OPTIMIZE, Program, assert_matches, with_program};
 
 const INSTRUMENT: &str = "-instrument -instrumentation-file=counts.fdata";
 
@@ -32,11 +33,27 @@ fn a_note_records_the_flags_and_no_paths() {
 }
 
 #[test]
-fn the_last_bit_of_the_build_id_is_flipped() {
-    Case { flags: "-Wl,--build-id".into(), ..Case::load("plain") }.each_arch(|program| {
-        let mut expected = program.elf("original").build_id();
-        *expected.last_mut().unwrap() ^= 1;
-        assert_eq!(program.rewrite("rewritten", "").elf.build_id(), expected);
+fn different_outputs_have_different_build_ids_and_equal_ones_the_same() {
+    for style in ["md5", "sha1"] {
+        Case { flags: format!("-Wl,--build-id={style}"), ..Case::load("plain") }.each_arch(|program| {
+            let id = |flags: &str| program.rewrite("rewritten", &format!("-bolt-info=0 {flags}")).elf.build_id();
+            let flags = ["-lite=0", "-lite=0 -reorder-blocks=reverse", "-lite=0 -enable-bat", INSTRUMENT];
+            let ids = flags.map(id);
+            assert_eq!(id("-lite=0 -thread-count=3"), ids[0]);
+            let original = program.elf("original").build_id();
+            assert!(ids.iter().all(|id| id.len() == original.len()));
+            assert_eq!(ids.iter().chain([&original]).collect::<BTreeSet<_>>().len(), flags.len() + 1);
+        });
+    }
+}
+
+/// libdw reads every FDE, and not the search table, unless it meets the table's section first.
+#[test]
+fn the_search_table_comes_before_the_unwind_tables() {
+    with_program("mixed", |program| {
+        let output = program.rewrite("rewritten", "-lite=0").elf;
+        assert!(output.section(".eh_frame_hdr").end <= output.section(".eh_frame").start);
+        assert_matches(&program.shell("readelf -SW rewritten").stdout, r"(?s)\] \.eh_frame_hdr .*\] \.eh_frame ");
     });
 }
 
@@ -86,19 +103,7 @@ fn a_fixed_executable_from_lld_survives_packaging() {
 
 #[test]
 fn a_static_executable_survives_packaging() {
-    let at_default_address = Case { flags: "-static".into(), ..Case::load("mixed") };
-    Case { arches: vec![Arch::X86_64, Arch::AArch64], ..at_default_address }.each_arch(check_packaging);
-    let flags = "-static -Wl,-Ttext-segment=0x20000".into();
-    Case { flags, arches: vec![Arch::RiscV64], ..Case::load("mixed") }.each_arch(check_packaging);
-}
-
-/// A static RISC-V executable starts at 0x10000, the lowest address that can be mapped, so its headers cannot grow.
-#[test]
-fn an_output_that_cannot_be_stripped_runs_and_says_so() {
-    Case { flags: "-static".into(), arches: vec![Arch::RiscV64], ..Case::load("mixed") }.each_arch(|program| {
-        program.train();
-        assert_matches(&program.rewrite("optimized", OPTIMIZE).log.stderr, "^BOLT-WARNING: .* must not be stripped");
-    });
+    Case { flags: "-static".into(), ..Case::load("mixed") }.each_arch(check_packaging);
 }
 
 #[test]

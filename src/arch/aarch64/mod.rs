@@ -52,6 +52,7 @@ static FACTS: Facts = Facts {
     system_call_number: Reg(8),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_AARCH64_RELATIVE,
+    header_stub: None,
     runtime: include_bytes!("../../../runtime/images/aarch64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-aarch64.elf"),
 };

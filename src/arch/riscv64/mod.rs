@@ -3,6 +3,7 @@
 mod decode;
 mod effects;
 mod encode;
+mod header_stub;
 mod instruction;
 mod outline;
 mod snippets;
@@ -55,6 +56,7 @@ static FACTS: Facts = Facts {
     system_call_number: Reg(17),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_RISCV_RELATIVE,
+    header_stub: Some(header_stub::HEADER_STUB),
     runtime: include_bytes!("../../../runtime/images/riscv64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-riscv64.elf"),
 };

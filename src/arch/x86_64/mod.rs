@@ -59,6 +59,7 @@ static FACTS: Facts = Facts {
     system_call_number: RAX,
     process_enders: [231, 59, 322],
     relative_relocation: elf::R_X86_64_RELATIVE,
+    header_stub: None,
     runtime: include_bytes!("../../../runtime/images/x86_64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-x86_64.elf"),
 };

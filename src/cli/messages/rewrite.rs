@@ -71,10 +71,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
         warning(format_args!("debug info still describes only the old code for {part}"));
     }
     if report.moved_program_headers {
-        warning(
-            "the program headers had no room to grow in place, so the output must not be stripped \
-             (a static executable has room if it is linked with -Wl,-Ttext-segment=0x20000)",
-        );
+        warning("the program headers had no room to grow in place, so the output must not be stripped");
     }
     summary(report, &invocation.options);
 }

@@ -1,0 +1,123 @@
+//! Checks the dynamic symbols that the output adds for `dladdr`: each names its own function's code, and no lookup
+//! can bind to one.
+
+use anyhow::{Context, Result, ensure};
+use goblin::elf::section_header::{SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERSYM, SHT_HASH};
+use goblin::elf::sym::{STB_WEAK, STT_FUNC};
+use goblin::elf::{SectionHeader, Sym};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Subject;
+use super::file::word;
+use crate::ir::Addr;
+
+/// The kinds of section that have an entry for each dynamic symbol.
+pub const TABLES: [u32; 4] = [SHT_DYNSYM, SHT_GNU_HASH, SHT_HASH, SHT_GNU_VERSYM];
+
+const UNVERSIONED: u64 = 1;
+
+/// `sections` pairs each loaded section of the original with the output's.
+pub fn check(subject: &Subject<'_>, sections: &[(&SectionHeader, &SectionHeader)]) -> Result<()> {
+    let Subject { original, output, map, .. } = subject;
+    let table = |kind| sections.iter().find(|(old, _)| old.sh_type == kind && old.sh_size > 0);
+    let (old, new): (Vec<_>, Vec<_>) = match table(SHT_DYNSYM) {
+        Some((old, new)) => (original.symbols(old).collect(), output.symbols(new).collect()),
+        None => Default::default(),
+    };
+    ensure!(new.len() >= old.len(), "it has fewer dynamic symbols than the original");
+    for (before, after) in sections.iter().filter(|(it, _)| TABLES.contains(&it.sh_type) && it.sh_type != SHT_DYNSYM) {
+        let is_extended = new.len() > old.len() && table(before.sh_type).is_some_and(|it| it.0 == *before);
+        let is_same = original.contents(before) == output.contents(after);
+        ensure!(is_extended || is_same, "{} has changed", original.name(before));
+    }
+    if new.len() == old.len() {
+        return Ok(());
+    }
+
+    let entries = |kind, width| {
+        let numbers = |bytes: &[u8]| bytes.chunks_exact(width).map(word).collect::<Vec<_>>();
+        table(kind).map(|(before, after)| [numbers(original.contents(before)), numbers(output.contents(after))])
+    };
+    let versions = match entries(SHT_GNU_VERSYM, 2) {
+        Some([before, after]) => {
+            let is_kept = after.len() == new.len() && before.get(..old.len()) == after.get(..old.len());
+            ensure!(is_kept, "the versions of its dynamic symbols have changed");
+            after
+        }
+        None => vec![UNVERSIONED; new.len()],
+    };
+    let mut by_name: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+    for (index, symbol) in old.iter().enumerate().filter(|(_, it)| it.st_shndx != 0) {
+        by_name.entry(symbol.st_name).or_default().push(index);
+    }
+    let folded: FxHashSet<Addr> = map.folds.iter().flatten().copied().collect();
+    let mut originals = Vec::new();
+    for (symbol, &version) in new.iter().zip(&versions).skip(old.len()) {
+        let is_reference = (symbol.st_bind(), symbol.st_type(), symbol.st_shndx) == (STB_WEAK, STT_FUNC, 0);
+        let mut namesakes = by_name.get(&symbol.st_name).into_iter().flatten();
+        let found = namesakes.find(|&&index| describes(subject, &folded, symbol, &old[index]));
+        let found = found.filter(|_| is_reference && version == UNVERSIONED);
+        let at = Addr(symbol.st_value);
+        originals.push(*found.with_context(|| format!("the added dynamic symbol at {at} names no function's code"))?);
+    }
+    if let Some([before, after]) = entries(SHT_GNU_HASH, 4) {
+        let is_right = adds_unreachable_chain(&before, &after, &versions[..old.len()], &originals);
+        ensure!(is_right == Some(true), "its GNU hash table has wrongly changed");
+    }
+    if let Some([before, after]) = entries(SHT_HASH, 4) {
+        let is_right = keeps_chains(&before, &after, old.len(), &originals);
+        ensure!(is_right == Some(true), "its System V hash table has wrongly changed");
+    }
+    Ok(())
+}
+
+/// Whether an added symbol starts at the old body of the original symbol's function, or within a copy of it.
+fn describes(subject: &Subject<'_>, folded: &FxHashSet<Addr>, added: &Sym, original: &Sym) -> bool {
+    let (start, function) = (Addr(added.st_value), Addr(original.st_value));
+    let Some(fragment) = subject.map.fragment_at(start).filter(|_| start != function) else { return start == function };
+    let origin = subject.map.run_in(fragment, start).origin_of(start);
+    let is_shared = folded.contains(&function) && folded.contains(&fragment.function);
+    fragment.function == function || is_shared || origin - function < original.st_size.max(1)
+}
+
+/// Whether the only change is that the added symbols fill a bucket that was empty, or else lengthen the last chain.
+/// There a lookup must not match one whose original it may pass over, as it may any that has a version.
+fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], originals: &[usize]) -> Option<bool> {
+    let [bucket_count, first_hashed, filter_words, _] = before.first_chunk()?.map(|it| it as usize);
+    let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
+    let (count, end) = (versions.len(), buckets.end + versions.len().checked_sub(first_hashed)?);
+    let mut expected = before.get(..end)?.to_vec();
+    match buckets.clone().find(|&bucket| expected[bucket] == 0) {
+        Some(empty) => expected[empty] = count as u64,
+        None => expected[end - 1] &= !1,
+    }
+    let chain_start = *expected[buckets.clone()].iter().max()? as usize;
+    let (kept, added) = after.split_at_checked(end)?;
+    let mut is_right = kept == expected && added.len() == originals.len();
+    for (index, (&word, &original)) in added.iter().zip(originals).enumerate() {
+        let is_same_hash = word | 1 == before.get(buckets.end + original.checked_sub(first_hashed)?)? | 1;
+        let could_bind = original >= chain_start && versions[original] > UNVERSIONED;
+        is_right &= is_same_hash != could_bind && (word & 1 == 1) == (index + 1 == originals.len());
+    }
+    Some(is_right)
+}
+
+/// Whether every chain is as it was, but for added symbols that directly follow their originals.
+fn keeps_chains(before: &[u64], after: &[u64], count: usize, originals: &[usize]) -> Option<bool> {
+    let chains = 2 + *before.first()? as usize;
+    let total = count + originals.len();
+    let mut is_kept = after.len() == chains + total && after[..2] == [before[0], total as u64];
+    is_kept &= before.get(2..chains)? == after.get(2..chains)?;
+    for index in 0..count {
+        let mut next = *after.get(chains + index)? as usize;
+        // The bound ends a chain that loops.
+        for _ in 0..originals.len() {
+            if next < count || originals.get(next - count) != Some(&index) {
+                break;
+            }
+            next = *after.get(chains + next)? as usize;
+        }
+        is_kept &= next as u64 == *before.get(chains + index)?;
+    }
+    Some(is_kept)
+}

@@ -1,0 +1,33 @@
+//! The stub that shows a static program a copy of its program headers, when those in the file are not mapped.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use object::elf::Machine;
+
+use super::file::{File, range_of, word};
+use super::structure::header_table_size;
+use crate::arch;
+use crate::ir::Addr;
+
+pub const SECTION: &str = ".text.phdr";
+
+pub struct Stub {
+    pub code: Range<Addr>,
+    /// Where it jumps to.
+    pub next: Addr,
+}
+
+/// Gives the stub, if there is one, once it has been found to be rbolt's own and to lead to a true copy.
+pub fn check(output: &File<'_>) -> Result<Option<Stub>> {
+    let Some(section) = output.section(SECTION) else { return Ok(None) };
+    let template = arch::for_machine(Machine(output.header.e_machine)).and_then(|arch| arch.facts().header_stub);
+    let words = template.and_then(|code| output.contents(section).strip_prefix(code)).filter(|rest| rest.len() == 16);
+    let (copy, next) = words.with_context(|| format!("{SECTION} is not this rbolt's stub"))?.split_at(8);
+    ensure!(output.header.e_entry == section.sh_addr, "its entry point is not the stub in {SECTION}");
+
+    let (copy, size) = (Addr(word(copy)), header_table_size(output));
+    let table = &output.bytes[output.header.e_phoff as usize..][..size as usize];
+    ensure!(output.read(copy..copy + size) == Some(table), "the copy of its program headers differs from them");
+    Ok(Some(Stub { code: range_of(section), next: Addr(word(next)) }))
+}

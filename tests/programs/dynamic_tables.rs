@@ -1,0 +1,131 @@
+//! What loaders, linkers and sanitizers find in the output's dynamic tables.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::harness::{Arch, Case, OPTIMIZE, Program, assert_matches};
+
+const LINKERS: [&str; 4] = ["bfd", "gold", "lld", "mold"];
+
+/// A program of `special/`, on x86-64.
+fn special(name: &str, target: &str, build: &str) -> Case {
+    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special").join(name).join("main.c");
+    Case { main, target: target.into(), arches: vec![Arch::X86_64], ..Case::default() }.built_by(build)
+}
+
+/// The library of `special/names` and its program. Both get `flags`, and the library gets `library_flags` too.
+fn names_library(compiler: &str, flags: &str, library_flags: &str) -> Case {
+    let build = format!(
+        "{compiler} -O2 {flags} {library_flags} -fPIC -shared -Wl,-soname,libnames.so $SRC/library.c -o libnames.so
+         {compiler} -O2 {flags} $MAIN libnames.so -Wl,-rpath,'$ORIGIN' -o prog"
+    );
+    special("names", "libnames.so", &build)
+}
+
+/// The program prints the names of its frames, so each output that behaves as the original does has kept them.
+fn rewrite_in_every_way(program: &Program) {
+    program.train();
+    program.rewrite("optimized", OPTIMIZE);
+    program.rewrite("left", &format!("{OPTIMIZE} -split-copy-cold=0"));
+    program.rewrite("overwritten", &format!("{OPTIMIZE} -use-old-text -icf=safe"));
+}
+
+/// What eu-elflint and readelf complain of, without numbers and spaces.
+fn complaints(program: &Program, file: &str) -> BTreeSet<String> {
+    let log = program.shell(&format!("eu-elflint --gnu-ld {file} || true; readelf -aW {file} 2>&1 >/dev/null"));
+    log.stdout.lines().map(|line| line.replace(|it: char| it.is_ascii_digit() || it == ' ', "")).collect()
+}
+
+#[test]
+fn dladdr_names_every_byte_of_a_moved_library_function() {
+    for (linker, hash_style) in [("bfd", "gnu"), ("bfd", "sysv"), ("gold", "both"), ("lld", "both"), ("mold", "gnu")] {
+        for relocations in ["", "-Wl,--emit-relocs"] {
+            let flags = format!(
+                "-fuse-ld={linker} -Wl,--hash-style={hash_style},--version-script=$SRC/versions.map {relocations}"
+            );
+            names_library("$CC", "-DVERSIONED", &flags).each_arch(|program| {
+                rewrite_in_every_way(program);
+                for file in ["instrumented", "optimized"] {
+                    let named = program.shell(&format!(
+                        "strip {file} -o libnames.so; nm -S {file} | grep ' exported_first' | grep -v org | ./prog -
+                         rm libnames.so"
+                    ));
+                    assert_matches(&named.stdout, if file == "optimized" { "first.cold.0$" } else { "first$" });
+                    let mut added = &complaints(program, file) - &complaints(program, "original");
+                    // lld and mold give so few symbols one bucket, where versioned names get false hashes on purpose.
+                    added.retain(|line| !["lld", "mold"].contains(&linker) || !line.contains("hashvalueforsymbol"));
+                    assert!(added.is_empty(), "{flags}, {file}: {added:?}");
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn dladdr_names_moved_frames_on_every_target_and_in_stripped_executables() {
+    for (flags, strip) in [("-pie -fPIE -Wl,--emit-relocs", "true"), ("-no-pie -fno-pie", "${CROSS}strip prog")] {
+        let build =
+            format!("$CC -O2 -fasynchronous-unwind-tables -rdynamic {flags} $MAIN $SRC/library.c -o prog; {strip}");
+        let arches = vec![Arch::X86_64, Arch::AArch64, Arch::RiscV64];
+        Case { arches, ..special("names", "prog", &build) }.each_arch(rewrite_in_every_way);
+    }
+}
+
+#[test]
+fn musl_names_moved_frames_too() {
+    for hash_style in ["gnu", "sysv"] {
+        names_library("musl-gcc", "", &format!("-Wl,--hash-style={hash_style}")).each_arch(rewrite_in_every_way);
+    }
+}
+
+#[test]
+fn linkers_see_a_rewritten_library_as_they_saw_the_original() {
+    for (flags, library_flags) in [("", ""), ("-DVERSIONED", "-Wl,--version-script=$SRC/versions.map")] {
+        names_library("$CC", flags, library_flags).each_arch(|program| {
+            program.train();
+            program.rewrite("optimized", OPTIMIZE);
+            for linker in LINKERS {
+                let log = program.shell(&format!(
+                    "$CC -O2 {flags} -fno-pie -c $MAIN -o main.o
+                     for library in original optimized; do
+                       $CC -fuse-ld={linker} -no-pie main.o ./$library -Wl,--fatal-warnings,-s,--build-id=none -o with-$library
+                     done
+                     cmp with-original with-optimized"
+                ));
+                assert_eq!(log.stderr, "", "{linker}");
+            }
+        });
+    }
+}
+
+/// Before glibc 2.31, ldconfig took the address of the string table for its offset in the file.
+#[test]
+fn ldconfig_finds_the_name_of_a_library_whose_symbols_outgrow_their_place() {
+    let build = r#"for n in $(seq 300); do echo "int f$n(int x) { return x * $n; }"; done >many.c
+        $CC -O1 -fPIC -shared -Wl,-soname,libnames.so.1 $SRC/library.c many.c -o libnames.so.1
+        $CC $MAIN libnames.so.1 -Wl,-rpath,'$ORIGIN' -o prog"#;
+    special("names", "libnames.so.1", build).each_arch(|program| {
+        let output = program.rewrite("output", "-lite=0").elf;
+        assert!(output.section(".dynsym").start > output.section(".text").start);
+        let strings = output.section_bytes(".dynstr");
+        assert!(output.bytes[output.section(".dynstr").start as usize..].starts_with(strings));
+        program.shell("mkdir lib; cp output lib/libnames.so.1.0; /sbin/ldconfig -n lib; test -L lib/libnames.so.1");
+    });
+}
+
+#[test]
+fn cross_library_cfi_is_still_enforced() {
+    let compile = "$CLANG -O2 -flto -fvisibility=default -fsanitize=cfi -fsanitize-cfi-cross-dso -fuse-ld=lld";
+    for relocations in ["", "-Wl,--emit-relocs"] {
+        let build =
+            format!("{compile} {relocations} -fPIC -shared $SRC/library.c -o lib.so; {compile} $MAIN ./lib.so -o prog");
+        special("cfi", "lib.so", &build).each_arch(|program| {
+            program.train();
+            program.rewrite("optimized", OPTIMIZE);
+            program.rewrite("all", "-lite=0");
+            for file in ["original", "instrumented", "optimized", "all"] {
+                assert_eq!(program.run(file, &["wrong"]).status.code(), None, "{file} allows the wrong type");
+            }
+        });
+    }
+}
