@@ -14,6 +14,7 @@ use crate::ir::Addr;
 /// The kinds of section that have an entry for each dynamic symbol.
 pub const TABLES: [u32; 4] = [SHT_DYNSYM, SHT_GNU_HASH, SHT_HASH, SHT_GNU_VERSYM];
 
+const VERSION_HIDDEN: u64 = 0x8000;
 const UNVERSIONED: u64 = 1;
 
 /// `sections` pairs each loaded section of the original with the output's.
@@ -51,17 +52,19 @@ pub fn check(subject: &Subject<'_>, sections: &[(&SectionHeader, &SectionHeader)
         by_name.entry(symbol.st_name).or_default().push(index);
     }
     let folded: FxHashSet<Addr> = map.folds.iter().flatten().copied().collect();
+    let imports = old.iter().zip(&versions).filter(|(symbol, _)| symbol.st_shndx == 0);
+    let borrowed: FxHashSet<u64> = imports.map(|(_, version)| version | VERSION_HIDDEN).collect();
     let mut originals = Vec::new();
     for (symbol, &version) in new.iter().zip(&versions).skip(old.len()) {
         let is_reference = (symbol.st_bind(), symbol.st_type(), symbol.st_shndx) == (STB_WEAK, STT_FUNC, 0);
         let mut namesakes = by_name.get(&symbol.st_name).into_iter().flatten();
         let found = namesakes.find(|&&index| describes(subject, &folded, symbol, &old[index]));
-        let found = found.filter(|_| is_reference && version == UNVERSIONED);
+        let found = found.filter(|_| is_reference && (version == UNVERSIONED || borrowed.contains(&version)));
         let at = Addr(symbol.st_value);
         originals.push(*found.with_context(|| format!("the added dynamic symbol at {at} names no function's code"))?);
     }
     if let Some([before, after]) = entries(SHT_GNU_HASH, 4) {
-        let is_right = adds_unreachable_chain(&before, &after, &versions[..old.len()], &originals);
+        let is_right = adds_unreachable_chain(&before, &after, &versions, &originals);
         ensure!(is_right == Some(true), "its GNU hash table has wrongly changed");
     }
     if let Some([before, after]) = entries(SHT_HASH, 4) {
@@ -81,11 +84,12 @@ fn describes(subject: &Subject<'_>, folded: &FxHashSet<Addr>, added: &Sym, origi
 }
 
 /// Whether the only change is that the added symbols fill a bucket that was empty, or else lengthen the last chain.
-/// There a lookup must not match one whose original it may pass over, as it may any that has a version.
+/// There a lookup must not match one whose original it may pass over, as it may if either has a version.
 fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], originals: &[usize]) -> Option<bool> {
     let [bucket_count, first_hashed, filter_words, _] = before.first_chunk()?.map(|it| it as usize);
     let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
-    let (count, end) = (versions.len(), buckets.end + versions.len().checked_sub(first_hashed)?);
+    let count = versions.len() - originals.len();
+    let end = buckets.end + count.checked_sub(first_hashed)?;
     let mut expected = before.get(..end)?.to_vec();
     match buckets.clone().find(|&bucket| expected[bucket] == 0) {
         Some(empty) => expected[empty] = count as u64,
@@ -96,7 +100,7 @@ fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], origi
     let mut is_right = kept == expected && added.len() == originals.len();
     for (index, (&word, &original)) in added.iter().zip(originals).enumerate() {
         let is_same_hash = word | 1 == before.get(buckets.end + original.checked_sub(first_hashed)?)? | 1;
-        let could_bind = original >= chain_start && versions[original] > UNVERSIONED;
+        let could_bind = original >= chain_start && versions[original].max(versions[count + index]) > UNVERSIONED;
         is_right &= is_same_hash != could_bind && (word & 1 == 1) == (index + 1 == originals.len());
     }
     Some(is_right)

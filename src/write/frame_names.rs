@@ -5,8 +5,9 @@
 //! it changes no index. `dladdr` must find it, and nothing may bind to it.
 //!
 //! - It is weak and undefined, but has a value and a size. `dladdr` accepts that in glibc and in musl, because an
-//!   executable names its PLT entries so. Linkers and ABI checkers see only a weak reference to a name that the file
-//!   defines. A second definition would make GNU ld warn that the symbol's size has changed.
+//!   executable names its PLT entries so. A second definition would make GNU ld warn that the symbol's size has changed.
+//! - In a library it has a hidden version, borrowed from an import, so that linkers take it for an unrelated name. A
+//!   plain reference would make GNU ld print the name's link-time warning, and mold 1 load archive members for it.
 //! - With `DT_GNU_HASH`, glibc's `dladdr` walks every hash chain, and musl's reads up to the end of the last one. The
 //!   duplicates form one chain, in a bucket that was empty. None of their names hashes to that bucket, so no lookup
 //!   matches them. The Bloom filter stays as it is.
@@ -20,12 +21,14 @@ use object::{LittleEndian, U16, U32};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::elf::{Image, LE, Sym, Symbols, records};
+use crate::elf::{Image, LE, Role, Sym, Symbols, records};
 use crate::ir::Addr;
 use crate::layout::{Layout, Moved};
 
 /// The version index of a global symbol that has no version. Higher ones name versions.
 const UNVERSIONED: u16 = 1;
+/// The bit of a symbol's version that says that it is not the default one.
+const VERSION_HIDDEN: u16 = 0x8000;
 /// The bit of a GNU hash chain's word that ends the chain.
 const CHAIN_END: u32 = 1;
 /// Flipping any other bit of the word makes it the hash of another name.
@@ -66,14 +69,16 @@ impl FrameNames {
         }
 
         let mut tables = Vec::new();
-        let mut versions: &[U16<LittleEndian>] = &[];
+        let mut is_versioned = vec![false; count];
         if let Some(section) = table_of(image, elf::SHT_GNU_VERSYM) {
-            versions = records(image.sections[section].data).get(..count)?;
-            let added = UNVERSIONED.to_le_bytes().repeat(duplicates.len());
-            tables.push((section, [bytes_of_slice(versions), &added].concat()));
+            let versions: &[U16<LittleEndian>] = records(image.sections[section].data).get(..count)?;
+            let version = borrowed_version(image, versions).unwrap_or(UNVERSIONED);
+            tables
+                .push((section, [bytes_of_slice(versions), &version.to_le_bytes().repeat(duplicates.len())].concat()));
+            is_versioned = versions.iter().map(|own| own.get(LE).max(version) > UNVERSIONED).collect();
         }
         if let Some(section) = gnu {
-            tables.push((section, to_bytes(&extend_gnu_hash(words(image, section), count, versions, &duplicates)?)));
+            tables.push((section, to_bytes(&extend_gnu_hash(words(image, section), &is_versioned, &duplicates)?)));
         }
         if let Some(section) = sysv {
             let table = extend_sysv_hash(words(image, section), count, &duplicates, gnu.is_some())?;
@@ -103,6 +108,13 @@ impl Duplicate {
         symbol.st_size.set(LE, self.range.end - self.range.start);
         symbol
     }
+}
+
+/// The version of a library's first versioned import, marked as hidden.
+fn borrowed_version(image: &Image<'_>, versions: &[U16<LittleEndian>]) -> Option<u16> {
+    let imports = image.dynsym.entries.iter().zip(versions).filter(|(it, _)| it.st_shndx.get(LE) == elf::SHN_UNDEF);
+    let version = imports.map(|(_, version)| version.get(LE)).find(|&it| it & !VERSION_HIDDEN > UNVERSIONED)?;
+    (image.role() == Role::Library).then_some(version | VERSION_HIDDEN)
 }
 
 fn table_of(image: &Image<'_>, kind: SectionType) -> Option<usize> {
@@ -177,13 +189,10 @@ fn duplicates_of(layout: &Layout<'_>, moved: &Moved, named: &FxHashMap<Addr, usi
 /// The table is four counts, a Bloom filter of 64-bit words, the buckets, and a word for each hashed symbol.
 ///
 /// A small table may have no empty bucket. The duplicates then lengthen the last chain, where a lookup meets their
-/// originals first. It may pass over an original that has a version, so the duplicate of such a one gets a false hash.
-fn extend_gnu_hash(
-    mut table: Vec<u32>,
-    count: usize,
-    versions: &[U16<LittleEndian>],
-    duplicates: &[Duplicate],
-) -> Option<Vec<u32>> {
+/// originals first. It may pass over the original if either of the two has a version, which `is_versioned` says for
+/// each symbol. Such a duplicate gets a false hash.
+fn extend_gnu_hash(mut table: Vec<u32>, is_versioned: &[bool], duplicates: &[Duplicate]) -> Option<Vec<u32>> {
+    let count = is_versioned.len();
     let [bucket_count, first_hashed, filter_words, _] = table.first_chunk()?.map(|count| count as usize);
     let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
     let end = buckets.end + count.checked_sub(first_hashed)?;
@@ -204,8 +213,7 @@ fn extend_gnu_hash(
     };
     for &Duplicate { original, .. } in duplicates {
         let hash = table[buckets.end + original - first_hashed] & !CHAIN_END;
-        let has_version = versions.get(original).is_some_and(|version| version.get(LE) > UNVERSIONED);
-        table.push(if original >= chain_start && has_version { hash ^ OTHER_NAME } else { hash });
+        table.push(if original >= chain_start && is_versioned[original] { hash ^ OTHER_NAME } else { hash });
     }
     *table.last_mut()? |= CHAIN_END;
     Some(table)

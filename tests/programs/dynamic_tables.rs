@@ -52,7 +52,7 @@ fn dladdr_names_every_byte_of_a_moved_library_function() {
                     ));
                     assert_matches(&named.stdout, if file == "optimized" { "first.cold.0$" } else { "first$" });
                     let mut added = &complaints(program, file) - &complaints(program, "original");
-                    // lld and mold give so few symbols one bucket, where versioned names get false hashes on purpose.
+                    // lld and mold give so few symbols one bucket, where some names get false hashes on purpose.
                     added.retain(|line| !["lld", "mold"].contains(&linker) || !line.contains("hashvalueforsymbol"));
                     assert!(added.is_empty(), "{flags}, {file}: {added:?}");
                 }
@@ -83,12 +83,13 @@ fn linkers_see_a_rewritten_library_as_they_saw_the_original() {
     for (flags, library_flags) in [("", ""), ("-DVERSIONED", "-Wl,--version-script=$SRC/versions.map")] {
         names_library("$CC", flags, library_flags).each_arch(|program| {
             program.train();
-            program.rewrite("optimized", OPTIMIZE);
+            program.rewrite("optimized", &format!("{OPTIMIZE} -lite=0"));
             for linker in LINKERS {
                 let log = program.shell(&format!(
                     "$CC -O2 {flags} -fno-pie -c $MAIN -o main.o
+                     echo 'int exported_unused(int x) {{ return x; }}' | $CC -c -xc - -o unused.o; ar rc unused.a unused.o
                      for library in original optimized; do
-                       $CC -fuse-ld={linker} -no-pie main.o ./$library -Wl,--fatal-warnings,-s,--build-id=none -o with-$library
+                       $CC -fuse-ld={linker} -no-pie main.o unused.a ./$library -Wl,--fatal-warnings,-s,--build-id=none -o with-$library
                      done
                      cmp with-original with-optimized"
                 ));

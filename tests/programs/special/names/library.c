@@ -24,6 +24,10 @@ FUNCTION(exported_first, 10)
 FUNCTION(exported_second, 20)
 extern int exported_alias(int) __attribute__((weak, alias("exported_second")));
 
+// No program uses this, so a linker must neither print the warning nor take the function from an archive.
+FUNCTION(exported_unused, 50)
+__asm__(".section .gnu.warning.exported_unused; .string \"exported_unused is used\"; .previous");
+
 #ifdef VERSIONED
 FUNCTION(changed_old, 30)
 FUNCTION(changed_new, 40)
