@@ -13,6 +13,7 @@ use crate::instrument::Runtime;
 use crate::ir::{Pin, UnitId};
 use crate::layout::{self, Layout, Moved};
 use crate::options::{Folding, Options, SplitStrategy};
+use crate::output_files::OutputFiles;
 use crate::passes::{Folds, Leaves};
 use crate::profile::Profile;
 use crate::program::Program;
@@ -23,15 +24,30 @@ use crate::transform::{Cuts, Findings, Transformer, discount_inlined};
 use crate::unwind::FrameTable;
 use crate::{dwarf, passes, write};
 
-/// Instruments or optimizes one file. The output appears whole, or not at all.
+/// Instruments or optimizes one file. The output and the other files that `options` ask for appear together, or not at
+/// all.
 ///
 /// A function that cannot be proved safe to move is no error: it stays where it is, and the report says why.
 pub fn rewrite(options: &Options) -> Result<Report> {
+    let (report, files) = rewrite_uncommitted(options)?;
+    files.commit()?;
+    Ok(report)
+}
+
+/// Like [`rewrite`], but no file appears until the caller commits them, perhaps with others of its own.
+pub fn rewrite_uncommitted(options: &Options) -> Result<(Report, OutputFiles)> {
     options.install(|| run(options, Goal::Output))
 }
 
-/// Says what [`rewrite`] would do, and writes nothing.
+/// Says what [`rewrite`] would do. It writes nothing but the YAML profile, if `options` ask for that.
 pub fn inspect(options: &Options) -> Result<Report> {
+    let (report, files) = inspect_uncommitted(options)?;
+    files.commit()?;
+    Ok(report)
+}
+
+/// Like [`inspect`], but no file appears until the caller commits them.
+pub fn inspect_uncommitted(options: &Options) -> Result<(Report, OutputFiles)> {
     options.install(|| run(options, Goal::Report))
 }
 
@@ -41,7 +57,8 @@ enum Goal {
     Output,
 }
 
-fn run(options: &Options, goal: Goal) -> Result<Report> {
+fn run(options: &Options, goal: Goal) -> Result<(Report, OutputFiles)> {
+    let mut files = OutputFiles::default();
     let input = Input::open(&options.input)?;
     let (image, frames) =
         phase("read", || read(&input, options)).with_context(|| options.input.display().to_string())?;
@@ -66,7 +83,7 @@ fn run(options: &Options, goal: Goal) -> Result<Report> {
         names: &names,
         survey: &survey,
     };
-    profile.iter_mut().try_for_each(|profile| phase("fit profile", || profile.fit(program, options)))?;
+    profile.iter_mut().try_for_each(|profile| phase("fit profile", || profile.fit(program, options, &mut files)))?;
     let mut selected = passes::select(program, &wanted(profile.as_ref()), options);
     let folding = if options.instrument.is_some() { Folding::None } else { options.changes.folding };
     let folds = phase("fold", || Folds::find(program, &selected, folding));
@@ -85,13 +102,15 @@ fn run(options: &Options, goal: Goal) -> Result<Report> {
     };
     report.check(options)?;
     if goal == Goal::Report {
-        return Ok(report);
+        return Ok((report, files));
     }
-    passes::write_order(program, layout.hot_units(), options)?;
+    passes::write_order(program, layout.hot_units(), options, &mut files)?;
     let debug_info =
         options.debug_info.as_ref().map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
-    phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options, &mut report))?;
-    Ok(report)
+    let written =
+        phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options, &mut report))?;
+    files.append(written);
+    Ok((report, files))
 }
 
 fn phase<T>(name: &'static str, work: impl FnOnce() -> T) -> T {

@@ -20,6 +20,7 @@
 //! ```
 //!
 //! [`inspect`], [`verify`], [`convert`], [`merge`] and [`weigh`] do the jobs of the subcommands. None of them prints.
+//! [`rewrite_uncommitted`] lets the files of several steps appear together, through [`OutputFiles`].
 
 mod arch;
 // The runtime compiles this too.
@@ -37,19 +38,21 @@ mod lift;
 mod merge;
 mod options;
 mod order;
+mod output_files;
 mod passes;
 mod profile;
 mod program;
 mod recording;
 mod report;
 mod survey;
+mod threads;
 mod transform;
 mod unwind;
 mod verify;
 mod weigh;
 mod write;
 
-pub use driver::{inspect, rewrite};
+pub use driver::{inspect, inspect_uncommitted, rewrite, rewrite_uncommitted};
 pub use ir::Obstacle;
 pub use merge::{Merged, merge};
 pub use options::Fitting;
@@ -57,6 +60,7 @@ pub use options::{BlockAlignment, HugePages, Placement};
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
+pub use output_files::OutputFiles;
 pub use passes::ChangeCounts;
 pub use recording::{RecordingReport, convert};
 pub use report::{

@@ -5,16 +5,16 @@ mod cli;
 use std::process::ExitCode;
 
 use cli::commands::{inspect, links, rewrite};
-use cli::{Request, messages};
+use cli::{Request, memory, messages};
 
-// Lifting makes millions of small, short-lived allocations on every thread.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: memory::Allocator = memory::Allocator;
 
 fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            memory::claim_exit();
             messages::error(&error);
             ExitCode::FAILURE
         }
@@ -22,6 +22,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
+    memory::catch_other_failures()?;
     match cli::parse(std::env::args_os().collect())? {
         Request::Print(text) => messages::print(&text),
         Request::Rewrite(invocation) => rewrite::run(&invocation)?,

@@ -56,7 +56,9 @@ fn run(options: &Options) -> Result<Weights> {
     let mut profile = read_profile(image, functions, names, options)?.0.context("no profile; name one with -data")?;
     let survey = &Survey::take(image, frames, functions, &profile.active);
     let program = Program { arch: image.arch, image, frames, functions, names, survey };
-    profile.fit(program, options)?;
+    let mut files = crate::OutputFiles::default();
+    profile.fit(program, options, &mut files)?;
+    files.commit()?;
 
     let weighed = (0..survey.units.len()).into_par_iter().map(UnitId::new).filter_map(|unit| {
         let weight = profile.weight(program, unit);

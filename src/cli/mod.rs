@@ -7,6 +7,7 @@
 pub mod commands;
 mod flags;
 mod functions;
+pub mod memory;
 pub mod messages;
 mod pending;
 #[cfg(test)]

@@ -16,7 +16,6 @@ mod split;
 mod unit;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use gimli::{SectionId, UnitHeader};
@@ -24,6 +23,7 @@ use rayon::prelude::*;
 
 use self::edit::{Appendix, Edit};
 use self::sections::DebugSections;
+pub use self::split::SplitFile;
 use self::split::{SplitFiles, SplitUnit};
 use crate::ir::Addr;
 use crate::layout::{AddressMap, Layout};
@@ -40,7 +40,7 @@ pub struct Update {
     /// The sections that have changed or are new.
     pub sections: Vec<sections::NewSection>,
     /// The new `.dwo` or `.dwp` files.
-    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub files: Vec<SplitFile>,
     /// One line for each thing that still describes only the old code.
     pub left: Vec<String>,
 }

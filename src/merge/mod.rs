@@ -33,7 +33,9 @@ pub struct Merged {
 impl Merged {
     /// Writes the sum to a file, which appears whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        crate::write::write_text(path, &self.profile)
+        let mut files = crate::OutputFiles::default();
+        files.add(path, None, &self.profile)?;
+        files.commit()
     }
 }
 
@@ -41,6 +43,10 @@ impl Merged {
 ///
 /// The sum does not depend on the order of the inputs. If several are damaged, the error names the first.
 pub fn merge(inputs: &[PathBuf]) -> Result<Merged> {
+    crate::threads::with_pool(None, || add_up(inputs))
+}
+
+fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
     let files = list(inputs)?;
     let mut empty = Vec::new();
     let mut rest = files.iter();

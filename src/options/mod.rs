@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
@@ -167,8 +167,7 @@ impl Options {
     /// Checks the options, and runs `work` on as many threads as they ask for.
     pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
         self.check()?;
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, Into::into)).build();
-        pool.context("cannot start the worker threads")?.install(work)
+        crate::threads::with_pool(self.threads, work)
     }
 
     fn check(&self) -> anyhow::Result<()> {

@@ -10,8 +10,8 @@ use crate::elf::Names;
 use crate::input::Input;
 use crate::ir::{FuncId, UnitId};
 use crate::options::{FunctionOrder, Options};
+use crate::output_files::OutputFiles;
 use crate::program::Program;
-use crate::write::write_text;
 
 /// The order that the user asks for.
 #[derive(Default)]
@@ -39,9 +39,14 @@ impl OrderFile {
 }
 
 /// Writes the order of the hot units, in the forms that were asked for.
-pub fn write_order(program: Program<'_>, hot: impl Iterator<Item = UnitId> + Clone, options: &Options) -> Result<()> {
+pub fn write_order(
+    program: Program<'_>,
+    hot: impl Iterator<Item = UnitId> + Clone,
+    options: &Options,
+    files: &mut OutputFiles,
+) -> Result<()> {
     let leaders = hot.map(|unit| program.survey.units.leader(unit));
-    let write = |path: &Path, lines: Vec<Vec<u8>>| write_text(path, &lines.concat());
+    let mut write = |path: &Path, lines: Vec<Vec<u8>>| files.add(path, Some(&options.input), &lines.concat());
     if let Some(path) = &options.placement.generate_order {
         write(path, leaders.clone().map(|id| [&*program.names.primary(id), b"\n"].concat()).collect())?;
     }

@@ -8,6 +8,7 @@ use super::yaml::{self, Document, Hashes, Space};
 use super::{NOWHERE, Profile, Records, hash, samples};
 use crate::ir::FuncId;
 use crate::options::{Fitting, Options};
+use crate::output_files::OutputFiles;
 use crate::program::Program;
 
 impl Profile {
@@ -20,14 +21,14 @@ impl Profile {
         !self.samples.is_empty() || self.unfitted.as_ref().is_some_and(spreads)
     }
 
-    /// Also writes the profile as YAML, if that is asked for.
-    pub fn fit(&mut self, program: Program<'_>, options: &Options) -> Result<()> {
+    /// Also adds the profile to `files` as YAML, if that is asked for.
+    pub fn fit(&mut self, program: Program<'_>, options: &Options, files: &mut OutputFiles) -> Result<()> {
         if let Some((document, functions)) = self.unfitted.take() {
             self.fit_document(program, document, functions, &options.fitting);
         }
         if let Some(path) = &options.fitting.write_yaml {
             let document = yaml::record(program, self, &options.input, options.fitting.number_depth_first);
-            crate::write::write_stream(path, |out| document.print(out))?;
+            files.add_streamed(path, &options.input, |out| document.print(out))?;
         }
         if !self.samples.is_empty() {
             self.extend(samples::unsampled_callees(program, self));

@@ -7,20 +7,23 @@ use super::{Original, RecordingReport, open_through};
 use crate::elf::{Functions, Image, Names};
 use crate::input::Input;
 use crate::options::{Options, ProfileFormat};
+use crate::output_files::OutputFiles;
 use crate::profile::{Profile, yaml};
 use crate::program::Program;
 use crate::survey::Survey;
 use crate::unwind::FrameTable;
-use crate::write::{write_stream, write_text};
 
 /// Reads `options.profile`, a recording of `options.input`, and writes its counts to `options.output`.
 ///
 /// If the input was optimized with [`Options::address_translation`], the profile is one of its original.
 pub fn convert(options: &Options) -> Result<RecordingReport> {
-    options.install(|| run(options))
+    let mut files = OutputFiles::default();
+    let report = options.install(|| run(options, &mut files))?;
+    files.commit()?;
+    Ok(report)
 }
 
-fn run(options: &Options) -> Result<RecordingReport> {
+fn run(options: &Options, files: &mut OutputFiles) -> Result<RecordingReport> {
     let path = options.profile.as_deref().context("no recording; name one with -p")?;
     let name = || options.input.display().to_string();
     let input = Input::open(&options.input)?;
@@ -40,7 +43,7 @@ fn run(options: &Options) -> Result<RecordingReport> {
         );
         let (original, map) = note.read(&image).with_context(name)?;
         let (text, report) = read(&original, Some(&map))?;
-        write_text(&options.output, &text)?;
+        files.add(&options.output, Some(&options.input), &text)?;
         return Ok(report);
     }
     ensure!(
@@ -57,13 +60,13 @@ fn run(options: &Options) -> Result<RecordingReport> {
         let survey = Survey::take(&image, &frames, &functions, &profile.active);
         let (image, frames, functions, names, survey) = (&image, &frames, &functions, &names, &survey);
         let program = Program { arch: image.arch, image, frames, functions, names, survey };
-        profile.fit(program, options)?;
+        profile.fit(program, options, files)?;
         if is_yaml {
             let document = yaml::record(program, &profile, &options.input, options.fitting.number_depth_first);
-            write_stream(&options.output, |out| document.print(out))?;
+            files.add_streamed(&options.output, &options.input, |out| document.print(out))?;
             return Ok(report);
         }
     }
-    write_text(&options.output, &text)?;
+    files.add(&options.output, Some(&options.input), &text)?;
     Ok(report)
 }

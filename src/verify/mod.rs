@@ -82,7 +82,9 @@ enum Task<'a> {
 pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
     let (before, after) = (Input::open(original)?, Input::open(output)?);
     File::parse(&before).with_context(|| original.display().to_string())?;
-    check(&before, &after).with_context(|| format!("{} fails verification", output.display()))
+    crate::threads::with_pool(None, || {
+        check(&before, &after).with_context(|| format!("{} fails verification", output.display()))
+    })
 }
 
 pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {

@@ -1,14 +1,16 @@
 //! Puts updated debug information in the output and beside it, or else takes the old out.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use object::elf;
 
-use super::file::write_text;
 use super::sections::{Contents, Output, Sections};
+use crate::dwarf::SplitFile;
 use crate::dwarf::sections::{NewSection, is_debug_section};
+use crate::output_files::OutputFiles;
 
 /// What happened to the input's debug information.
 #[derive(Debug, Clone, Copy, Default)]
@@ -39,13 +41,15 @@ pub fn replace(sections: &mut Sections<'_>, changed: Option<Vec<NewSection>>) ->
 }
 
 /// Nothing is put beside a device such as `/dev/null`.
-pub fn write_split_files(files: &[(PathBuf, Vec<u8>)], output: &Path) -> Result<()> {
+pub fn write_split_files(split_files: Vec<SplitFile>, output: &Path) -> Result<OutputFiles> {
+    let mut files = OutputFiles::default();
     if fs::metadata(output).is_ok_and(|metadata| !metadata.is_file()) {
-        return Ok(());
+        return Ok(files);
     }
-    files.iter().try_for_each(|(path, bytes)| {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder).with_context(|| format!("{}: cannot make it", folder.display()))?;
-        write_text(path, bytes)
-    })
+    // An object that was linked twice gives the same path twice.
+    let by_path: BTreeMap<_, _> = split_files.into_iter().map(|file| (file.path.clone(), file)).collect();
+    for SplitFile { path, source, bytes } in by_path.into_values() {
+        files.add_with_folders(&path, &source, &bytes)?;
+    }
+    Ok(files)
 }

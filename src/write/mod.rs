@@ -22,7 +22,6 @@ mod symbols;
 mod unwind;
 
 use anyhow::{Context, Result, ensure};
-pub use file::{write_stream, write_text};
 pub use hooks::data_size;
 use object::elf;
 pub use old::overlay;
@@ -39,6 +38,7 @@ use crate::instrument::{self, Runtime};
 use crate::ir::Addr;
 use crate::layout::{self, Layout};
 use crate::options::Options;
+use crate::output_files::OutputFiles;
 use crate::passes::Folds;
 use crate::program::Program;
 use crate::report::Report;
@@ -56,7 +56,7 @@ pub fn write(
     runtime: Option<&Runtime>,
     options: &Options,
     report: &mut Report,
-) -> Result<()> {
+) -> Result<OutputFiles> {
     let (image, regions) = (program.image, &layout.regions);
     let input = || options.input.display().to_string();
     let patches = layout::patches(layout);
@@ -202,9 +202,9 @@ pub fn write(
     }
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
     report.output_bytes = size;
-    report.verdict = file::write(&options.output, size, sources, pieces, options.verify.then_some(check))?;
-    debug::write_split_files(&split_files, &options.output)?;
+    let mut files = debug::write_split_files(split_files, &options.output)?;
+    report.verdict = file::write(&mut files, options, size, sources, pieces, options.verify.then_some(check))?;
     (report.dropped_debug_info, report.dropped_debug_link) = (dropped.sections, dropped.link);
     (report.old_debug_info, report.moved_program_headers) = (old_debug_info, room.is_at_end());
-    Ok(())
+    Ok(files)
 }

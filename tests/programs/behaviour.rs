@@ -58,6 +58,7 @@ cases! {
     cold_in_place
     huge_bss
     ifunc_resolvers
+    jumping_leaves
     label_base_across_call
     label_differences
     label_kept_after_jump

@@ -61,5 +61,12 @@ fn the_release_script_trains_or_takes_a_profile_and_fails_on_a_stale_one() {
         let stale = program.shell("! BINARY=original OUTPUT=no PROFILE=later/profile.yaml source/github/optimize");
         assert_matches(&stale.stderr, "^BOLT-ERROR: later/profile.yaml: .* stale");
         assert!(!program.path("no").exists());
+
+        // The stored profile may lie among the results. Whether the gate fails or passes, it stays as it is.
+        program.shell(
+            "cp later/profile.yaml stored; export BINARY=original OUTPUT=no PROFILE=later/profile.yaml RESULTS=later
+             if source/github/optimize; then exit 1; fi; cmp stored $PROFILE
+             MIN_COVERAGE=0 MAX_STALE=100 source/github/optimize; cmp stored $PROFILE",
+        );
     });
 }

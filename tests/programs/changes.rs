@@ -1,6 +1,6 @@
 //! What each flag that changes code does, and what it leaves alone.
 
-use crate::harness::{Arch, OPTIMIZE, Program, Rewritten, assert_matches, with_program};
+use crate::harness::{Arch, Case, OPTIMIZE, Program, Rewritten, assert_matches, with_program};
 
 /// Trains a case, and passes `test` a way to rewrite it with more flags.
 fn with_trained(case: &str, test: impl Fn(&Program, &dyn Fn(&str) -> Rewritten)) {
@@ -67,6 +67,17 @@ fn only_leaves_that_cannot_tell_are_inlined() {
         assert_eq!(called("-inline-all -inline-ap"), ["stack_leaf", "return_address"]);
         assert_eq!(called("-inline-all -skip-funcs=leaf"), ["leaf", "stack_leaf", "return_address"]);
         assert_eq!(called("-inline-small-functions")[0], "looping_leaf");
+    });
+}
+
+#[test]
+fn a_leaf_of_jumps_alone_passes_the_verifier() {
+    Case::load("jumping_leaves").each_arch(|program| {
+        for order in ["none", "reverse"] {
+            let output = program.rewrite("output", &format!("-lite=0 -inline-all -reorder-blocks={order}"));
+            let code = listing(program, &output, "main");
+            assert!(code.contains("<one_jump>") && !code.contains("<jump_then_work>"), "{code}");
+        }
     });
 }
 

@@ -270,17 +270,14 @@ fn the_verifier_refuses_wrong_lines() {
 }
 
 #[test]
-fn perf_names_the_moved_functions() {
+fn live_perf_names_the_moved_functions() {
     let source = "__attribute__((noipa)) void spin(int n) { for (volatile int i = 0; i < n; i++); }
                   int puts(const char *); int main(void) { spin(100000000); puts(\"spun\"); }";
     let build = format!("echo '{source}' | $CC -O2 -g -xc - -o prog -Wl,--emit-relocs");
     Case { arches: NATIVE.to_vec(), ..Case::load("plain").built_by(&build) }.each_arch(|program| {
         assert!(program.has_moved("spin", &program.rewrite("output", UPDATE)));
-        let recorded = program.shell("perf record -q -N -e cpu-clock:u -o perf.data ./output 2>&1 || echo refused");
-        if recorded.stdout.contains("refused") {
-            assert_matches(&recorded.stdout, "(?i)permi|paranoid|not supported|not found");
-            return eprintln!("this machine does not let perf record: {}", recorded.stdout);
-        }
+        program.require_perf();
+        program.shell("perf record -q -N -e cpu-clock:u -o perf.data ./output");
         assert_matches(
             &program.shell("perf report --stdio -i perf.data").stdout,
             r"[5-9]\d\.\d+%.* spin$|100.00%.* spin$",

@@ -19,15 +19,15 @@ const SETUP: &str = r#"
     echo 'int one(void); int main(void) { return !one(); }' | $CC -xc - -xnone ./libapp.so -o run-tests
 "#;
 
-fn run_page(program: &Program, page: &str) -> usize {
+fn blocks_of(page: &str) -> Vec<String> {
     let text = fs::read_to_string(format!("{ROOT}/{page}")).unwrap();
     let blocks = Regex::new(r"(?s)```sh\n(.*?)```").unwrap();
-    let blocks: Vec<_> = blocks.captures_iter(&text).map(|block| block[1].to_owned()).collect();
-    let commands = blocks.concat();
-    if commands.contains("perf record") && program.shell("perf record -q -N -o probe true || echo no").stdout == "no\n"
-    {
-        eprintln!("{page} is left out, because this machine does not let perf record");
-    } else if !blocks.is_empty() {
+    blocks.captures_iter(&text).map(|block| block[1].to_owned()).collect()
+}
+
+fn run_page(program: &Program, page: &str) -> usize {
+    let blocks = blocks_of(page);
+    if !blocks.is_empty() {
         let folder = page.replace('/', "-");
         std::os::unix::fs::symlink(format!("{ROOT}/integrations"), program.path(&format!("{folder}.files"))).unwrap();
         let subshells = blocks.iter().map(|block| format!("{block}cd \"$top\"\n")).collect::<String>();
@@ -37,11 +37,24 @@ fn run_page(program: &Program, page: &str) -> usize {
     blocks.len()
 }
 
+/// Runs the pages that record with perf, or else the others, and gives their number of blocks.
+fn run_pages(program: &Program, with_perf: bool) -> usize {
+    let names = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().file_name());
+    let pages = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
+    let uses_perf = |page: &String| blocks_of(page).concat().contains("perf record");
+    let chosen = pages.chain(["README.md".into()]).filter(|page| uses_perf(page) == with_perf);
+    chosen.map(|page| run_page(program, &page)).sum()
+}
+
 #[test]
 fn every_page_s_commands_run() {
+    with_native("plain", |program| assert!(run_pages(program, false) > 10));
+}
+
+#[test]
+fn live_perf_commands_run_too() {
     with_native("plain", |program| {
-        let names = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().file_name());
-        let pages = names.map(|name| format!("docs/{}", name.display())).filter(|name| name.ends_with(".md"));
-        assert!(pages.chain(["README.md".into()]).map(|page| run_page(program, &page)).sum::<usize>() > 10);
+        program.require_perf();
+        assert!(run_pages(program, true) > 0);
     });
 }

@@ -76,12 +76,10 @@ fn timing_gives_an_interval() {
 }
 
 #[test]
-fn perf_can_take_the_place_of_counters() {
+fn live_perf_can_take_the_place_of_counters() {
     with_native("lukewarm", |program| {
+        program.require_perf();
         let log = program.rbolt("pgo original -o out -perf -- {}");
-        if log.stderr.contains("perf cannot record here") {
-            return eprintln!("this machine does not let perf record");
-        }
         assert_matches(&log.expect_success("pgo").stdout, r"^BOLT-INFO: read [1-9]\d* samples");
         program.assert_behaves("out");
         assert_matches(&program.rbolt("pgo original -o out -perf -- true").stderr, "training never ran original");

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use rbolt::Instrumentation;
 
+use super::finish::commit_with_reports;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::trials::{self, Build, Culprits, Ending, Trials};
@@ -50,13 +51,14 @@ impl Bisect {
         if !self.writes_output && talk.json.is_none() && talk.html.is_none() {
             return Ok(());
         }
-        let finish = if self.writes_output { rbolt::rewrite } else { rbolt::inspect };
-        let mut report = messages::with_progress(&options.input, || finish(options))?;
+        let finish = if self.writes_output { rbolt::rewrite_uncommitted } else { rbolt::inspect_uncommitted };
+        let (mut report, files) = messages::with_progress(&options.input, || finish(options))?;
         (report.culprits, report.is_tested) = (culprits.of(0).to_vec(), true);
+        commit_with_reports(files, std::slice::from_ref(&report), talk, &options.input)?;
         if self.writes_output {
             messages::report(&report, &self.rewrite);
         }
-        messages::save_reports(&[&report], talk, &options.input)
+        Ok(())
     }
 
     /// Succeeds only if the command passes once the culprits are skipped.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use rbolt::{Pinned, ProfileReport, Report, demangle};
 
+use super::finish::commit_with_reports;
 use crate::cli::Invocation;
 use crate::cli::messages::{self, percent};
 
@@ -15,7 +16,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
     invocation.options.lite = Some(false);
     messages::start(&invocation)?;
     let input = &invocation.options.input;
-    let report = messages::with_progress(input, || rbolt::inspect(&invocation.options))?;
+    let (report, files) = messages::with_progress(input, || rbolt::inspect_uncommitted(&invocation.options))?;
     let mut lines = vec![format!("{}: {}, {}", input.display(), report.architecture, HumanBytes(report.input_bytes))];
     let pinned: u64 = report.pinned.iter().map(|it| it.size).sum();
     lines.push(match report.moved {
@@ -35,7 +36,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
         }
     }
     messages::print_lines(&lines);
-    messages::save_reports(&[&report], &invocation.talk, input)
+    commit_with_reports(files, &[report], &invocation.talk, input)
 }
 
 fn profile_lines(report: &Report, profile: &ProfileReport) -> Vec<String> {

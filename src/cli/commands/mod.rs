@@ -2,6 +2,7 @@
 
 pub mod bisect;
 pub mod diff;
+mod finish;
 pub mod heatmap;
 pub mod inspect;
 pub mod linker;

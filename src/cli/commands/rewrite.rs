@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::finish::commit_with_reports;
 use crate::cli::{Invocation, messages};
 
 pub fn run(invocation: &Invocation) -> Result<()> {
@@ -11,7 +12,8 @@ pub fn run(invocation: &Invocation) -> Result<()> {
         messages::recording(&rbolt::convert(options)?, &options.output);
         return Ok(());
     }
-    let report = messages::with_progress(&options.input, || rbolt::rewrite(options))?;
+    let (report, files) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(options))?;
+    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, &options.input)?;
     messages::report(&report, invocation);
-    messages::save_reports(&[&report], &invocation.talk, &options.input)
+    Ok(())
 }

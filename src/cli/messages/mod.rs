@@ -16,7 +16,7 @@ use console::{Color, style};
 pub use profile::recording;
 pub use progress::with_progress;
 pub use rbolt::percent;
-use rbolt::{Report, Verdict};
+use rbolt::{OutputFiles, Verdict};
 pub use rewrite::report;
 
 use super::Invocation;
@@ -69,14 +69,9 @@ pub fn save(path: &Path, text: &str) -> Result<()> {
         let _ = stdout().write_all(text.as_bytes());
         return Ok(());
     }
-    std::fs::write(path, text).with_context(|| format!("{}: cannot write it", path.display()))
-}
-
-pub fn save_reports(reports: &[&Report], talk: &Talk, input: &Path) -> Result<()> {
-    if let Some((path, report)) = talk.html.as_ref().zip(reports.first()) {
-        save(path, &report.to_html(&input.file_name().unwrap_or_default().to_string_lossy()))?;
-    }
-    talk.json.iter().try_for_each(|path| save(path, &reports.iter().map(|report| report.to_json()).collect::<String>()))
+    let mut files = OutputFiles::default();
+    files.add(path, None, text.as_bytes())?;
+    files.commit()
 }
 
 /// A closed pipe is no reason to fail: the output file is what matters.

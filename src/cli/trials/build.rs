@@ -51,6 +51,10 @@ impl Build {
         self.changed.iter().filter(|function| function.moves).count()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.options.output
+    }
+
     pub(super) fn input(&self) -> &Path {
         &self.options.input
     }

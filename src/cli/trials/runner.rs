@@ -162,7 +162,7 @@ impl Runner {
             command.stdin(Stdio::null());
         }
         let (sender, tail) = mpsc::channel();
-        std::thread::spawn(move || sender.send(read_tail(reader)));
+        std::thread::Builder::new().spawn(move || sender.send(read_tail(reader))).context("cannot start a thread")?;
         let run = self.run_to_end(command, Some(Group::new()?), limit, "the command")?;
         Ok(run.map_err(|failure| Failure { stderr: tail.recv_timeout(TAIL_WAIT).unwrap_or_default(), ..failure }))
     }

@@ -13,14 +13,13 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
+use rbolt::OutputFiles;
 use tempfile::TempDir;
 
 const BACKUP: &str = ".rbolt-original";
-const INCOMING: &str = ".rbolt-incoming";
 const GUARD: &str = r#"trap '' INT TERM HUP QUIT; read -r _; folder=$1; shift
 for file; do
   [ ! -e "$file.rbolt-original" ] || mv -f -- "$file.rbolt-original" "$file"
-  rm -f -- "$file.rbolt-original" "$file.rbolt-incoming"
 done
 rm -rf -- "$folder""#;
 
@@ -78,7 +77,9 @@ impl Stage {
     pub fn copy(&self, files: &[PathBuf], purpose: &str) -> Result<Vec<PathBuf>> {
         let copy = |(index, file): (usize, &PathBuf)| {
             let place = self.place(index, purpose)?;
-            fs::copy(file, &place).with_context(|| format!("{}: cannot copy it", file.display()))?;
+            let mut copy = OutputFiles::default();
+            copy.add_copy(&place, file)?;
+            copy.commit()?;
             Ok(place)
         };
         files.iter().enumerate().map(copy).collect()
@@ -120,11 +121,11 @@ impl Stage {
         let (original, handle) = (&self.originals[index], &self.handles[index]);
         let program = match file {
             Some(file) if self.stands_in => {
-                let incoming = suffixed(original, INCOMING);
-                fs::copy(file, &incoming)?;
-                fs::set_permissions(&incoming, original.metadata()?.permissions())?;
+                // The copy takes the original's owner and attributes, so that the command meets the same rights.
+                let mut stand_in = OutputFiles::default();
+                stand_in.add_copy(original, file)?;
                 fs::rename(original, suffixed(original, BACKUP))?;
-                fs::rename(incoming, original)?;
+                stand_in.commit()?;
                 original
             }
             file => file.unwrap_or(original),

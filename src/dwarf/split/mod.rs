@@ -32,6 +32,14 @@ pub struct SplitFiles<'a> {
     how: &'a options::DebugInfo,
 }
 
+/// A new `.dwo` or `.dwp` file.
+pub struct SplitFile {
+    pub path: PathBuf,
+    /// The file that it is an updated copy of.
+    pub source: PathBuf,
+    pub bytes: Vec<u8>,
+}
+
 pub struct SplitUnit {
     id: DwoId,
     edit: Edit,
@@ -63,9 +71,14 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 /// Debuggers look for a package under the program's own name.
+fn package_path(options: &Options, how: &options::DebugInfo) -> PathBuf {
+    how.package.clone().unwrap_or_else(|| with_suffix(&options.input, ".dwp"))
+}
+
+/// A package that the user has named must exist. Otherwise there need not be one.
 pub fn open_package(options: &Options, how: &options::DebugInfo) -> Option<Result<Input>> {
-    let beside = Some(with_suffix(&options.input, ".dwp")).filter(|path| path.is_file());
-    how.package.clone().or(beside).map(|path| Input::open(&path))
+    let path = package_path(options, how);
+    (how.package.is_some() || path.is_file()).then(|| Input::open(&path))
 }
 
 impl<'a> SplitFiles<'a> {
@@ -104,9 +117,13 @@ impl<'a> SplitFiles<'a> {
         if !named.is_file() && beside.is_file() { beside } else { named }
     }
 
-    pub fn finish(self, units: Vec<SplitUnit>) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    pub fn finish(self, units: Vec<SplitUnit>) -> Result<Vec<SplitFile>> {
         match self.package {
-            Some(Ok(package)) => Ok(vec![(with_suffix(&self.options.output, ".dwp"), package.rewritten(units)?)]),
+            Some(Ok(package)) => Ok(vec![SplitFile {
+                path: with_suffix(&self.options.output, ".dwp"),
+                source: package_path(self.options, self.how),
+                bytes: package.rewritten(units)?,
+            }]),
             _ => units.into_iter().filter_map(|unit| Some(unit.own_file?.rewritten(unit.edit))).collect(),
         }
     }
@@ -198,7 +215,7 @@ impl SplitUnit {
 }
 
 impl OwnFile {
-    fn rewritten(self, mut edit: Edit) -> Result<(PathBuf, Vec<u8>)> {
+    fn rewritten(self, mut edit: Edit) -> Result<SplitFile> {
         let input = Input::open(&self.path)?;
         let (sections, mut changed) = (DebugSections::read(&input)?, Vec::new());
         for id in OWN.into_iter().filter(|id| edit.added.contains_key(id)).collect::<Vec<_>>() {
@@ -212,6 +229,6 @@ impl OwnFile {
         let unit = info.get_mut(self.place.1..self.place.1 + edit.info.len());
         unit.with_context(|| format!("{} has changed", self.path.display()))?.copy_from_slice(&edit.info);
         changed.extend(holder.map(|holder| holder.replace(info)).transpose()?);
-        Ok((self.new_path, file::with_sections(&input, changed)?))
+        Ok(SplitFile { path: self.new_path, source: self.path, bytes: file::with_sections(&input, changed)? })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::arch::{Effect, Encoding, Insn, Kind, LinkKind, RegSet};
 use crate::ir::cfg::{Addition, Body, Cfg, Entrance, Exit, Splice};
-use crate::ir::{Addr, UnitId};
+use crate::ir::{Addr, BlockId, UnitId};
 use crate::lift::{lift, scratch};
 use crate::options::{BlockOrder, Inlining, Options};
 use crate::passes::reorder_blocks;
@@ -96,7 +96,7 @@ fn effects(program: Program<'_>, start: Addr, end: Addr) -> Vec<Effect> {
 }
 
 fn is_self_contained(program: Program<'_>, cfg: &Cfg) -> bool {
-    let (arch, entry) = (program.arch, cfg.block(Cfg::ENTRY));
+    let arch = program.arch;
     let state = arch.facts().call_state;
     let blocks_fit = cfg.ids().zip(&cfg.blocks).all(|(id, block)| {
         let (end, ends_well) = match block.exit {
@@ -115,6 +115,25 @@ fn is_self_contained(program: Program<'_>, cfg: &Cfg) -> bool {
         let site = site.align_up(arch.facts().code_alignment.into());
         arch.encode(&Encoding { kind, template, site, target, at_least: 0, scratch: None, features }).is_some()
     };
-    let is_empty = entry.exit == Exit::Stop && entry.last.addr == entry.start + entry.prefix.into();
-    blocks_fit && !is_empty && cfg.sites.iter().all(|site| site.insn.is_pc_relative() && reaches(&site.insn))
+    blocks_fit && leaves_code(cfg) && cfg.sites.iter().all(|site| site.insn.is_pc_relative() && reaches(&site.insn))
+}
+
+/// Whether a copy is sure to hold an instruction that can stand for the call. Jumps and the return do not count,
+/// because the order of the blocks may remove them all. A leaf that can loop on jumps alone is refused too: the
+/// verifier looks past jumps for the next instruction, and would find none.
+fn leaves_code(cfg: &Cfg) -> bool {
+    let successor = |&id: &BlockId| match cfg.edges(cfg.block(id)) {
+        [only] => only.to.block(),
+        _ => None,
+    };
+    let straight_path = |start| std::iter::successors(Some(start), successor);
+    if cfg.ids().any(|id| straight_path(id).nth(cfg.blocks.len()).is_some()) {
+        return false;
+    }
+    straight_path(Cfg::ENTRY).any(|id| {
+        let block = cfg.block(id);
+        let start = block.start + if id == Cfg::ENTRY { block.prefix.into() } else { 0 };
+        let end = if block.exit == Exit::Stop { block.last.addr } else { block.span_end() };
+        start < end || block.exit == Exit::Branch
+    })
 }

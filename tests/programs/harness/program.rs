@@ -87,6 +87,14 @@ impl<'a> Program<'a> {
         Outcome::of(bash.env("SRC", "src").env("MAIN", main)).expect_success(script)
     }
 
+    /// Fails unless perf can record on this machine.
+    #[track_caller]
+    pub fn require_perf(&self) {
+        let probe = "perf record -q -N -e cpu-clock:u -o perf-probe true".split(' ');
+        let advice = "perf, which this test needs; set kernel.perf_event_paranoid to 2, or pass `-- --skip live_perf`";
+        Outcome::of(command(self.folder.path()).args(probe)).expect_success(advice);
+    }
+
     /// Runs rbolt with these arguments, split at spaces. It may fail.
     pub fn rbolt(&self, arguments: &str) -> Outcome {
         Outcome::of(command(self.folder.path()).arg(env!("CARGO_BIN_EXE_rbolt")).args(arguments.split(' ')))

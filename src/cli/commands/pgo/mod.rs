@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rbolt::OutputFiles;
 
+use super::finish::commit_with_reports;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::trials::{self, Build, Culprits, Ending, Trials, file_name};
@@ -94,9 +96,7 @@ impl Pgo {
         let has_passed = !self.flags.no_rerun && self.try_outputs(&mut trials, &mut culprits)?;
         self.announce(&culprits)?;
 
-        // An output may replace its input.
-        let originals = self.flags.time.map(|_| trials.stage.copy(&inputs, "old")).transpose()?;
-        let mut reports = Vec::new();
+        let (mut reports, mut files) = (Vec::new(), OutputFiles::default());
         for (index, (target, profile)) in self.targets.iter_mut().zip(profiles).enumerate() {
             let kept = self.flags.keep_profile.as_deref().map(|path| match inputs.len() {
                 1 if !path.is_dir() => path.to_owned(),
@@ -104,26 +104,49 @@ impl Pgo {
             });
             match kept {
                 Some(path) if path.extension().is_some_and(|it| it == "fdata") => {
-                    rbolt::merge(std::slice::from_ref(&profile))?.save(&path)?
+                    let merged = rbolt::merge(std::slice::from_ref(&profile))?;
+                    files.add(&path, Some(&target.options.input), &merged.profile)?;
                 }
                 Some(path) => target.options.fitting.write_yaml = Some(path),
                 None => {}
             }
             // The same input and options give the same code, so this is what the command has passed with.
             target.options.skip_addresses = culprits.addresses(index);
-            let mut report = messages::with_progress(&target.options.input, || rbolt::rewrite(&target.options))?;
+            let (mut report, written) =
+                messages::with_progress(&target.options.input, || rbolt::rewrite_uncommitted(&target.options))?;
+            files.append(written);
             report.culprits = culprits.of(index).to_vec();
             report.is_tested = has_passed && trials.reaches(index);
-            messages::report(&report, target);
             reports.push(report);
         }
-        messages::save_reports(&Vec::from_iter(&reports), &self.targets[0].talk, &inputs[0])?;
-        if let Some((rounds, originals)) = self.flags.time.zip(originals) {
-            let outputs: Vec<_> = self.targets.iter().map(|target| target.options.output.clone()).collect();
-            let sides = [originals, trials.stage.copy(&outputs, "new")?];
-            messages::info(timing::compare(rounds, |side| Ok(trials.time(&sides[side])?.as_secs_f64()))?);
+        // Timing runs the command, which may fail, so it too comes before any file appears.
+        let timing = self.flags.time.map(|rounds| self.time(rounds, &mut trials, &culprits)).transpose()?;
+        commit_with_reports(files, &reports, &self.targets[0].talk, &inputs[0])?;
+        for (report, target) in reports.iter().zip(&self.targets) {
+            messages::report(report, target);
+        }
+        if let Some(timing) = timing {
+            messages::info(timing);
         }
         Ok(())
+    }
+
+    /// Makes a copy of each output in the scratch folder.
+    fn scratch_builds(&self, trials: &Trials, culprits: &Culprits) -> Result<Vec<Build>> {
+        let mut builds = Vec::new();
+        for (index, target) in self.targets.iter().enumerate() {
+            let place = trials.stage.place(index, "optimized")?;
+            builds.push(Build::new(&target.options, place, culprits.addresses(index))?);
+        }
+        Ok(builds)
+    }
+
+    /// Times the command with copies of the originals and of the outputs, and says how they compare.
+    fn time(&self, rounds: u32, trials: &mut Trials, culprits: &Culprits) -> Result<String> {
+        let inputs: Vec<_> = self.targets.iter().map(|target| target.options.input.clone()).collect();
+        let outputs: Vec<_> = self.scratch_builds(trials, culprits)?.iter().map(|it| it.path().to_owned()).collect();
+        let sides = [trials.stage.copy(&inputs, "old")?, trials.stage.copy(&outputs, "new")?];
+        timing::compare(rounds, |side| Ok(trials.time(&sides[side])?.as_secs_f64()))
     }
 
     /// Runs the command on scratch copies of the outputs, and adds to `culprits` until it passes. Says whether it did.
@@ -144,11 +167,7 @@ impl Pgo {
             return Ok(false);
         }
 
-        let mut builds = Vec::new();
-        for (index, target) in self.targets.iter().enumerate() {
-            let place = trials.stage.place(index, "optimized")?;
-            builds.push(Build::new(&target.options, place, culprits.addresses(index))?);
-        }
+        let mut builds = self.scratch_builds(trials, culprits)?;
         let caveat = if trials.loses_input() {
             " (its standard input was empty this time, because a pipe cannot be read twice)"
         } else {
@@ -190,7 +209,7 @@ impl Pgo {
         Ok(())
     }
 
-    /// Training can take hours, which a mistyped folder must not waste.
+    /// Training can take hours, which a mistyped folder or a file that cannot be replaced must not waste.
     fn check_destinations(&self) -> Result<()> {
         let (talk, kept) = (&self.targets[0].talk, self.flags.keep_profile.as_ref());
         ensure!(
@@ -202,6 +221,10 @@ impl Pgo {
         for path in outputs.chain(kept).chain(&talk.html).chain(&talk.json) {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             ensure!(folder.is_none_or(Path::is_dir), "{}: its folder does not exist", path.display());
+            if path != Path::new("-") && !(Some(path) == kept && path.is_dir()) {
+                // This is never committed, so nothing appears.
+                OutputFiles::default().add(path, None, &[])?;
+            }
         }
         Ok(())
     }

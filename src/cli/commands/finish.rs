@@ -1,0 +1,28 @@
+//! The last step of a run, in which its reports and its other files appear together.
+
+use std::path::Path;
+
+use anyhow::Result;
+use rbolt::{OutputFiles, Report};
+
+use crate::cli::messages::{self, Talk};
+
+/// Commits `files` with the reports that `talk` asks for. A report for standard output is printed only if that works.
+pub fn commit_with_reports(mut files: OutputFiles, reports: &[Report], talk: &Talk, input: &Path) -> Result<()> {
+    let mut texts = Vec::new();
+    if let Some((path, report)) = talk.html.as_ref().zip(reports.first()) {
+        texts.push((path, report.to_html(&input.file_name().unwrap_or_default().to_string_lossy())));
+    }
+    if let Some(path) = &talk.json {
+        texts.push((path, reports.iter().map(Report::to_json).collect()));
+    }
+    let (printed, saved): (Vec<_>, Vec<_>) = texts.into_iter().partition(|(path, _)| *path == Path::new("-"));
+    for (path, text) in saved {
+        files.add(path, Some(input), text.as_bytes())?;
+    }
+    files.commit()?;
+    for (path, text) in printed {
+        messages::save(path, &text)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The mode, owner, group and extended attributes of an output. ACLs, capabilities and security labels are all
+//! extended attributes.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, listxattr};
+use rustix::io::Errno;
+
+const ACCESS_ACL: &str = "system.posix_acl_access";
+const DEFAULT_ACL: &str = "system.posix_acl_default";
+/// Hashes or signatures of the old file's contents and inode, which would make the kernel refuse the new file.
+const INTEGRITY_ATTRIBUTES: [&str; 2] = ["security.ima", "security.evm"];
+/// Linux allows no longer value, and no longer list of names.
+const XATTR_SIZE_MAX: usize = 1 << 16;
+
+const PERMISSION_BITS: u32 = 0o7777;
+const SET_GROUP_ID: u32 = 0o2000;
+const READ_BITS: u32 = 0o444;
+const EXECUTE_BITS: u32 = 0o111;
+const OWNER_BITS: u32 = 0o700;
+const GROUP_BITS: u32 = 0o070;
+const OTHER_BITS: u32 = 0o007;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Program,
+    Data,
+}
+
+pub enum Attributes {
+    /// The kernel narrows this mode by the umask, or by the folder's default ACL.
+    New {
+        mode: u32,
+    },
+    Kept {
+        mode: u32,
+        owner: u32,
+        group: u32,
+        extended: Vec<(OsString, Vec<u8>)>,
+    },
+}
+
+impl Attributes {
+    pub const PRIVATE: Self = Self::New { mode: 0o600 };
+
+    /// A new file in `folder` is closed to the classes of users that may not read `source`.
+    pub fn for_new_file(folder: &Path, source: Option<&Path>, kind: Kind) -> Result<Self> {
+        let widest = if kind == Kind::Program { 0o777 } else { 0o666 };
+        let Some(source) = source else { return Ok(Self::New { mode: widest }) };
+        let (original, parent) = (fs::metadata(source)?, fs::metadata(folder)?);
+        // The mode of a pipe says nothing about what comes through it.
+        if !original.is_file() || original.mode() & READ_BITS & OTHER_BITS != 0 {
+            return Ok(Self::New { mode: widest });
+        }
+        // With another group, or with an ACL on either side, the group's bits would admit other people.
+        let group = if parent.mode() & SET_GROUP_ID != 0 { parent.gid() } else { rustix::process::getegid().as_raw() };
+        let has = |path: &Path, name: &str| getxattr(path, name, &mut [0_u8; 0]).is_ok();
+        let is_same_group = group == original.gid() && !has(source, ACCESS_ACL) && !has(folder, DEFAULT_ACL);
+        let shared = if is_same_group { GROUP_BITS | OTHER_BITS } else { OTHER_BITS };
+        Ok(Self::New { mode: widest & (OWNER_BITS | original.mode() & shared) })
+    }
+
+    /// The attributes that the file at `path` has now.
+    pub fn of_replaced(path: &Path, source: Option<&Path>, kind: Kind) -> Result<Self> {
+        let old = fs::metadata(path)?;
+        let mut mode = old.mode() & PERMISSION_BITS;
+        // A placeholder, such as mktemp makes, must become a program that runs.
+        let is_executable = |mode: u32| mode & EXECUTE_BITS != 0;
+        let source_runs =
+            source.and_then(|source| fs::metadata(source).ok()).is_some_and(|it| is_executable(it.mode()));
+        if kind == Kind::Program && source_runs && !is_executable(mode) {
+            mode |= (mode & READ_BITS) >> 2;
+        }
+        let extended = read_extended(path).context("cannot read its extended attributes")?;
+        Ok(Self::Kept { mode, owner: old.uid(), group: old.gid(), extended })
+    }
+
+    /// The mode to create the file with. One that replaces another is private until [`Self::apply`].
+    pub fn creation_mode(&self) -> u32 {
+        match *self {
+            Self::New { mode } => mode,
+            Self::Kept { .. } => 0o600,
+        }
+    }
+
+    /// Must follow the last write. Writing, like a change of owner, clears the set-id bits and the capabilities.
+    pub fn apply(&self, file: &File) -> Result<()> {
+        let &Self::Kept { mode, owner, group, ref extended } = self else { return Ok(()) };
+        let cannot_keep = |what: &str| format!("cannot keep its {what} (remove it first, or name another path)");
+        let created = file.metadata()?;
+        if (created.uid(), created.gid()) != (owner, group) {
+            fchown(file, Some(owner), Some(group))
+                .with_context(|| cannot_keep(&format!("owner and group, {owner}:{group}")))?;
+        }
+
+        // The new file may have inherited an ACL from its folder.
+        if fgetxattr(file, ACCESS_ACL, &mut [0_u8; 0]).is_ok() {
+            fremovexattr(file, ACCESS_ACL).with_context(|| cannot_keep("access rights"))?;
+        }
+        for (name, value) in extended {
+            // Setting a security label may be forbidden even if the file has that label already.
+            let mut present = vec![0; value.len()];
+            if fgetxattr(file, name, &mut present[..]) != Ok(value.len()) || present != *value {
+                fsetxattr(file, name, value, XattrFlags::empty())
+                    .with_context(|| cannot_keep(&format!("attribute {}", name.display())))?;
+            }
+        }
+
+        let cannot_keep_mode = || cannot_keep(&format!("mode, {mode:o}"));
+        let has_mode = || file.metadata().map(|now| now.mode() & PERMISSION_BITS == mode);
+        if !has_mode()? {
+            file.set_permissions(Permissions::from_mode(mode)).with_context(cannot_keep_mode)?;
+            // The kernel drops the set-group-id bit, and reports no error, if the user is not in the group.
+            ensure!(has_mode()?, cannot_keep_mode());
+        }
+        Ok(())
+    }
+}
+
+/// Gives the names and values in an order in which they can be set.
+fn read_extended(path: &Path) -> rustix::io::Result<Vec<(OsString, Vec<u8>)>> {
+    let mut names = vec![0; XATTR_SIZE_MAX];
+    let len = match listxattr(path, &mut names[..]) {
+        Err(Errno::OPNOTSUPP) => 0,
+        result => result?,
+    };
+    let (mut attributes, mut value) = (Vec::new(), vec![0; XATTR_SIZE_MAX]);
+    for name in names[..len].split(|&byte| byte == 0).map(OsStr::from_bytes) {
+        if !name.is_empty() && !INTEGRITY_ATTRIBUTES.iter().any(|&skipped| name == skipped) {
+            let len = getxattr(path, name, &mut value[..])?;
+            attributes.push((name.to_owned(), value[..len].to_vec()));
+        }
+    }
+    // The ACL goes last, because it may take away the write permission that setting the others needs.
+    attributes.sort_by_key(|(name, _)| name == ACCESS_ACL);
+    Ok(attributes)
+}

@@ -1,0 +1,12 @@
+//! The worker threads.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result};
+
+/// Runs `work` with a pool of `count` threads, or of one for each processor. Rayon's global pool is never used, because
+/// it panics if its threads cannot start.
+pub fn with_pool<T: Send>(count: Option<NonZeroUsize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into)).build();
+    pool.context("cannot start the worker threads")?.install(work)
+}
