@@ -33,3 +33,45 @@ fn yaml_hashes_of_version_1_still_match() {
         }
     });
 }
+
+/// Unpacks a program, its optimized form, a recording of that, and the profile that the recording gave at the time.
+/// The program is `special/endings.c`, optimized with `-O -lite=0 -hugify -enable-bat`.
+fn with_stored_outputs(test: impl Fn(&Program, &str)) {
+    with_stored(|program| {
+        let packed = std::fs::read(program.path("stored/outputs.tar.zst")).unwrap();
+        program.write("outputs.tar", zstd::decode_all(&packed[..]).unwrap());
+        program.shell("tar xf outputs.tar");
+        for arch in ["x86_64", "aarch64", "riscv64"] {
+            test(program, arch);
+        }
+    });
+}
+
+#[test]
+fn a_bat_note_of_version_1_translates_as_it_did() {
+    with_stored_outputs(|program, arch| {
+        let arguments = format!("perf2bolt {arch}/optimized -pa -p {arch}/recording -o converted");
+        program.rbolt(&arguments).expect_success(&arguments);
+        assert_eq!(program.read("converted"), program.read(&format!("{arch}/recording.fdata")));
+    });
+}
+
+#[test]
+fn an_output_with_a_map_of_version_2_still_verifies() {
+    with_stored_outputs(|program, arch| {
+        program.rbolt(&format!("verify {arch}/original {arch}/optimized")).expect_success(arch);
+    });
+}
+
+/// Version 1 is version 2 without records, so `plain`, which was rewritten with `-lite=0` alone, can be given either.
+#[test]
+fn an_output_with_a_map_of_version_1_still_verifies() {
+    with_stored_outputs(|program, arch| {
+        let elf = program.elf(&format!("{arch}/plain"));
+        let version = elf.section_bytes(".rbolt.map").as_ptr().addr() - elf.bytes.as_ptr().addr();
+        let mut bytes = elf.bytes.clone();
+        bytes[version] = 1;
+        program.write("older", bytes);
+        program.rbolt(&format!("verify {arch}/original older")).expect_success(arch);
+    });
+}
