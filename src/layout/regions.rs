@@ -97,9 +97,8 @@ impl Regions {
             HugePages::AtStartUp => true,
         };
         self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
-        // Alignment alone seldom brings them. A program that remaps its code sees to that itself.
-        let is_asked = placement.huge_pages == HugePages::AtStartUp;
-        self.wants_hook = options.instrument.is_none() && (is_asked || (is_huge && !is_remapped));
+        // A seccomp filter may kill the program for the hook's system calls, so only the user can ask for it.
+        self.wants_hook = options.instrument.is_none() && placement.huge_pages == HugePages::AtStartUp;
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
         self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);
@@ -121,6 +120,10 @@ impl Regions {
     /// The whole pages that hold hot code.
     pub fn hot_pages(&self) -> Range<Addr> {
         self.hot.start..self.hot.end.align_up(self.hot_page)
+    }
+
+    pub fn is_aligned_for_huge_pages(&self) -> bool {
+        self.hot_page == HUGE_PAGE
     }
 
     /// Where the last fragment ends.

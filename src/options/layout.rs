@@ -99,7 +99,7 @@ impl Default for BlockAlignment {
 pub enum HugePages {
     /// Nothing.
     Never,
-    /// As `AtStartUp` if it fills half of one. If the program means to remap it, it is only aligned.
+    /// It is aligned for them if it fills half of one, or if the program means to remap it.
     #[default]
     IfUseful,
     /// It is aligned for them, and the output asks the kernel for them when it starts.

@@ -58,6 +58,10 @@ pub struct Report {
     pub unknown_ordered: usize,
     /// Whether the program's references to `__hot_start` and `__hot_end` had to stay null.
     pub hot_bounds_stay_null: bool,
+    /// Whether hot code is aligned and padded for huge pages.
+    pub is_aligned_for_huge_pages: bool,
+    /// Whether the output asks the kernel for huge pages when it starts.
+    pub has_start_hook: bool,
     /// Whether the output was to ask for huge pages, but has nothing at start-up that could be hooked.
     pub lacks_start_hook: bool,
     /// The size of the new cold code, in bytes.

@@ -63,6 +63,8 @@ pub fn summarize(
         reused_bytes: hot + warm + cold,
         page_size: regions.page_size,
         hot_bounds_stay_null: layout.bounds.as_ref().is_some_and(|bounds| bounds.stay_null),
+        is_aligned_for_huge_pages: regions.is_aligned_for_huge_pages(),
+        has_start_hook: !regions.hook.is_empty(),
         lacks_start_hook: transformer.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
         cold_bytes: regions.cold.end - regions.cold.start + cold,
         profile,

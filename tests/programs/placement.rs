@@ -116,14 +116,19 @@ fn only_code_that_wants_huge_pages_is_padded_for_them() {
 }
 
 #[test]
-fn a_megabyte_of_hot_code_asks_for_huge_pages_unless_it_is_told_not_to() {
+fn a_megabyte_of_hot_code_is_aligned_for_huge_pages_and_asks_for_them_only_if_told_to() {
     let build = r#"echo 'int puts(const char *); int main(void) { puts("ran"); asm(".rept 400000; add $0, %%eax; .endr" ::: "cc"); }' >main.c
         $CC -O2 main.c -o prog -Wl,--emit-relocs"#;
     Case { arches: vec![Arch::X86_64], ..Case::load("plain").built_by(build) }.each_arch(|program| {
         program.write("prof.fdata", "0 [unknown] 0 1 main 0 0 1\n");
-        let is_hooked = |flags| program.rewrite("out", flags).elf.find_symbol("__rbolt_hugify").is_some();
-        assert!(is_hooked("-data=prof.fdata -O") && code_segment(program, "out")[3] == HUGE_PAGE);
-        assert!(!is_hooked("-data=prof.fdata -O -no-huge-pages") && !is_hooked("-data=prof.fdata -O -hot-text"));
+        for (flags, is_aligned, is_hooked) in
+            [("", true, false), ("-hugify", true, true), ("-no-huge-pages", false, false), ("-hot-text", true, false)]
+        {
+            let output = program.rewrite("out", &format!("-data=prof.fdata -O {flags}"));
+            assert_eq!(code_segment(program, "out")[3] == HUGE_PAGE, is_aligned, "{flags}");
+            assert_eq!(output.elf.find_symbol("__rbolt_hugify").is_some(), is_hooked, "{flags}");
+            assert_eq!(output.log.stdout.contains("added a start-up hook"), is_hooked, "{flags}");
+        }
     });
 }
 

@@ -133,6 +133,10 @@ fn placement_lines(report: &Report, options: &rbolt::Options) {
     }
     if report.lacks_start_hook {
         warning("-hugify only aligned the hot code, because the library has no initializer to hook");
+    } else if report.has_start_hook {
+        info("added a start-up hook that calls madvise with MADV_HUGEPAGE and MADV_COLLAPSE, for -hugify");
+    } else if report.is_aligned_for_huge_pages && options.instrument.is_none() {
+        info("hot code is aligned for huge pages; with -hugify, the output would also ask the kernel for them");
     }
 }
 
