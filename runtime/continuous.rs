@@ -1,44 +1,80 @@
 //! Continuous mode: the counters are a mapping of a file, which every process shares and no crash can lose.
 
 use crate::counters::Counters;
-use crate::output::{PATH_SIZE, join, temporary_name};
+use crate::paths::{PATH_SIZE, join};
 use crate::shared::format::{FILE_ALIGNMENT, Field, HEADER_SIZE};
 use crate::shared::tables::Tables;
 use crate::system::{self, Errno, File, Memory, Mode};
+use crate::temporary::Temporary;
+use crate::{messages, spill};
 
 /// Maps the counter file over the counters, and says whether that worked.
 pub fn attach(tables: Tables<'static>) -> bool {
     let name = tables.list(Field::Path);
     match map(tables, name) {
         Ok(Some(memory)) => return Counters::new(tables).move_into(memory),
-        Ok(None) => system::complain(&[b"rbolt: ", name, b" belongs to another build; writing a profile beside it\n"]),
-        Err(errno) => errno.complain(b"map the counter file", name),
+        Ok(None) => {
+            messages::complain(&[b"rbolt: ", name, b" belongs to another build; writing a profile beside it\n"])
+        }
+        Err(errno) => messages::cannot(b"map the counter file", name, errno),
     }
     false
+}
+
+fn counters_offset(tables: Tables<'_>) -> usize {
+    tables.0.len().next_multiple_of(FILE_ALIGNMENT)
+}
+
+/// The size of a counter file that has no spill tables.
+pub fn least_size(tables: Tables<'_>) -> usize {
+    counters_offset(tables) + tables.get(Field::StateSize) as usize
 }
 
 /// `None` if the file is not this build's.
 fn map(tables: Tables<'_>, name: &[u8]) -> Result<Option<Memory>, Errno> {
     let mut memory = Memory::private(2 * PATH_SIZE)?;
-    let (path, temporary) = memory.split(0).1.split_at_mut(PATH_SIZE);
-    let (path, offset, size) =
-        (join(path, &[name]), tables.0.len().next_multiple_of(FILE_ALIGNMENT), tables.get(Field::StateSize) as usize);
-    let file = File::open(path, Mode::Existing).or_else(|_| {
-        create(tables, temporary_name(temporary, name), path, offset + size)?;
-        File::open(path, Mode::Existing)
-    })?;
-    let mut header = [0; HEADER_SIZE];
-    file.read(&mut header)?;
+    let (path, spare) = memory.bytes().split_at_mut(PATH_SIZE);
+    let path = join(path, &[name]);
+    let file = match File::open(path, Mode::Existing) {
+        Err(Errno::NOT_FOUND) => {
+            create(tables, path, spare)?;
+            File::open(path, Mode::Existing)
+        }
+        opened => opened,
+    }?;
+    let status = file.status()?;
     // Touching a page beyond the end of a file would kill the program.
-    let is_own = header.iter().eq(tables.0.iter().take(HEADER_SIZE)) && file.size()? >= offset + size;
-    is_own.then(|| Memory::of_file(&file, offset, size)).transpose()
+    if !status.is_regular() || status.size() < least_size(tables) {
+        return Ok(None);
+    }
+    let mut header = [0; HEADER_SIZE];
+    file.read_at(0, &mut header)?;
+    if !header.iter().eq(tables.0.iter().take(HEADER_SIZE)) {
+        return Ok(None);
+    }
+    // A copy of a counter file may have holes. Touching one on a full disk would kill the program too.
+    if status.has_holes() {
+        file.reserve(status.size())?;
+    }
+    let counters = Memory::of_file(&file, counters_offset(tables), tables.get(Field::StateSize) as usize)?;
+
+    // The file is opened again when it has to grow, and the program may have changed its directory by then.
+    let mut full_path = Memory::private(PATH_SIZE)?;
+    match system::working_directory(spare) {
+        Ok(directory) if name.first() != Some(&b'/') => join(full_path.bytes(), &[directory, b"/", name]),
+        _ => join(full_path.bytes(), &[name]),
+    };
+    spill::reserve_in_file(tables, &file, &status, full_path);
+    Ok(Some(counters))
 }
 
 /// Processes may start together, so the file appears whole, and the first to finish wins.
-fn create(tables: Tables<'_>, temporary: &[u8], path: &[u8], size: usize) -> Result<(), Errno> {
-    let file = File::open(temporary, Mode::Replace)?;
-    let filled = file.write(tables.0).and_then(|()| file.reserve(size));
-    let placed = filled.and_then(|()| system::link(temporary, path));
-    system::remove(temporary);
-    placed.or_else(|errno| if errno == Errno::EXISTS { Ok(()) } else { Err(errno) })
+fn create(tables: Tables<'_>, path: &[u8], memory: &mut [u8]) -> Result<(), Errno> {
+    let mut temporary = Temporary::beside(path, memory)?;
+    temporary.file.write(tables.0)?;
+    temporary.file.reserve(least_size(tables))?;
+    match temporary.publish(path) {
+        Err(Errno::EXISTS) => Ok(()),
+        published => published,
+    }
 }

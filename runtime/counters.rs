@@ -3,15 +3,16 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::shared::format::{Field, Flag, OUTSIDE};
-use crate::shared::profile::Counts;
 use crate::shared::tables::Tables;
+use crate::spill;
 use crate::system::Memory;
 
-/// rbolt makes the overflow table several times larger than real programs need, so a longer search means it is full.
-const PROBE_LIMIT: usize = 256;
+/// A key that finds no place in this many tries goes on to the next table. That starts when a table is over half full.
+const PROBE_LIMIT: usize = 48;
 
 pub struct Counters<'a> {
     tables: Tables<'static>,
+    /// The last is no counter: it says how many words of spill tables any process has opened.
     words: &'a [AtomicU64],
     /// The main thread's counts, or nothing. Edges have the same places. In place of the pairs come a word for each,
     /// which numbers it when it is first used, and then the counts by that number, so that they share cache lines.
@@ -37,6 +38,7 @@ impl Counters<'static> {
     /// Moves the counters to shared memory, so that work before a fork is counted once and work after it is seen
     /// by whichever process writes last. If that fails, they stay private.
     pub fn share(&self) {
+        spill::reserve_in_memory(self.tables);
         if let Ok(memory) = Memory::shared(2 * size_of_val(self.words) + size_of_val(self.own)) {
             self.move_into(memory);
         }
@@ -50,8 +52,8 @@ impl Counters<'static> {
         {
             sum.fetch_add(word.load(Relaxed), Relaxed);
         }
-        for index in self.tables.pairs().filter(|&index| self.key(index) != 0) {
-            new.add(self.key(index), self.key(index + 1));
+        for index in self.tables.pairs().filter(|&index| self.word(index) != 0) {
+            new.add(self.word(index), self.word(index + 1));
         }
         // SAFETY: it takes the place of counters with the same layout.
         unsafe { memory.move_to(self.words.as_ptr() as usize) }
@@ -67,10 +69,44 @@ impl Counters<'static> {
         }
     }
 
-    /// Whether anything has been counted since this was last asked, by any process.
-    pub fn has_changed(&self) -> bool {
-        let sum = self.words.iter().chain(self.own).fold(0_u64, |sum, word| sum.wrapping_add(word.load(Relaxed)));
-        Self::copy(self.tables, 1).last().is_some_and(|spare| spare.swap(sum, Relaxed) != sum)
+    /// A number that changes whenever any process counts anything.
+    pub fn checksum(&self) -> u64 {
+        let words = self.words.iter().chain(self.own).chain(self.spilled());
+        words.fold(0_u64, |sum, word| sum.wrapping_add(word.load(Relaxed)))
+    }
+
+    /// The checksum of the last profile that was written.
+    pub fn written_checksum(&self) -> &'static AtomicU64 {
+        let written = Self::copy(self.tables, 1);
+        &written[written.len() - 1]
+    }
+
+    /// The spill tables that any process has opened. Their indices follow those of the counters.
+    pub fn spilled(&self) -> &'static [AtomicU64] {
+        let len = self.words.last().map_or(0, |len| len.load(Relaxed));
+        crate::private().spill.open(len as usize).unwrap_or(&[])
+    }
+
+    pub fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    pub fn word(&self, index: usize) -> u64 {
+        self.words.get(index).map_or(0, |word| word.load(Relaxed))
+    }
+
+    /// The sum of a shared count and the main thread's.
+    pub fn count(&self, index: usize) -> u64 {
+        let own = if index < self.first_pair { self.own.get(index) } else { self.own_pair(index, false) };
+        self.word(index).wrapping_add(own.map_or(0, |word| word.load(Relaxed)))
+    }
+
+    /// How much of a count has been written, if writes are incremental.
+    pub fn written(&self, index: usize) -> Option<&'static AtomicU64> {
+        match index.checked_sub(self.len()) {
+            Some(index) => crate::private().spill.written().get(index),
+            None => Self::copy(self.tables, 1).get(index),
+        }
     }
 }
 
@@ -91,47 +127,60 @@ impl<'a> Counters<'a> {
         self.own.get(self.first_pair + pairs..)?.get(..pairs)?.get((number.load(Relaxed) as usize).checked_sub(1)?)
     }
 
-    /// A site's own pair goes to its first target, and other targets share a hash table. Gives the count's index.
+    /// A site's own pair goes to its first target, and other targets share a hash table. Gives the count's index,
+    /// unless it is in a spill table.
+    #[inline(always)]
     fn add(&self, key: u64, count: u64) -> Option<usize> {
         let own = self.first_pair + 2 * ((key >> 32) as usize - 1);
-        if self.claim(own, key, count) {
+        if claim(self.words, own, key, count) {
             return Some(own + 1);
         }
-        let (first, mask) =
-            (self.first_pair + 2 * self.tables.site_count(), self.tables.get(Field::Overflow) as usize - 1);
-        let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
-        let mut pairs = (0..PROBE_LIMIT).map(|probe| first + 2 * ((hash + probe) & mask));
-        pairs.find(|&pair| self.claim(pair, key, count)).map(|pair| pair + 1)
-    }
-
-    /// Adds to the pair at this index if it has this key, or is free.
-    fn claim(&self, index: usize, key: u64, count: u64) -> bool {
-        let Some([owner, sum]) = self.words.get(index..index + 2) else { return false };
-        let found = match owner.load(Relaxed) {
-            0 => owner.compare_exchange(0, key, Relaxed, Relaxed).err().unwrap_or(key),
-            found => found,
-        };
-        if found == key {
-            sum.fetch_add(count, Relaxed);
+        let first = self.first_pair + 2 * self.tables.site_count();
+        let pairs = self.tables.get(Field::Overflow) as usize;
+        let index = insert(self.words, first, pairs, key, count);
+        if index.is_none() {
+            add_to_spill(self.words, pairs, key, count);
         }
-        found == key
+        index
     }
 }
 
-impl Counts for Counters<'_> {
-    fn key(&self, index: usize) -> u64 {
-        self.words.get(index).map_or(0, |word| word.load(Relaxed))
-    }
-
-    /// Live counters are never cleared, since that would lose increments. What has been written is subtracted.
-    fn take(&self, index: usize) -> u64 {
-        let own = if index < self.first_pair { self.own.get(index) } else { self.own_pair(index, false) };
-        let count = self.key(index).wrapping_add(own.map_or(0, |word| word.load(Relaxed)));
-        match Counters::copy(self.tables, 1).get(index) {
-            Some(written) if count != 0 && crate::has(Flag::Incremental) => {
-                count.saturating_sub(written.fetch_max(count, Relaxed))
-            }
-            _ => count,
+/// `pairs` is the size of the first spill table.
+#[cold]
+#[inline(never)]
+fn add_to_spill(counters: &[AtomicU64], mut pairs: usize, key: u64, count: u64) {
+    let mut first = 0;
+    while let Some(words) = crate::private().spill.open(first + 2 * pairs) {
+        if let Some(len) = counters.last()
+            && len.load(Relaxed) < words.len() as u64
+        {
+            len.fetch_max(words.len() as u64, Relaxed);
         }
+        if insert(words, first, pairs, key, count).is_some() {
+            return;
+        }
+        first = words.len();
+        pairs *= 2;
     }
+}
+
+/// Adds to a key's count in the hash table of so many pairs that starts at `first`. Gives the count's index.
+#[inline(always)]
+fn insert(words: &[AtomicU64], first: usize, pairs: usize, key: u64, count: u64) -> Option<usize> {
+    let hash = (key.wrapping_mul(crate::GOLDEN_RATIO) >> 36) as usize;
+    let mut indices = (0..PROBE_LIMIT).map(|probe| first + 2 * ((hash + probe) & (pairs - 1)));
+    indices.find(|&index| claim(words, index, key, count)).map(|index| index + 1)
+}
+
+/// Adds to the pair at this index if it has this key, or is free.
+fn claim(words: &[AtomicU64], index: usize, key: u64, count: u64) -> bool {
+    let Some([owner, sum]) = words.get(index..index + 2) else { return false };
+    let found = match owner.load(Relaxed) {
+        0 => owner.compare_exchange(0, key, Relaxed, Relaxed).err().unwrap_or(key),
+        found => found,
+    };
+    if found == key {
+        sum.fetch_add(count, Relaxed);
+    }
+    found == key
 }

@@ -14,20 +14,30 @@ mod builtins;
 mod continuous;
 mod counters;
 mod main_thread;
+mod messages;
 mod output;
+mod paths;
 #[expect(dead_code, reason = "only rbolt writes a counter file's identifying fields")]
 mod shared;
+mod snapshot;
+mod spill;
 mod system;
+mod temporary;
 mod watcher;
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use counters::Counters;
 use output::Output;
 use shared::format::{self, Field, Flag};
 use shared::profile;
 use shared::tables::Tables;
+use snapshot::Snapshot;
+use spill::Spill;
 use system::{Lifeline, Memory};
+
+/// Multiplying by this scatters numbers that are close together.
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
 // rbolt stores in these words the distances from the first to the tables, and to the gate.
 core::arch::global_asm!(
@@ -71,6 +81,9 @@ struct Private {
     is_mapped: AtomicUsize,
     /// The address of the watcher's lifeline, or 0.
     lifeline: AtomicUsize,
+    /// The identity of the file that was stderr at start-up, or 0 before then.
+    stderr: AtomicU64,
+    spill: Spill,
 }
 
 const _: () = assert!(size_of::<Private>() == 8 * format::PRIVATE_WORDS);
@@ -105,6 +118,7 @@ extern "C" fn init(_: usize, arguments: usize) {
 
 fn set_up(is_on_main_stack: bool) {
     let tables = tables();
+    messages::remember_stderr();
     if has(Flag::Continuous) && continuous::attach(tables) {
         return private().is_mapped.store(1, Relaxed);
     }
@@ -112,7 +126,7 @@ fn set_up(is_on_main_stack: bool) {
     if tables.get(Field::SleepTime) > 0 {
         match watcher::start(tables) {
             Ok(lifeline) => private().lifeline.store(lifeline, Relaxed),
-            Err(errno) => errno.complain(b"start the watcher for", tables.list(Field::Path)),
+            Err(errno) => messages::cannot(b"start the watcher for", tables.list(Field::Path), errno),
         }
     }
     if is_on_main_stack && has(Flag::MainThread) {
@@ -123,7 +137,7 @@ fn set_up(is_on_main_stack: bool) {
 /// A library's counters go when it is unloaded, so its watcher has nothing more to wait for.
 extern "C" fn fini() {
     dump();
-
+    private().spill.release();
     Lifeline::release(private().lifeline.swap(0, Relaxed));
 }
 
@@ -135,23 +149,48 @@ extern "C" fn dump() {
     if private().is_mapped.load(Relaxed) != 0 {
         return;
     }
-    // Asking also tells the watcher that these counts have been written.
-    if tables().get(Field::SleepTime) == 0 || Counters::new(tables()).has_changed() {
+    if tables().get(Field::SleepTime) == 0 {
         write_profile();
+    } else {
+        write_profile_if_changed();
     }
 }
 
-fn write_profile() {
+/// A late, needless write by the watcher could replace the profile of the program's next run.
+fn write_profile_if_changed() {
+    let counters = Counters::new(tables());
+    let (checksum, last_written) = (counters.checksum(), counters.written_checksum());
+    // It is noted only afterwards, so that the program writes at its end if the watcher has failed or is not done.
+    if checksum != last_written.load(Relaxed) && write_profile() {
+        last_written.store(checksum, Relaxed);
+    }
+}
+
+/// Says whether that worked.
+fn write_profile() -> bool {
     let tables = tables();
+    let counters = Counters::new(tables);
+    let spilled = counters.spilled();
     // The program's stack may be tiny, so all working memory is mapped.
-    let words = profile::scratch_words(tables);
-    let Ok(mut memory) = Memory::private(words * 8 + output::MEMORY_SIZE) else {
-        return system::complain(&[b"rbolt: no memory to write the profile\n"]);
+    let solver_words = profile::scratch_words(tables);
+    let words = solver_words + Snapshot::scratch_words(&counters, spilled);
+    let mut memory = match Memory::private(words * 8 + output::MEMORY_SIZE) {
+        Ok(memory) => memory,
+        Err(errno) => {
+            messages::cannot(b"get memory to write the profile", tables.list(Field::Path), errno);
+            return false;
+        }
     };
     let (scratch, buffers) = memory.split(words);
+    let (scratch, claims) = scratch.split_at_mut(solver_words);
+    let snapshot = Snapshot::new(&counters, spilled, claims);
     let mut output = Output::new(tables, buffers);
-    profile::write(tables, &Counters::new(tables), scratch, &mut |bytes| output.write(bytes));
-    output.finish();
+    profile::write(tables, &snapshot, scratch, &mut |bytes| output.write(bytes));
+    let is_written = output.finish();
+    if !is_written {
+        snapshot.give_back();
+    }
+    is_written
 }
 
 #[panic_handler]

@@ -1,10 +1,9 @@
 //! A process that writes the profile every so often, and once more when the program has gone, however it went.
 //!
-//! It is no child of the program and holds none of its files, so the program cannot wait for it or be kept open by
-//! it. It learns of the end from a System V segment, which the kernel detaches on exit and on `exec`, and which a
+//! The program's `wait` does not see it, and it holds none of the program's files, so it keeps no pipe or socket
+//! open. It learns of the end from a System V segment, which the kernel detaches on exit and on `exec`, and which a
 //! fork inherits: unlike a pipe, that takes no descriptor.
 
-use crate::counters::Counters;
 use crate::shared::format::{Field, Flag};
 use crate::shared::tables::Tables;
 use crate::system::{self, Errno, Lifeline};
@@ -14,7 +13,7 @@ const POLLS_PER_SECOND: u64 = 20;
 /// Starts the watcher, and gives the address at which this process holds the lifeline.
 pub fn start(tables: Tables<'static>) -> Result<usize, Errno> {
     let lifeline = Lifeline::new()?;
-    system::spawn_orphan(|| watch(tables, &lifeline))?;
+    system::spawn_unseen(|| watch(tables, &lifeline))?;
     if !crate::has(Flag::WaitForks) {
         lifeline.withhold_from_forks();
     }
@@ -30,10 +29,7 @@ fn watch(tables: Tables<'static>, lifeline: &Lifeline) {
         polls += 1;
         if is_last || polls > period {
             polls = 1;
-            // A late, needless write could replace the profile of the program's next run.
-            if Counters::new(tables).has_changed() {
-                crate::write_profile();
-            }
+            crate::write_profile_if_changed();
         }
         if is_last {
             return;

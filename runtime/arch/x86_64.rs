@@ -6,13 +6,14 @@ use crate::counters::Counters;
 use crate::shared::format::{CACHE_BITS, CACHE_ENTRY_SIZE, GATE_SIZE};
 
 pub mod number {
-    pub const READ: usize = 0;
     pub const WRITE: usize = 1;
     pub const CLOSE: usize = 3;
-    pub const LSEEK: usize = 8;
+    pub const FSTAT: usize = 5;
     pub const MMAP: usize = 9;
+    pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;
     pub const RT_SIGPROCMASK: usize = 14;
+    pub const PREAD: usize = 17;
     pub const MREMAP: usize = 25;
     pub const MADVISE: usize = 28;
     pub const SHMGET: usize = 29;
@@ -23,17 +24,30 @@ pub mod number {
     pub const CLONE: usize = 56;
     pub const WAIT4: usize = 61;
     pub const SHMDT: usize = 67;
+    pub const FCNTL: usize = 72;
+    pub const FLOCK: usize = 73;
     pub const FTRUNCATE: usize = 77;
+    pub const GETCWD: usize = 79;
+    pub const GETEUID: usize = 107;
     pub const SETSID: usize = 112;
+    pub const RT_SIGPENDING: usize = 127;
+    pub const RT_SIGTIMEDWAIT: usize = 128;
+    pub const PRCTL: usize = 157;
     pub const GETTID: usize = 186;
     pub const EXIT_GROUP: usize = 231;
     pub const OPENAT: usize = 257;
+    pub const NEWFSTATAT: usize = 262;
     pub const UNLINKAT: usize = 263;
     pub const LINKAT: usize = 265;
     pub const FALLOCATE: usize = 285;
+    pub const RT_TGSIGQUEUEINFO: usize = 297;
+    pub const PRLIMIT: usize = 302;
     pub const RENAMEAT2: usize = 316;
-    pub const STATX: usize = 332;
     pub const CLOSE_RANGE: usize = 436;
+
+    /// Where `struct stat` has its mode and its owner, in 32-bit words.
+    pub const STAT_MODE: usize = 6;
+    pub const STAT_OWNER: usize = 7;
 }
 
 /// # Safety

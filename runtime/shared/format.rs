@@ -11,11 +11,12 @@
 //! unknown count. An edge is its source, twice its target plus one if the target is that end, and a counted list of
 //! the records that take its count: a [`Record`] kind and two signed offsets from the unit's address.
 //!
-//! A counter file is the tables, zeros up to a multiple of [`FILE_ALIGNMENT`], and the counters.
+//! A counter file is the tables, zeros up to a multiple of [`FILE_ALIGNMENT`], and the counters. From version 2 on,
+//! more pairs of a key and a count may follow those, up to the end of the file.
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"RBOLTCNT");
 /// Users keep counter files, so any change to the above needs a new version, and a reader for the old.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// The largest page size.
 pub const FILE_ALIGNMENT: usize = 1 << 16;
 pub const OUTSIDE: u64 = u32::MAX as u64;
@@ -66,7 +67,11 @@ pub enum Field {
 }
 
 pub const HEADER_SIZE: usize = (Field::End as usize + 1) * 8;
-pub const PRIVATE_WORDS: usize = 3;
+pub const PRIVATE_WORDS: usize = 12;
+
+/// A file that the runtime has not finished has a name that starts and ends with these.
+pub const TEMPORARY_PREFIX: &[u8] = b".rbolt-";
+pub const TEMPORARY_SUFFIX: &[u8] = b".tmp";
 
 /// What the main thread has after its counts: the word by which it knows itself, and a cache of indirect targets.
 pub const MAIN_THREAD_SIZE: usize = GATE_SIZE + (CACHE_ENTRY_SIZE << CACHE_BITS);

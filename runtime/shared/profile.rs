@@ -12,6 +12,8 @@ pub trait Counts {
     fn key(&self, index: usize) -> u64;
     /// A count to write. Each is taken once.
     fn take(&self, index: usize) -> u64;
+    /// How many words of keys and counts follow the [`Field::StateSize`] bytes of counters.
+    fn spilled_words(&self) -> usize;
 }
 
 pub fn scratch_words(tables: Tables<'_>) -> usize {
@@ -39,7 +41,10 @@ pub fn write(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], ou
             writer.unit(description, counts, surplus);
         }
     }
-    for (index, key) in tables.pairs().map(|index| (index, counters.key(index))).filter(|&(_, key)| key >> 32 != 0) {
+    let spilled = (tables.get(Field::StateSize) as usize / 8..).step_by(2).take(counters.spilled_words() / 2);
+    for (index, key) in
+        tables.pairs().chain(spilled).map(|index| (index, counters.key(index))).filter(|&(_, key)| key >> 32 != 0)
+    {
         let target = (key & OUTSIDE != OUTSIDE).then(|| tables.get(Field::CodeStart).wrapping_add(key & OUTSIDE));
         writer.transfer(
             tables.site((key >> 32) as usize - 1),

@@ -1,54 +1,123 @@
 //! Files. Every path ends in a zero.
 
-use super::{Errno, call};
+use super::signals::without_signals;
+use super::{Errno, Memory, call};
 use crate::arch::number;
 
 const AT_FDCWD: usize = -100_isize as usize;
+const STDERR: usize = 2;
 
 fn write_all(descriptor: usize, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        // SAFETY: the kernel only reads the slice.
-        match unsafe { call(number::WRITE, [descriptor, bytes.as_ptr() as usize, bytes.len(), 0, 0, 0]) } {
-            Ok(written) => bytes = bytes.get(written..).unwrap_or(&[]),
-            Err(Errno::INTERRUPTED) => {}
-            Err(errno) => return Err(errno),
+    without_signals(|| {
+        while !bytes.is_empty() {
+            // SAFETY: the kernel only reads the slice.
+            match unsafe { call(number::WRITE, [descriptor, bytes.as_ptr() as usize, bytes.len(), 0, 0, 0]) } {
+                Ok(written) => bytes = bytes.get(written..).unwrap_or(&[]),
+                Err(Errno::INTERRUPTED) => {}
+                Err(errno) => return Err(errno),
+            }
         }
+        Ok(())
+    })
+}
+
+pub fn write_to_stderr(bytes: &[u8]) -> Result<(), Errno> {
+    write_all(STDERR, bytes)
+}
+
+/// A `struct stat`, in 32-bit words. It has 144 bytes on x86-64, and fewer elsewhere.
+#[repr(C, align(8))]
+pub struct Status([u32; 36]);
+
+impl Status {
+    const TYPE_MASK: u32 = 0o170_000;
+
+    /// Describes a symbolic link itself, and not what it leads to.
+    pub fn of_path(path: &[u8]) -> Result<Self, Errno> {
+        const AT_SYMLINK_NOFOLLOW: usize = 0x100;
+        let mut status = Self([0; 36]);
+        let arguments = [AT_FDCWD, path.as_ptr() as usize, &raw mut status as usize, AT_SYMLINK_NOFOLLOW, 0, 0];
+        // SAFETY: the kernel only reads the path, and `status` is large enough.
+        unsafe { call(number::NEWFSTATAT, arguments) }?;
+        Ok(status)
     }
-    Ok(())
+
+    pub fn of_stderr() -> Result<Self, Errno> {
+        Self::of_descriptor(STDERR)
+    }
+
+    fn of_descriptor(descriptor: usize) -> Result<Self, Errno> {
+        let mut status = Self([0; 36]);
+        // SAFETY: `status` is large enough.
+        unsafe { call(number::FSTAT, [descriptor, &raw mut status as usize, 0, 0, 0, 0]) }?;
+        Ok(status)
+    }
+
+    fn long(&self, index: usize) -> u64 {
+        u64::from(self.0[2 * index]) | u64::from(self.0[2 * index + 1]) << 32
+    }
+
+    /// A hash of the device and the inode, which tells one open file from another. It is never zero.
+    pub fn identity(&self) -> u64 {
+        (self.long(0).wrapping_mul(crate::GOLDEN_RATIO) ^ self.long(1)).max(1)
+    }
+
+    pub fn size(&self) -> usize {
+        self.long(6) as usize
+    }
+
+    pub fn has_holes(&self) -> bool {
+        const BLOCK_SIZE: usize = 512;
+        (self.long(8) as usize) < self.size() / BLOCK_SIZE
+    }
+
+    fn mode(&self) -> u32 {
+        self.0[number::STAT_MODE]
+    }
+
+    pub fn owner(&self) -> u32 {
+        self.0[number::STAT_OWNER]
+    }
+
+    pub fn is_regular(&self) -> bool {
+        self.mode() & Self::TYPE_MASK == 0o100_000
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.mode() & Self::TYPE_MASK == 0o120_000
+    }
+
+    /// Whether it is sticky and anyone can write to it, as with `/tmp`.
+    pub fn is_public_folder(&self) -> bool {
+        self.mode() & 0o1002 == 0o1002
+    }
 }
 
-pub fn complain(parts: &[&[u8]]) {
-    // There is nowhere left to report a failure to.
-    let _ = parts.iter().try_for_each(|part| write_all(2, part));
+/// Fills `memory` with the working directory, and gives that without its zero.
+pub fn working_directory(memory: &mut [u8]) -> Result<&[u8], Errno> {
+    // SAFETY: the kernel writes only to the slice.
+    let len = unsafe { call(number::GETCWD, [memory.as_mut_ptr() as usize, memory.len(), 0, 0, 0, 0]) }?;
+    Ok(memory.get(..len.saturating_sub(1)).unwrap_or(&[]))
 }
 
-/// Whether the path names a link, a device or a pipe, which must be written to and not replaced.
-pub fn is_special(path: &[u8]) -> bool {
-    const AT_SYMLINK_NOFOLLOW: usize = 0x100;
-    const STATX_TYPE: usize = 1;
-    let mut status = [0_u64; 32];
-    // SAFETY: the kernel only reads the path, and `status` has the size of a `struct statx`.
-    let found = unsafe {
-        call(
-            number::STATX,
-            [AT_FDCWD, path.as_ptr() as usize, AT_SYMLINK_NOFOLLOW, STATX_TYPE, status.as_mut_ptr() as usize, 0],
-        )
-    };
-    let mode = status[3] >> 32;
-    found.is_ok() && mode & 0o170_000 != 0o100_000
+fn call_with_paths(number: usize, from: &[u8], to: &[u8], flags: usize) -> Result<(), Errno> {
+    // SAFETY: both `linkat` and `renameat2` only read the paths.
+    unsafe { call(number, [AT_FDCWD, from.as_ptr() as usize, AT_FDCWD, to.as_ptr() as usize, flags, 0]) }.map(drop)
 }
 
 pub fn rename(from: &[u8], to: &[u8]) -> Result<(), Errno> {
-    // SAFETY: the kernel only reads the paths.
-    let renamed =
-        unsafe { call(number::RENAMEAT2, [AT_FDCWD, from.as_ptr() as usize, AT_FDCWD, to.as_ptr() as usize, 0, 0]) };
-    renamed.map(drop).inspect_err(|_| remove(from))
+    call_with_paths(number::RENAMEAT2, from, to, 0)
 }
 
-/// Gives a file a second name, unless that is taken.
-pub fn link(from: &[u8], to: &[u8]) -> Result<(), Errno> {
-    // SAFETY: the kernel only reads the paths.
-    unsafe { call(number::LINKAT, [AT_FDCWD, from.as_ptr() as usize, AT_FDCWD, to.as_ptr() as usize, 0, 0]) }.map(drop)
+/// Gives a file a new name, unless that is taken, and says whether the old name has gone.
+pub fn rename_or_link(from: &[u8], to: &[u8]) -> Result<bool, Errno> {
+    const RENAME_NOREPLACE: usize = 1;
+    // NFS lacks this way of renaming, and FAT lacks links.
+    match call_with_paths(number::RENAMEAT2, from, to, RENAME_NOREPLACE) {
+        Ok(()) => Ok(true),
+        Err(Errno::EXISTS) => Err(Errno::EXISTS),
+        Err(_) => call_with_paths(number::LINKAT, from, to, 0).map(|()| false),
+    }
 }
 
 pub fn remove(path: &[u8]) {
@@ -58,47 +127,92 @@ pub fn remove(path: &[u8]) {
 
 pub struct File(pub(super) usize);
 
+/// How a file is opened. Every write goes to its end.
 pub enum Mode {
-    /// These two write, and create the file if need be.
-    Replace = 0o1101,
-    Append = 0o2101,
+    /// Reads and writes a file that nothing had the name of, not even a symbolic link.
+    New,
     /// Reads and writes.
-    Existing = 0o2,
+    Existing,
+    /// Only writes, and fails on a symbolic link.
+    Write,
+    /// Only writes, and creates the file that a symbolic link leads to if need be.
+    WriteThroughLink,
 }
 
 impl File {
     pub fn open(path: &[u8], mode: Mode) -> Result<Self, Errno> {
-        const CLOEXEC: usize = 0o2_000_000;
+        const O_WRONLY: usize = 0o1;
+        const O_RDWR: usize = 0o2;
+        const O_CREAT: usize = 0o100;
+        const O_EXCL: usize = 0o200;
+        const O_NOCTTY: usize = 0o400;
+        const O_APPEND: usize = 0o2000;
+        const O_CLOEXEC: usize = 0o2_000_000;
+        const O_NOFOLLOW: usize = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
+        const F_DUPFD_CLOEXEC: usize = 1030;
+        let flags = match mode {
+            Mode::New => O_RDWR | O_CREAT | O_EXCL,
+            Mode::Existing => O_RDWR,
+            Mode::Write => O_WRONLY | O_NOFOLLOW,
+            Mode::WriteThroughLink => O_WRONLY | O_CREAT,
+        };
+        let arguments = [AT_FDCWD, path.as_ptr() as usize, flags | O_APPEND | O_NOCTTY | O_CLOEXEC, 0o666, 0, 0];
         // SAFETY: the kernel only reads the path.
-        unsafe { call(number::OPENAT, [AT_FDCWD, path.as_ptr() as usize, CLOEXEC | mode as usize, 0o666, 0, 0]) }
-            .map(Self)
+        let file = Self(unsafe { call(number::OPENAT, arguments) }?);
+        if file.0 > STDERR {
+            return Ok(file);
+        }
+        // The program has closed a standard stream. What its other threads still print must not land in this file.
+        // SAFETY: it touches no memory.
+        unsafe { call(number::FCNTL, [file.0, F_DUPFD_CLOEXEC, STDERR + 1, 0, 0, 0]) }.map(Self)
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Errno> {
         write_all(self.0, bytes)
     }
 
-    pub fn read(&self, bytes: &mut [u8]) -> Result<usize, Errno> {
+    pub fn read_at(&self, offset: usize, bytes: &mut [u8]) -> Result<usize, Errno> {
         // SAFETY: the kernel writes only to the slice.
-        unsafe { call(number::READ, [self.0, bytes.as_mut_ptr() as usize, bytes.len(), 0, 0, 0]) }
+        unsafe { call(number::PREAD, [self.0, bytes.as_mut_ptr() as usize, bytes.len(), offset, 0, 0]) }
     }
 
-    pub fn size(&self) -> Result<usize, Errno> {
-        const SEEK_END: usize = 2;
+    pub fn status(&self) -> Result<Status, Errno> {
+        Status::of_descriptor(self.0)
+    }
+
+    pub fn shorten(&self, size: usize) -> Result<(), Errno> {
         // SAFETY: it touches no memory.
-        unsafe { call(number::LSEEK, [self.0, 0, SEEK_END, 0, 0, 0]) }
+        unsafe { call(number::FTRUNCATE, [self.0, size, 0, 0, 0, 0]) }.map(drop)
     }
 
-    /// Extends the file with zeros. Where it can, it takes the disk space now, since a mapping cannot report a lack.
+    /// Waits until no other writer has the file. A file system that has no locks is written to without one.
+    pub fn lock(&self) {
+        const LOCK_EX: usize = 2;
+        // SAFETY: it touches no memory.
+        while unsafe { call(number::FLOCK, [self.0, LOCK_EX, 0, 0, 0, 0]) } == Err(Errno::INTERRUPTED) {}
+    }
+
+    /// Closing the file is not enough, because another thread may have forked while it was open.
+    pub fn unlock(&self) {
+        const LOCK_UN: usize = 8;
+        // SAFETY: it touches no memory.
+        let _ = unsafe { call(number::FLOCK, [self.0, LOCK_UN, 0, 0, 0, 0]) };
+    }
+
+    /// Extends the file with zeros to at least this size, and takes the disk space now: a mapping reports a lack of
+    /// it by SIGBUS. Other processes may be doing the same, or counting in the file.
     pub fn reserve(&self, size: usize) -> Result<(), Errno> {
-        // SAFETY: neither touches memory.
-        unsafe {
-            match call(number::FALLOCATE, [self.0, 0, 0, size, 0, 0]) {
-                Err(Errno::UNSUPPORTED) => call(number::FTRUNCATE, [self.0, size, 0, 0, 0, 0]),
-                result => result,
-            }
+        const CHUNK_SIZE: usize = 1 << 16;
+        // SAFETY: it touches no memory.
+        let allocated = without_signals(|| unsafe { call(number::FALLOCATE, [self.0, 0, 0, size, 0, 0]) }.map(drop));
+        if allocated != Err(Errno::UNSUPPORTED) {
+            return allocated;
         }
-        .map(drop)
+        let mut zeros = Memory::private(CHUNK_SIZE)?;
+        while self.status()?.size() < size {
+            self.write(zeros.bytes())?;
+        }
+        Ok(())
     }
 }
 

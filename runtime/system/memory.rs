@@ -8,6 +8,24 @@ use crate::arch::number;
 const SHARED: usize = 1;
 const PRIVATE: usize = 2;
 const ANONYMOUS_NORESERVE: usize = 0x20 | 0x4000;
+const NO_ACCESS: usize = 0;
+const READ_WRITE: usize = 3;
+
+/// How many bytes the process may map in all.
+pub fn address_space_limit() -> usize {
+    const RLIMIT_AS: usize = 9;
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: `limits` has the size of a `struct rlimit64`.
+    let _ = unsafe { call(number::PRLIMIT, [0, RLIMIT_AS, 0, limits.as_mut_ptr() as usize, 0, 0]) };
+    limits[0]
+}
+
+/// # Safety
+/// The range must lie within what [`Memory::reserved`] gave.
+pub unsafe fn make_accessible(start: usize, len: usize) -> Result<(), Errno> {
+    // SAFETY: passed on to the caller.
+    unsafe { call(number::MPROTECT, [start, len, READ_WRITE, 0, 0, 0]) }.map(drop)
+}
 
 pub struct Memory {
     start: usize,
@@ -16,21 +34,44 @@ pub struct Memory {
 
 impl Memory {
     pub fn private(len: usize) -> Result<Self, Errno> {
-        Self::map(len, PRIVATE | ANONYMOUS_NORESERVE, usize::MAX, 0)
+        Self::map(len, READ_WRITE, PRIVATE | ANONYMOUS_NORESERVE, usize::MAX, 0)
     }
 
     pub fn shared(len: usize) -> Result<Self, Errno> {
-        Self::map(len, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0)
+        Self::map(len, READ_WRITE, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0)
     }
 
     pub fn of_file(file: &File, offset: usize, len: usize) -> Result<Self, Errno> {
-        Self::map(len, SHARED, file.0, offset)
+        Self::map(len, READ_WRITE, SHARED, file.0, offset)
     }
 
-    fn map(len: usize, flags: usize, descriptor: usize, offset: usize) -> Result<Self, Errno> {
-        const READ_WRITE: usize = 3;
+    /// Shared addresses, of a file or else of zeros, that must not be touched before [`make_accessible`].
+    pub fn reserved(file: Option<&File>, offset: usize, len: usize) -> Result<Self, Errno> {
+        match file {
+            Some(file) => Self::map(len, NO_ACCESS, SHARED, file.0, offset),
+            None => Self::map(len, NO_ACCESS, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0),
+        }
+    }
+
+    fn map(len: usize, access: usize, flags: usize, descriptor: usize, offset: usize) -> Result<Self, Errno> {
         // SAFETY: the kernel picks unused addresses.
-        unsafe { call(number::MMAP, [0, len, READ_WRITE, flags, descriptor, offset]) }.map(|start| Self { start, len })
+        unsafe { call(number::MMAP, [0, len, access, flags, descriptor, offset]) }.map(|start| Self { start, len })
+    }
+
+    /// Leaves it mapped, and gives its address.
+    pub fn leak(self) -> usize {
+        core::mem::ManuallyDrop::new(self).start
+    }
+
+    /// # Safety
+    /// This must be the address and size of memory that was leaked, and that nothing else uses any more.
+    pub unsafe fn reclaim(start: usize, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// For private memory.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.split(0).1
     }
 
     pub fn words(&self) -> &[AtomicU64] {

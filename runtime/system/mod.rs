@@ -3,25 +3,29 @@
 mod files;
 mod memory;
 mod processes;
+mod signals;
 
-pub use files::{File, Mode, complain, is_special, link, remove, rename};
-pub use memory::Memory;
-pub use processes::{Lifeline, detach_from_terminal_and_files, process_id, sleep, spawn_orphan, thread_id};
+pub use files::{File, Mode, Status, remove, rename, rename_or_link, working_directory, write_to_stderr};
+pub use memory::{Memory, address_space_limit, make_accessible};
+pub use processes::{Lifeline, detach_from_terminal_and_files, process_id, sleep, spawn_unseen, thread_id, user_id};
+pub use signals::Blocked;
 
 use crate::arch;
-use crate::shared::digits;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Errno(u64);
+pub struct Errno(pub u64);
 
 impl Errno {
+    pub const NOT_FOUND: Self = Self(2);
     const INTERRUPTED: Self = Self(4);
+    pub const NO_MEMORY: Self = Self(12);
+    pub const DENIED: Self = Self(13);
+    pub const BUSY: Self = Self(16);
     pub const EXISTS: Self = Self(17);
+    const TOO_LARGE: Self = Self(27);
+    pub const READ_ONLY: Self = Self(30);
+    const BROKEN_PIPE: Self = Self(32);
     const UNSUPPORTED: Self = Self(95);
-
-    pub fn complain(self, action: &[u8], path: &[u8]) {
-        complain(&[b"rbolt: cannot ", action, b" ", path, b" (errno ", digits::<10>(self.0, &mut [0; 20]), b")\n"]);
-    }
 }
 
 /// # Safety

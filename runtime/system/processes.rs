@@ -1,6 +1,6 @@
 //! Processes, and how the watcher learns of their end.
 
-use super::{Errno, call};
+use super::{Blocked, Errno, call};
 use crate::arch::number;
 
 pub fn process_id() -> u64 {
@@ -13,35 +13,86 @@ pub fn thread_id() -> u64 {
     unsafe { call(number::GETTID, [0; 6]) }.unwrap_or(0) as u64
 }
 
+pub fn user_id() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(number::GETEUID, [0; 6]) }.unwrap_or(0) as u32
+}
+
 pub fn sleep(nanoseconds: u64) {
     let time = [0, nanoseconds];
     // SAFETY: the kernel only reads the time.
     let _ = unsafe { call(number::NANOSLEEP, [time.as_ptr() as usize, 0, 0, 0, 0, 0]) };
 }
 
+/// Makes a child that sends no signal when it ends, which also hides it from `wait`. Emulators refuse to.
 /// Gives the child's id in the parent, and 0 in the child.
+fn fork_hidden() -> Result<usize, Errno> {
+    // SAFETY: the child has its own copy of memory, and never returns to the program.
+    unsafe { call(number::CLONE, [0; 6]) }
+}
+
 fn fork() -> Result<usize, Errno> {
     const SIGCHLD: usize = 17;
-    // SAFETY: the child has its own copy of memory, and never returns to the program.
-    let clone = |signal| unsafe { call(number::CLONE, [signal, 0, 0, 0, 0, 0]) };
-    // A child that signals nothing is hidden from the program's handlers and waits. Emulators refuse to make one.
-    clone(0).or_else(|_| clone(SIGCHLD))
+    // SAFETY: as in `fork_hidden`.
+    fork_hidden().or_else(|_| unsafe { call(number::CLONE, [SIGCHLD, 0, 0, 0, 0, 0]) })
+}
+
+fn exit(status: u64) -> ! {
+    // SAFETY: only the runtime's own children call this.
+    let _ = unsafe { call(number::EXIT_GROUP, [status as usize, 0, 0, 0, 0, 0]) };
+    crate::arch::trap()
+}
+
+/// Runs `work` in a process that the program's `wait` neither returns nor waits for.
+pub fn spawn_unseen(work: impl FnOnce()) -> Result<(), Errno> {
+    const PR_SET_CHILD_SUBREAPER: usize = 36;
+    const PR_GET_CHILD_SUBREAPER: usize = 37;
+    // None of the program's handlers may run in the new processes.
+    let _blocked = Blocked::all();
+    // Process 1 adopts every orphan, and an adopted child is never hidden.
+    if process_id() == 1 {
+        if fork_hidden()? == 0 {
+            work();
+            exit(0);
+        }
+        return Ok(());
+    }
+    // A subreaper adopts orphans too, but can give that up for a moment.
+    let mut is_subreaper = 0_i32;
+    // SAFETY: the kernel writes only to that integer.
+    let _ = unsafe { call(number::PRCTL, [PR_GET_CHILD_SUBREAPER, &raw mut is_subreaper as usize, 0, 0, 0, 0]) };
+    let adopt_orphans = |adopts: bool| {
+        if is_subreaper != 0 {
+            // SAFETY: it touches no memory.
+            let _ = unsafe { call(number::PRCTL, [PR_SET_CHILD_SUBREAPER, adopts.into(), 0, 0, 0, 0]) };
+        }
+    };
+    adopt_orphans(false);
+    let spawned = spawn_orphan(work);
+    adopt_orphans(true);
+    spawned
 }
 
 /// Runs `work` in a grandchild, whose parent has gone by the time that this returns.
-pub fn spawn_orphan(work: impl FnOnce()) -> Result<(), Errno> {
+fn spawn_orphan(work: impl FnOnce()) -> Result<(), Errno> {
     const ALL_CHILDREN: usize = 0x4000_0000;
     let child = fork()?;
     if child == 0 {
-        if fork() == Ok(0) {
-            work();
+        match fork() {
+            Ok(0) => work(),
+            Ok(_) => {}
+            Err(errno) => exit(errno.0),
         }
-        // SAFETY: it ends only this copy.
-        let _ = unsafe { call(number::EXIT_GROUP, [0; 6]) };
+        exit(0);
     }
-    // SAFETY: it is given nowhere to write.
-    while unsafe { call(number::WAIT4, [child, 0, ALL_CHILDREN, 0, 0, 0]) } == Err(Errno::INTERRUPTED) {}
-    Ok(())
+    let mut status = 0_u32;
+    let arguments = [child, &raw mut status as usize, ALL_CHILDREN, 0, 0, 0];
+    // SAFETY: the kernel writes only to `status`.
+    while unsafe { call(number::WAIT4, arguments) } == Err(Errno::INTERRUPTED) {}
+    match status >> 8 {
+        0 => Ok(()),
+        errno => Err(Errno(errno.into())),
+    }
 }
 
 /// Also blocks every signal, so that none of the program's handlers runs here.

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use self::sums::Sums;
+use crate::counting::format::{TEMPORARY_PREFIX, TEMPORARY_SUFFIX};
 use crate::input::Input;
 use crate::options::ProfileFormat;
 use crate::profile::counter_file;
@@ -128,7 +129,12 @@ fn list(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
         for entry in WalkDir::new(input).follow_links(true).sort_by_file_name() {
             let entry = entry.with_context(|| format!("{}: cannot list it", input.display()))?;
-            files.extend(entry.file_type().is_file().then(|| entry.into_path()));
+            // A program is still writing such a file, or was killed while it did.
+            let name = entry.file_name().as_encoded_bytes();
+            let is_unfinished = name.starts_with(TEMPORARY_PREFIX) && name.ends_with(TEMPORARY_SUFFIX);
+            if entry.file_type().is_file() && !is_unfinished {
+                files.push(entry.into_path());
+            }
         }
     }
     ensure!(!files.is_empty(), "there are no files in {inputs:?}");

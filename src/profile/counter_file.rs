@@ -11,15 +11,23 @@ use crate::counting::tables::Tables;
 /// Names are repeated in each record, but no real profile comes near this many times its counter file.
 const EXPANSION_LIMIT: usize = 256;
 
-struct Words<'a>(&'a [[u8; 8]]);
+struct Words<'a> {
+    all: &'a [[u8; 8]],
+    /// How many of them the file has gained since it was created.
+    spilled: usize,
+}
 
 impl Counts for Words<'_> {
     fn key(&self, index: usize) -> u64 {
-        self.0.get(index).map_or(0, |word| u64::from_le_bytes(*word))
+        self.all.get(index).map_or(0, |word| u64::from_le_bytes(*word))
     }
 
     fn take(&self, index: usize) -> u64 {
         self.key(index)
+    }
+
+    fn spilled_words(&self) -> usize {
+        self.spilled
     }
 }
 
@@ -31,7 +39,10 @@ pub fn to_fdata(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     }
     ensure!(bytes.len() >= HEADER_SIZE, "truncated counter file");
     let version = header.get(Field::Version);
-    ensure!(version == VERSION, "it is a counter file of version {version}, and this rbolt reads version {VERSION}");
+    ensure!(
+        (1..=VERSION).contains(&version),
+        "it is a counter file of version {version}, and this rbolt reads versions up to {VERSION}"
+    );
     let size = |field| {
         usize::try_from(header.get(field))
             .ok()
@@ -39,10 +50,11 @@ pub fn to_fdata(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
             .context("truncated or damaged counter file")
     };
     let tables = Tables(&bytes[..size(Field::End)?]);
-    let words = Words(bytes.get(tables.0.len().next_multiple_of(FILE_ALIGNMENT)..).unwrap_or_default().as_chunks().0);
+    let all = bytes.get(tables.0.len().next_multiple_of(FILE_ALIGNMENT)..).unwrap_or_default().as_chunks().0;
+    let words = Words { all, spilled: all.len().saturating_sub(size(Field::StateSize)? / 8) };
     let needed = size(Field::Counters)? + 2 * (tables.site_count() + size(Field::Overflow)?);
     let counted: usize = tables.units().map(|(counters, _)| counters.len()).sum();
-    let is_sound = needed <= words.0.len() && counted <= needed && size(Field::LargestUnit)? <= tables.0.len();
+    let is_sound = needed <= all.len() && counted <= needed && size(Field::LargestUnit)? <= tables.0.len();
     ensure!(is_sound, "truncated or damaged counter file");
 
     let (mut text, limit) = (Vec::new(), EXPANSION_LIMIT * bytes.len());

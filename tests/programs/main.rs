@@ -13,6 +13,7 @@ mod cli;
 mod debug_info;
 mod dynamic_tables;
 mod files;
+mod harmless;
 mod inference;
 mod instrumentation;
 mod manual;
