@@ -105,8 +105,8 @@ fn run(options: &Options, goal: Goal) -> Result<(Report, OutputFiles)> {
         return Ok((report, files));
     }
     passes::write_order(program, layout.hot_units(), options, &mut files)?;
-    let debug_info =
-        options.debug_info.as_ref().map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
+    let how = options.debug_info.as_ref().filter(|_| report.has_debug_info);
+    let debug_info = how.map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
     let written =
         phase("write", || write::write(program, &layout, &folds, debug_info, runtime.as_ref(), options, &mut report))?;
     files.append(written);
@@ -153,7 +153,12 @@ pub fn read_profile(
     options: &Options,
 ) -> Result<(Option<Profile>, Option<RecordingReport>)> {
     let Some(path) = &options.profile else { return Ok((None, None)) };
-    let (bytes, recording) = recording::open(path, &Original::new(image, functions, names), options)?;
+    let original = Original::new(image, functions, names);
+    let (bytes, recording) = if options.more_profiles.is_empty() {
+        recording::open(path, &original, options)?
+    } else {
+        (crate::merge::sum_of_profiles(path, &options.more_profiles, &original, options)?, None)
+    };
     Ok((Some(Profile::parse(&bytes, functions, names).with_context(|| path.display().to_string())?), recording))
 }
 

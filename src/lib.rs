@@ -64,8 +64,8 @@ pub use output_files::OutputFiles;
 pub use passes::ChangeCounts;
 pub use recording::{RecordingReport, convert};
 pub use report::{
-    ChangedFunction, DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report, demangle,
-    percent,
+    ChangedFunction, DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report,
+    UnmatchedPatterns, demangle, percent,
 };
 pub use verify::{Verdict, verify};
 pub use weigh::{Weighed, Weights, weigh};

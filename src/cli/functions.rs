@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use rbolt::Patterns;
+
+/// Some editors start a UTF-8 file with it.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// How the entries of a list are read.
 #[derive(Clone, Copy)]
@@ -15,20 +18,34 @@ pub enum Reading {
     Literal,
 }
 
+/// The values of a flag that names functions, and of its twin that reads them from a file.
+#[derive(Default)]
+pub struct Lists {
+    /// Entries separated by commas.
+    pub words: Vec<OsString>,
+    /// Files with one entry on each line.
+    pub files: Vec<PathBuf>,
+}
+
 /// The functions that some flags name, as regular expressions.
 #[derive(Default)]
 pub struct Selection(Vec<String>);
 
 impl Selection {
-    /// Adds the entries of `lists`, which commas separate, and those of `file`, which has one on each line.
-    pub fn add(&mut self, lists: &[OsString], file: Option<&Path>, reading: Reading) -> Result<()> {
-        let read =
-            |path: &Path| std::fs::read(path).with_context(|| format!("cannot read the list of functions {path:?}"));
-        let text = file.map(read).transpose()?.unwrap_or_default();
-        let listed = lists.iter().flat_map(|list| list.as_bytes().split_str(","));
-        let entries = listed.chain(text.lines().map(<[u8]>::trim_ascii)).filter(|entry| !entry.is_empty());
-        self.0.extend(entries.map(|entry| to_regex(entry, reading)));
+    pub fn add(&mut self, lists: &Lists, reading: Reading) -> Result<()> {
+        for list in &lists.words {
+            self.add_entries(list.as_bytes().split_str(","), reading);
+        }
+        for path in &lists.files {
+            let text = std::fs::read(path).with_context(|| format!("cannot read the list of functions {path:?}"))?;
+            let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
+            self.add_entries(text.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii), reading);
+        }
         Ok(())
+    }
+
+    fn add_entries<'a>(&mut self, entries: impl Iterator<Item = &'a [u8]>, reading: Reading) {
+        self.0.extend(entries.filter(|entry| !entry.is_empty()).map(|entry| to_regex(entry, reading)));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,10 +93,11 @@ mod tests {
     #[test]
     fn lists_and_files_add_up() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "f.cold/1\r\n\ng,h\n").unwrap();
+        std::fs::write(&file, "\u{feff}f.cold/1\r\n\ng,h\r").unwrap();
         let mut selection = Selection::default();
-        selection.add(&["a.*,,b".into(), OsString::from_vec(b"c\xff".into())], None, Reading::Regex).unwrap();
-        selection.add(&[], Some(file.path()), Reading::Literal).unwrap();
+        let words = vec!["a.*,,b".into(), OsString::from_vec(b"c\xff".into())];
+        selection.add(&Lists { words, files: Vec::new() }, Reading::Regex).unwrap();
+        selection.add(&Lists { words: Vec::new(), files: vec![file.path().into()] }, Reading::Literal).unwrap();
         assert_eq!(selection.0, ["a.*", "b", r"c(?-u:\xff)", r"f\.cold/1", "g,h"]);
 
         let mut warnings = Vec::new();

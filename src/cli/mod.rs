@@ -1,15 +1,13 @@
 //! The command line, which is llvm-bolt's.
 //!
-//! Its words pass through three steps: [`response_file`] expands `@file`, [`syntax`] sorts the words into flags and
-//! positionals, and each flag then goes to [`flags`] if rbolt acts on it, to [`pending`] if it does not, or to the
-//! one of the [`commands`] that it belongs to.
+//! [`response_file`] expands `@file`, and [`syntax`] sorts the words into flags and positionals. Each flag has one
+//! definition, in a table of [`flags`] or beside the tool that it belongs to, which says how its value is stored.
 
 pub mod commands;
 mod flags;
 mod functions;
 pub mod memory;
 pub mod messages;
-mod pending;
 #[cfg(test)]
 mod reference;
 mod response_file;
@@ -26,7 +24,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use self::commands::{bisect, diff, heatmap, linker, manual, merge, pgo};
-use self::syntax::{CommandLine, Given, Spec};
+use self::flags::definition::Spec;
+use self::flags::{invocation, pending};
+use self::syntax::{CommandLine, Given};
 use self::tools::Tool;
 
 /// Build scripts cut the release out of the line with `LLVM version`, or look for `BOLT revision`.
@@ -84,29 +84,26 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     let user_command =
         args.iter().position(|word| runs_command && word == "--").map_or(Vec::new(), |at| args.split_off(at));
     let mut words = response_file::expand(args)?;
-    let command = flags::command();
-    let mut specs: Vec<_> = flags::specs(&command).chain(pending::specs()).collect();
-    let tool = named.or_else(|| take_subcommand(&mut words, &specs)).unwrap_or(Tool::Bolt);
+    let mut specs: Vec<_> = flags::specs().chain(pending::specs()).collect();
+    let chosen = named.or_else(|| take_subcommand(&mut words, &specs));
+    let tool = chosen.unwrap_or(Tool::Bolt);
     if tool == Tool::MergeFdata {
-        return merge::parse(words);
+        specs.retain(|spec| ["help", "help-hidden", "version"].contains(&spec.name()));
     }
-    let own = manual::own_flags(tool);
-    specs.extend(flags::specs(&own).map(|spec| Spec { recorded: false, ..spec }));
+    specs.extend(tool.own_flags());
     let CommandLine { flags, positionals } = syntax::scan(words, &specs)?;
 
-    match flags.iter().map(|flag| flag.spec.id).find(|id| ["help", "version"].contains(id)) {
-        Some("help") => return Ok(Request::Print(manual::help(tool))),
-        Some(_) => return Ok(Request::Print(VERSION.into())),
-        None => {}
+    if let Some(text) = help_or_version(&flags, chosen)? {
+        return Ok(Request::Print(text));
     }
     Ok(match (tool, &positionals[..], &flags[..]) {
         (Tool::Bolt | Tool::Perf2Bolt, ..) => {
             let mut warnings = Vec::new();
             let mut invocation = invocation(&flags, choose_input(&positionals, &mut warnings)?, tool)?;
             invocation.warnings.extend(warnings);
-            invocation.converts |= tool == Tool::Perf2Bolt;
             Request::Rewrite(invocation)
         }
+        (Tool::MergeFdata, ..) => Request::Merge(merge::parse(&flags, &positionals)?),
         (Tool::Pgo, [_, ..], _) => Request::Pgo(pgo::parse(&flags, &positionals, user_command)?),
         (Tool::Bisect, [input], _) => Request::Bisect(bisect::parse(&flags, input, user_command)?),
         (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),
@@ -120,21 +117,26 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     })
 }
 
-fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invocation>> {
-    let warnings = pending::check(given)?;
-    let mut invocation =
-        flags::read::<flags::Flags>(flags::command(), given)?.into_invocation(input, tool, warnings)?;
-    // Those that would make equal builds differ are left out.
-    let spellings: Vec<_> = given.iter().filter(|flag| flag.spec.recorded).map(Given::to_string).collect();
-    invocation.options.recorded_flags = spellings.join(" ");
-    Ok(Box::new(invocation))
+/// `chosen` is the tool that the program's name or a subcommand has asked for, if any.
+fn help_or_version(given: &[Given], chosen: Option<Tool>) -> Result<Option<String>> {
+    for flag in given {
+        let text = match flag.spec.name() {
+            "help" if !flag.text().is_empty() => manual::topic_help(flag.text())?,
+            "help" => chosen.map_or(manual::OVERVIEW.into(), manual::help),
+            "help-hidden" => manual::help(chosen.unwrap_or(Tool::Bolt)),
+            "version" => VERSION.into(),
+            _ => continue,
+        };
+        return Ok(Some(text));
+    }
+    Ok(None)
 }
 
-fn take_subcommand(words: &mut Vec<OsString>, specs: &[Spec]) -> Option<Tool> {
+fn take_subcommand(words: &mut Vec<OsString>, specs: &[&'static Spec]) -> Option<Tool> {
     let tool = Tool::of_subcommand(words.first()?)?;
     // Some of these are programs too, and `rbolt diff -o OUTPUT` optimizes one.
     let is_only_input = |line: CommandLine| {
-        line.flags.iter().any(|flag| flag.spec.id == "output")
+        line.flags.iter().any(|flag| flag.is("o"))
             && line.positionals.iter().filter(|word| !word.is_empty()).count() == 1
     };
     if syntax::scan(words.clone(), specs).is_ok_and(is_only_input) {

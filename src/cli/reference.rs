@@ -1,27 +1,55 @@
 //! The table in `docs/flags.md` is made from the flags themselves. `RBOLT_BLESS=1 cargo test` rewrites it.
 
-use super::{flags, pending};
+use std::path::Path;
+
+use regex::Regex;
+use walkdir::WalkDir;
+
+use super::flags::definition::{self, Spec};
+use super::flags::{self, NEEDLESS, TOPICS, pending};
+use super::tools::SUBCOMMANDS;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
 const HEAD: &str = "| flag | status | meaning |\n| --- | --- | --- |\n";
 
-fn spell<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    names.map(|name| format!("`-{name}`")).collect::<Vec<_>>().join(", ")
+fn working_flags() -> impl Iterator<Item = &'static Spec> {
+    let topics = TOPICS.iter().filter(|topic| topic.name != NEEDLESS);
+    definition::specs(flags::BASIS).chain(topics.flat_map(flags::Topic::specs))
+}
+
+fn row(spec: &Spec, status: &str) -> String {
+    let names: Vec<_> = spec.all_names().map(|name| format!("`-{name}`")).collect();
+    format!("| {} | {status} | {}. |\n", names.join(", "), spec.help)
 }
 
 fn table() -> String {
-    let command = flags::command();
-    let mut rows = Vec::new();
-    for arg in command.get_arguments() {
-        let names = spell(flags::specs(&command).filter(|spec| arg.get_id() == spec.id).map(|spec| spec.name));
-        let status = if arg.get_help_heading() == Some(flags::NEEDLESS) { "not needed" } else { "works" };
-        rows.push(format!("| {names} | {status} | {}. |\n", arg.get_help().unwrap().to_string().replace('|', "\\|")));
+    let mut rows: Vec<_> = working_flags().map(|spec| row(spec, "works")).collect();
+    for topic in TOPICS.iter().filter(|topic| topic.name == NEEDLESS) {
+        rows.extend(topic.specs().map(|spec| row(spec, "not needed")));
     }
-    for (names, warns) in pending::all() {
-        rows.push(format!("| {} | {} | |\n", spell(names.split(' ')), if warns { "warns" } else { "no such step" }));
-    }
+    rows.extend(pending::specs().map(|spec| row(spec, if pending::warns(spec) { "warns" } else { "no such step" })));
     rows.sort();
     rows.concat()
+}
+
+/// A mention in a comment does not count, except in the `//@` lines that give a test program its flags.
+#[test]
+fn each_working_flag_is_used_by_a_test_that_runs_rbolt() {
+    let mut code = String::new();
+    for entry in WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")) {
+        let entry = entry.unwrap();
+        if entry.file_type().is_file() {
+            let bytes = std::fs::read(entry.path()).unwrap();
+            let is_code = |line: &&str| !line.trim_start().starts_with("//") || line.starts_with("//@");
+            code.extend(String::from_utf8_lossy(&bytes).lines().filter(is_code).flat_map(|line| [line, "\n"]));
+        }
+    }
+    let flag = Regex::new(r#"[ "']--?([\w-]+)"#).unwrap();
+    let used: Vec<_> = flag.captures_iter(&code).map(|found| found.extract::<1>().1[0]).collect();
+    let all = working_flags().chain(SUBCOMMANDS.iter().flat_map(|&(_, tool, ..)| tool.own_flags()));
+    let untested: Vec<_> =
+        all.filter(|spec| spec.all_names().all(|name| !used.contains(&name))).map(Spec::name).collect();
+    assert!(untested.is_empty(), "no test in tests/programs uses {untested:?}");
 }
 
 #[test]

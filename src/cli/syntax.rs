@@ -10,46 +10,53 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, anyhow};
 use bstr::ByteSlice;
 
-/// One name of a flag.
-#[derive(Debug)]
-pub struct Spec<'a> {
-    pub name: &'a str,
-    /// The same for all names of the flag.
-    pub id: &'a str,
-    pub needs_value: bool,
-    /// Whether the flag belongs in the output's note.
-    pub recorded: bool,
-}
+use super::flags::definition::{Spec, Takes};
 
 /// One use of a flag.
 #[derive(Debug)]
-pub struct Given<'a> {
-    pub spec: &'a Spec<'a>,
+pub struct Given {
+    pub spec: &'static Spec,
+    /// Which of its names was used.
+    name: &'static str,
     pub value: Option<OsString>,
 }
 
-impl Given<'_> {
-    /// Reads the value, or the empty string if there is none, and names the flag if that fails.
+impl Given {
+    /// Whether this is the flag whose first name is `name`, however it was spelled.
+    pub fn is(&self, name: &str) -> bool {
+        self.spec.name() == name
+    }
+
+    /// The value, or what the flag means when it stands alone. For a switch, that is the empty string.
+    pub fn text(&self) -> &OsStr {
+        match (&self.value, self.spec.takes) {
+            (Some(value), _) => value,
+            (None, Takes::OptionalValue { implied, .. }) => implied.as_ref(),
+            (None, _) => "".as_ref(),
+        }
+    }
+
+    /// Parses the value, and names the flag if that fails.
     pub fn read<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
-        let value = self.value.as_deref().unwrap_or_default().to_string_lossy();
-        read(&value).map_err(|reason| anyhow!("invalid value {value:?} for -{}: {reason}", self.spec.name))
+        let value = self.text().to_string_lossy();
+        read(&value).map_err(|reason| anyhow!("invalid value {value:?} for -{}: {reason}", self.name))
     }
 }
 
-impl fmt::Display for Given<'_> {
+impl fmt::Display for Given {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "-{}", self.spec.name)?;
+        write!(f, "-{}", self.name)?;
         self.value.iter().try_for_each(|value| write!(f, "={}", value.display()))
     }
 }
 
 #[derive(Debug, Default)]
-pub struct CommandLine<'a> {
-    pub flags: Vec<Given<'a>>,
+pub struct CommandLine {
+    pub flags: Vec<Given>,
     pub positionals: Vec<OsString>,
 }
 
-pub fn scan<'a>(words: Vec<OsString>, specs: &'a [Spec<'a>]) -> Result<CommandLine<'a>> {
+pub fn scan(words: Vec<OsString>, specs: &[&'static Spec]) -> Result<CommandLine> {
     let mut line = CommandLine::default();
     let mut words = words.into_iter();
     while let Some(word) = words.next() {
@@ -62,24 +69,29 @@ pub fn scan<'a>(words: Vec<OsString>, specs: &'a [Spec<'a>]) -> Result<CommandLi
             }
         };
         let (name, value) = flag.split_once_str("=").map_or((flag, None), |(name, value)| (name, Some(value)));
-        let spec = specs.iter().find(|spec| spec.name.as_bytes() == name).ok_or_else(|| unknown(&word, name, specs))?;
+        let found = names(specs).find(|(known, _)| known.as_bytes() == name);
+        let (name, spec) = found.ok_or_else(|| unknown(&word, name, specs))?;
         let mut value = value.map(|value| OsStr::from_bytes(value).to_owned());
-        if spec.needs_value && value.is_none() {
-            value = Some(words.next().with_context(|| format!("-{} needs a value", spec.name))?);
+        if matches!(spec.takes, Takes::Value(_)) && value.is_none() {
+            value = Some(words.next().with_context(|| format!("-{name} needs a value"))?);
         }
-        line.flags.push(Given { spec, value });
+        line.flags.push(Given { spec, name, value });
     }
     line.positionals.extend(words);
     Ok(line)
 }
 
-fn unknown(word: &OsStr, name: &[u8], specs: &[Spec]) -> anyhow::Error {
-    let distances = specs.iter().map(|spec| (edit_distance(name, spec.name.as_bytes()), spec.name));
+fn names(specs: &[&'static Spec]) -> impl Iterator<Item = (&'static str, &'static Spec)> {
+    specs.iter().flat_map(|&spec| spec.all_names().map(move |name| (name, spec)))
+}
+
+fn unknown(word: &OsStr, name: &[u8], specs: &[&'static Spec]) -> anyhow::Error {
+    let distances = names(specs).map(|(known, _)| (edit_distance(name, known.as_bytes()), known));
     match distances.min_by_key(|&(distance, _)| distance) {
         Some((distance, nearest)) if distance <= name.len() / 2 => {
             anyhow!("unknown flag {word:?}; did you mean -{nearest}?")
         }
-        _ => anyhow!("unknown flag {word:?}; --help lists the flags"),
+        _ => anyhow!("unknown flag {word:?}; --help=all lists the flags"),
     }
 }
 

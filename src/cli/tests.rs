@@ -97,7 +97,7 @@ fn mistakes_get_one_line_that_names_them() {
         ("in -oout", r#"unknown flag "-oout""#),
         ("in ---lite", "did you mean -lite?"),
         ("in -reorder-block=ext-tsp", "did you mean -reorder-blocks?"),
-        ("in -reorder-blocks=Ext-tsp", "possible values: none, ext-tsp"),
+        ("in -reorder-blocks=Ext-tsp", "expected one of none, ext-tsp"),
         ("in -instrument=yes", r#"invalid value "yes" for -instrument: expected true"#),
         ("in -lite=2", "expected true"),
         ("in -icf=true", "expected one of none, all, safe"),
@@ -124,7 +124,8 @@ fn recorded_flags_hold_no_path_and_no_thread_count() {
 
 #[test]
 fn help_and_version_need_no_files() {
-    for (line, expected) in [("-h", "-instrument"), ("in --help", "Optimizing:"), ("-version", "LLVM version 22.1.8\n")]
+    for (line, expected) in
+        [("-h", "-instrument"), ("in --help=all", "Laying code out:"), ("-version", "LLVM version 22.1.8\n")]
     {
         assert!(matches!(request(line), Ok(Request::Print(text)) if text.contains(expected) && text.ends_with('\n')));
     }
@@ -132,9 +133,7 @@ fn help_and_version_need_no_files() {
 
 #[test]
 fn every_name_is_unique_and_any_use_of_it_gives_a_result_or_one_line() {
-    let command = flags::command();
-    assert!(command.get_arguments().all(|arg| !pending::has(arg.get_id().as_str())));
-    let names: Vec<&str> = flags::specs(&command).chain(pending::specs()).map(|spec| spec.name).collect();
+    let names: Vec<&str> = flags::specs().chain(pending::specs()).flat_map(Spec::all_names).collect();
     assert_eq!(names.iter().collect::<std::collections::BTreeSet<_>>().len(), names.len());
 
     let mut rng = fastrand::Rng::with_seed(1);
@@ -145,4 +144,78 @@ fn every_name_is_unique_and_any_use_of_it_gives_a_result_or_one_line() {
             assert!(!error.to_string().contains('\n'), "{line:?} gave {error}");
         }
     }
+}
+
+/// Everything that a command line asks for, but for how it was spelled.
+fn meaning(flags: &[&str]) -> Option<String> {
+    let Ok(Request::Rewrite(mut invocation)) = request(&format!("in -o out -data=p {}", flags.join(" "))) else {
+        return None;
+    };
+    invocation.options.recorded_flags.clear();
+    Some(format!("{:?}", invocation.options))
+}
+
+/// Each of `-O`'s settings, as the flag that turns it on and one that turns it off.
+const TUNED: [[&str; 2]; 10] = [
+    ["-reorder-blocks=ext-tsp", "-reorder-blocks=none"],
+    ["-reorder-functions=cdsort", "-reorder-functions=none"],
+    ["-split-functions", "-split-functions=0"],
+    ["-split-all-cold", "-split-all-cold=0"],
+    ["-split-eh", "-split-eh=0"],
+    ["-plt=hot", "-plt=none"],
+    ["-jump-tables=aggressive", "-jump-tables=basic"],
+    ["-peepholes=double-jumps", "-peepholes=none"],
+    ["-infer-stale-profile", "-infer-stale-profile=0"],
+    ["-update-debug-sections", "-update-debug-sections=0"],
+];
+
+#[test]
+fn any_flag_overrides_the_tuned_settings_in_any_order() {
+    for [_, off] in TUNED {
+        assert_ne!(meaning(&[off, "-O"]), meaning(&["-O"]), "{off}");
+    }
+    assert_eq!(meaning(&[&TUNED.map(|[_, off]| off)[..], &["-O"]].concat()), meaning(&[]));
+
+    // Every flag, with every one of these values that it accepts.
+    let mut uses = Vec::new();
+    for spec in flags::specs().filter(|spec| spec.name() != "O") {
+        let values = ["0", "1", "64"].into_iter().chain((spec.words)());
+        let accepted = values.map(|value| format!("-{}={value}", spec.name()));
+        uses.extend(accepted.filter(|flag| meaning(&[flag]).is_some()));
+    }
+    let mut rng = fastrand::Rng::with_seed(2);
+    for first in &uses {
+        let mut given = vec![first.as_str()];
+        given.extend((0..rng.usize(..6)).map(|_| uses[rng.usize(..uses.len())].as_str()));
+        rng.shuffle(&mut given);
+        // -O must mean just those of its own flags that the line does not mention.
+        let name = |flag: &str| flag.split('=').next().map(str::to_owned);
+        let defaults = TUNED.iter().map(|[on, _]| *on).filter(|on| given.iter().all(|flag| name(flag) != name(on)));
+        let expected = meaning(&defaults.chain(given.iter().copied()).collect::<Vec<_>>());
+        for place in 0..=given.len() {
+            let mut line = given.clone();
+            line.insert(place, "-O");
+            assert_eq!(meaning(&line), expected, "{line:?}");
+        }
+    }
+}
+
+#[test]
+fn the_overview_fits_one_screen_and_leads_to_every_tool_and_topic() {
+    let help = |line: &str| match request(line) {
+        Ok(Request::Print(text)) => text,
+        other => panic!("`{line}` gave {other:?}"),
+    };
+    let overview = help("--help");
+    assert!(overview.lines().count() < 24 && overview.lines().all(|line| line.len() <= 80), "{overview}");
+    let mentions = |name: &str| overview.split([' ', ',', '\n']).any(|word| word == name);
+    for (name, ..) in tools::SUBCOMMANDS {
+        assert!(mentions(name) && help(&format!("{name} --help")).contains(&format!("Usage: rbolt {name}")), "{name}");
+    }
+    for topic in flags::TOPICS {
+        let text = help(&format!("--help={}", topic.name));
+        assert!(mentions(topic.name) && topic.specs().all(|spec| text.contains(spec.name())), "{}", topic.name);
+    }
+    assert!(!help("perf2bolt --help").contains("reorder-blocks"));
+    assert_eq!(help("llvm-bolt --help"), help("--help=all"));
 }

@@ -4,6 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::commands::{diff, heatmap, merge, pgo};
+use super::flags::definition::{Spec, specs};
+use super::trials;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tool {
     Bolt,
@@ -40,8 +44,8 @@ pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 12] = [
     ("heatmap", Tool::Heatmap, "BINARY -p PROFILE [FLAGS]", "Draw where in a file the time goes"),
     ("diff", Tool::Diff, "OLD NEW -data=PROFILE -data2=PROFILE", "Compare two builds or two profiles"),
     ("install-links", Tool::InstallLinks, "DIR", "Put BOLT's tools, and the files for build systems, in a folder"),
-    ("llvm-bolt", Tool::Bolt, "INPUT -o OUTPUT [FLAGS]", "Instrument or optimize, as with no subcommand"),
-    ("perf2bolt", Tool::Perf2Bolt, "BINARY -p RECORDING -o PROFILE", "Make a profile of a recording"),
+    ("llvm-bolt", Tool::Bolt, "INPUT -o OUTPUT [FLAGS]", "Instrument or optimize a linked ELF program or library"),
+    ("perf2bolt", Tool::Perf2Bolt, "BINARY -p RECORDING -o PROFILE", "Convert a recording by perf into a profile"),
     ("merge-fdata", Tool::MergeFdata, "[-o OUTPUT] INPUT...", "Add profiles together"),
     ("completions", Tool::Completions, "SHELL", "Print completions for bash, zsh, fish, elvish or powershell"),
     ("man", Tool::Man, "", "Print the manual page"),
@@ -62,6 +66,18 @@ impl Tool {
     pub fn usage(self) -> (String, &'static str) {
         let (name, _, arguments, job) = SUBCOMMANDS.into_iter().find(|it| it.1 == self).unwrap_or(SUBCOMMANDS[0]);
         (format!("rbolt {name} {arguments}").trim_end().into(), job)
+    }
+
+    /// The flags that it has besides llvm-bolt's.
+    pub fn own_flags(self) -> Vec<&'static Spec> {
+        match self {
+            Self::Pgo => specs(trials::FLAGS).chain(specs(pgo::FLAGS)).collect(),
+            Self::Bisect => specs(trials::FLAGS).collect(),
+            Self::Heatmap => specs(heatmap::FLAGS).collect(),
+            Self::Diff => specs(diff::FLAGS).collect(),
+            Self::MergeFdata => specs(merge::FLAGS).collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn misused(self) -> anyhow::Error {

@@ -1,6 +1,7 @@
 //! LLVM's spellings of simple values. An error is the reason alone; the caller names the flag.
 
 use std::num::IntErrorKind;
+use std::path::PathBuf;
 
 /// The empty string is a switch given bare.
 pub fn boolean(text: &str) -> Result<bool, String> {
@@ -25,5 +26,27 @@ pub fn integer<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
         Ok(value) => T::try_from(value).map_err(|_| too_large()),
         Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(too_large()),
         Err(_) => Err("expected a whole number that is not negative, such as 64 or 0x40".into()),
+    }
+}
+
+/// The words that a flag accepts, and what they mean. Words for one meaning are separated by spaces, the usual one first.
+pub type Choices<T> = &'static [(&'static str, T)];
+
+pub fn choose<T: Copy>(word: &str, choices: Choices<T>) -> Result<T, String> {
+    let chosen = choices.iter().find(|(names, _)| names.split(' ').any(|name| name == word));
+    chosen.map(|&(_, meaning)| meaning).ok_or_else(|| format!("expected one of {}", words(choices).join(", ")))
+}
+
+/// The usual word for each meaning.
+pub fn words<T>(choices: Choices<T>) -> Vec<&'static str> {
+    choices.iter().filter_map(|(names, _)| names.split(' ').next()).collect()
+}
+
+/// For a flag whose files add up. A file that is named twice counts once, and an empty value starts the list afresh.
+pub fn add_file(files: &mut Vec<PathBuf>, file: Option<PathBuf>) {
+    match file {
+        Some(file) if files.contains(&file) => {}
+        Some(file) => files.push(file),
+        None => files.clear(),
     }
 }

@@ -12,10 +12,11 @@ use walkdir::WalkDir;
 use self::sums::Sums;
 use crate::counting::format::{TEMPORARY_PREFIX, TEMPORARY_SUFFIX};
 use crate::input::Input;
-use crate::options::ProfileFormat;
+use crate::options::{Options, ProfileFormat};
 use crate::profile::counter_file;
 use crate::profile::fdata::Text;
 use crate::profile::yaml::{Document, is_yaml};
+use crate::recording::{self, Original};
 
 /// The outcome of [`merge`].
 #[derive(Debug, Clone)]
@@ -65,16 +66,22 @@ fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
             empty.extend((!has_counts?).then(|| path.clone()));
         }
     }
-    let (mut profile, mut format) = (Vec::new(), ProfileFormat::Fdata);
-    match sum {
-        Some(Sum::Fdata(sums)) => profile = sums.into_text(),
-        Some(Sum::Yaml(document)) => {
-            document.into_inner().unwrap_or_else(PoisonError::into_inner).print(&mut profile)?;
-            format = ProfileFormat::Yaml;
-        }
-        None => {}
-    }
+    let (profile, format) = Sum::finish(sum)?;
     Ok(Merged { profile, format, files: files.len() - empty.len(), empty })
+}
+
+/// Adds up the profiles that one rewrite is given. Unlike [`merge`], it has the binary, and so can read recordings too.
+pub fn sum_of_profiles(first: &Path, more: &[PathBuf], original: &Original<'_>, options: &Options) -> Result<Input> {
+    let mut sum: Option<Sum<'_>> = None;
+    for path in std::iter::once(first).chain(more.iter().map(PathBuf::as_path)) {
+        let (bytes, _) = recording::open(path, original, options)?;
+        let name = || path.display().to_string();
+        match &sum {
+            Some(sum) => _ = sum.add(&bytes).with_context(name)?,
+            None => sum = Sum::start(&bytes, path).with_context(name)?,
+        }
+    }
+    Ok(Input::Read(Sum::finish(sum)?.0))
 }
 
 enum Sum<'a> {
@@ -95,6 +102,19 @@ impl<'a> Sum<'a> {
         let text = Text::new(&text)?;
         let sums = Sums::like(&text, path);
         Ok(sums.add(&text)?.then_some(Self::Fdata(sums)))
+    }
+
+    /// Writes the sum out, in the format of its inputs.
+    fn finish(sum: Option<Self>) -> Result<(Vec<u8>, ProfileFormat)> {
+        match sum {
+            Some(Self::Fdata(sums)) => Ok((sums.into_text(), ProfileFormat::Fdata)),
+            Some(Self::Yaml(document)) => {
+                let mut text = Vec::new();
+                document.into_inner().unwrap_or_else(PoisonError::into_inner).print(&mut text)?;
+                Ok((text, ProfileFormat::Yaml))
+            }
+            None => Ok((Vec::new(), ProfileFormat::Fdata)),
+        }
     }
 
     /// Says whether the profile had any counts.

@@ -10,7 +10,8 @@ mod recording;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
@@ -32,13 +33,15 @@ pub struct Options {
     pub output: PathBuf,
     /// An fdata or YAML profile of the input, or a counter file.
     pub profile: Option<PathBuf>,
-    /// How to read that profile, if it is perf.data or pre-aggregated text.
+    /// More profiles, whose counts are added to those of `profile` as [`merge`](crate::merge) adds them.
+    pub more_profiles: Vec<PathBuf>,
+    /// How to read the profile, if it is perf.data or pre-aggregated text.
     pub recording: RecordingOptions,
     /// The format that [`convert`](crate::convert) writes.
     pub profile_format: ProfileFormat,
     /// Add a note by which [`convert`](crate::convert) turns a recording of the output into a profile of the input.
     pub address_translation: bool,
-    /// How that is fitted to the input.
+    /// How the profile is matched to functions that have changed, and how well it must fit.
     pub fitting: Fitting,
     /// Build a counting binary in place of an optimized one.
     pub instrument: Option<Instrumentation>,
@@ -100,11 +103,16 @@ pub struct Options {
 
 impl Options {
     /// Options that move every function and change no order.
+    ///
+    /// They keep debug information only if `output` is now the same file as `input`, whose copy may be the only one.
     pub fn new(input: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
+        let (input, output) = (input.into(), output.into());
+        let debug_info = is_same_file(&input, &output).then(DebugInfo::default);
         Self {
-            input: input.into(),
-            output: output.into(),
+            input,
+            output,
             profile: None,
+            more_profiles: Vec::new(),
             recording: RecordingOptions::default(),
             profile_format: ProfileFormat::Fdata,
             address_translation: false,
@@ -115,7 +123,7 @@ impl Options {
             order_by_hot_size: true,
             split: None,
             changes: Changes::default(),
-            debug_info: None,
+            debug_info,
             seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,
@@ -147,12 +155,15 @@ impl Options {
         options
     }
 
-    /// Turns on the best settings that have been measured. Which those are may change between releases.
+    /// Turns on the best settings that have been measured, and keeps debug information.
+    ///
+    /// Which settings are best may change between releases.
     pub fn tune(&mut self) {
         (self.block_order, self.function_order) = (BlockOrder::ExtTsp, FunctionOrder::CdSort);
         self.split = Some(Splitting { all_cold: true, landing_pads: true, ..Splitting::default() });
         (self.changes.plt_calls, self.changes.jump_tables) = (PltCalls::Hot, JumpTables::ByUse);
         (self.changes.shorten_double_jumps, self.fitting.infer_stale) = (true, true);
+        self.debug_info.get_or_insert_default();
     }
 
     /// The counting runtime tells old code from new by address, so an instrumented file overwrites none.
@@ -178,5 +189,12 @@ impl Options {
         let length = self.instrument.as_ref().map_or(1, |how| how.file.as_os_str().len());
         ensure!((1..4096).contains(&length), "-instrumentation-file must be a path of 1 to 4095 bytes");
         Ok(())
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    match (a.metadata(), b.metadata()) {
+        (Ok(a), Ok(b)) => (a.dev(), a.ino()) == (b.dev(), b.ino()),
+        _ => false,
     }
 }

@@ -1,5 +1,7 @@
 //! How a user names a set of functions.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use regex::bytes::RegexSet;
 
 /// Starts a pattern that gives a function's address in hexadecimal, for the rare function that no name singles out.
@@ -35,6 +37,11 @@ impl Patterns {
         self.addresses.contains(&address)
     }
 
+    pub(crate) fn tally(&self) -> Tally<'_> {
+        let unset = |count| std::iter::repeat_with(AtomicBool::default).take(count).collect();
+        Tally { patterns: self, names: unset(self.names.len()), addresses: unset(self.addresses.len()) }
+    }
+
     /// A pattern that matches this name alone. Any byte that a list of patterns, a shell or a terminal might act on
     /// is written by its code.
     pub(crate) fn for_name(name: &[u8]) -> String {
@@ -52,6 +59,40 @@ impl Patterns {
 
     pub(crate) fn for_address(address: u64) -> String {
         format!("{ADDRESS_PREFIX}{address:x}")
+    }
+}
+
+/// Records which patterns have matched a function. Any number of threads may add to it.
+pub struct Tally<'a> {
+    patterns: &'a Patterns,
+    names: Vec<AtomicBool>,
+    addresses: Vec<AtomicBool>,
+}
+
+impl Tally<'_> {
+    pub fn note_name(&self, name: &[u8]) {
+        // Asking whether any pattern matches is much quicker than asking which ones do.
+        if self.patterns.matches(name) {
+            for index in self.patterns.names.matches(name) {
+                self.names[index].store(true, Relaxed);
+            }
+        }
+    }
+
+    pub fn note_address(&self, address: u64) {
+        for (&wanted, has_matched) in self.patterns.addresses.iter().zip(&self.addresses) {
+            if wanted == address {
+                has_matched.store(true, Relaxed);
+            }
+        }
+    }
+
+    /// The patterns that have matched nothing, without the anchors that [`Patterns::new`] added.
+    pub fn unmatched(&self) -> Vec<String> {
+        let names = self.patterns.names.patterns().iter().map(|anchored| anchored[1..anchored.len() - 1].to_owned());
+        let addresses = self.patterns.addresses.iter().map(|&address| Patterns::for_address(address));
+        let all = names.chain(addresses).zip(self.names.iter().chain(&self.addresses));
+        all.filter(|(_, has_matched)| !has_matched.load(Relaxed)).map(|(pattern, _)| pattern).collect()
     }
 }
 

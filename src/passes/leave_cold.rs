@@ -12,12 +12,17 @@ use crate::program::Program;
 const LEAST_BYTES: u64 = 128;
 const LEAST_MOVED: u64 = 256 << 10;
 
-/// gdb moves a breakpoint that lies below its function's entry up to there, so debugging needs the copies.
+/// Unless the options say otherwise, cold blocks are copied if the output has source lines. Left where they are, they
+/// would lie below their function's entry, and gdb moves a breakpoint on such a line up to the entry.
 pub fn may_leave_cold(program: Program<'_>, selected: &[UnitId], options: &Options) -> bool {
     let Some(how) = options.split else { return false };
     let moves_little = || selected.iter().map(|&unit| program.size(unit)).sum::<u64>() < LEAST_MOVED;
+    let has_lines = [".debug_line", ".zdebug_line"].iter().any(|name| program.image.section(name).is_some());
+    let keeps_lines = has_lines && options.debug_info.is_some();
+    let copies = how.copies_cold.unwrap_or_else(|| keeps_lines || moves_little());
     matches!(how.strategy, SplitStrategy::Profile | SplitStrategy::CallDistance)
-        && !(options.reuses_old_text() || options.debug_info.is_some() || how.copies_cold.unwrap_or_else(moves_little))
+        && !options.reuses_old_text()
+        && !copies
 }
 
 /// Takes what it can out of the cold fragment. A port needs `port_size` bytes.

@@ -43,7 +43,7 @@ pub struct Profile {
     pub active: Vec<bool>,
     /// How many names the binary has no function for.
     pub unknown_names: usize,
-    /// The sum of the counts that start in those.
+    /// The sum of the counts that start in those, and of the samples that lie beyond the end of their function.
     pub unknown: u64,
     /// How many more were matched with a function of another name.
     pub renamed: usize,
@@ -201,7 +201,11 @@ impl Profile {
             Resolved::Branch(.., 0) | Resolved::Sample(_, 0) | Resolved::Sample(None, _) => {}
             Resolved::Sample(Some((function, at, fits)), count) => {
                 self.active[function.index()] = true;
-                self.samples.extend(fits.then_some((at, count)));
+                if fits {
+                    self.samples.push((at, count));
+                } else {
+                    self.unknown = self.unknown.saturating_add(count);
+                }
             }
             Resolved::Branch(source, target, count) => {
                 for (function, ..) in source.into_iter().chain(target) {

@@ -25,6 +25,7 @@ pub fn convert(options: &Options) -> Result<RecordingReport> {
 
 fn run(options: &Options, files: &mut OutputFiles) -> Result<RecordingReport> {
     let path = options.profile.as_deref().context("no recording; name one with -p")?;
+    ensure!(options.more_profiles.is_empty(), "convert one recording at a time, and add the results with merge-fdata");
     let name = || options.input.display().to_string();
     let input = Input::open(&options.input)?;
     let image = Image::parse(&input).with_context(name)?;

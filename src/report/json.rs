@@ -39,7 +39,7 @@ impl Report {
                 "inferred_functions": profile.inferred_names.len(),
                 "renamed_functions": profile.renamed,
                 "unknown_names": profile.unknown_names,
-                "counts": profile.total.saturating_add(profile.unknown),
+                "counts": profile.counts(),
                 "coverage_percent": profile.coverage(),
                 "stale_percent": profile.staleness(),
             })
@@ -61,7 +61,8 @@ impl Report {
             "input_bytes": self.input_bytes,
             "output_bytes": self.output_bytes,
             "counters": self.counters,
-            "verified": self.verdict.is_some(),
+            "verified": self.is_verified(),
+            "verified_structure": self.verdict.is_some(),
             "pinned": pinned.collect::<Value>(),
             "tested": self.is_tested,
             "culprits": culprits.collect::<Value>(),

@@ -6,6 +6,7 @@ mod dyno;
 mod heat;
 mod html;
 mod json;
+mod profile;
 mod summary;
 mod text;
 
@@ -14,11 +15,12 @@ pub(crate) use cfg::print_cfg;
 pub use changed::ChangedFunction;
 pub use dyno::DynoStats;
 pub use heat::{HeatMap, HotBlock, HotFunction, HotSpan};
+pub use profile::ProfileReport;
 pub(crate) use summary::summarize;
 pub use text::{demangle, percent};
 
 use crate::ir::Obstacle;
-use crate::options::{Fitting, Options};
+use crate::options::Options;
 
 /// The outcome of [`rewrite`](crate::rewrite).
 #[derive(Debug, Clone, Default)]
@@ -56,6 +58,8 @@ pub struct Report {
     pub page_size: u64,
     /// How many names in the order file match no function.
     pub unknown_ordered: usize,
+    /// For each list of functions in the options that has any, the patterns that match no function.
+    pub unmatched_patterns: Vec<UnmatchedPatterns>,
     /// Whether the program's references to `__hot_start` and `__hot_end` had to stay null.
     pub hot_bounds_stay_null: bool,
     /// Whether hot code is aligned and padded for huge pages.
@@ -110,8 +114,14 @@ impl Report {
             None if options.fitting.least_coverage.is_some() => {
                 bail!("-min-coverage needs a profile; name one with -data")
             }
+            None if options.fitting.most_stale.is_some() => bail!("-max-stale needs a profile; name one with -data"),
             None => Ok(()),
         }
+    }
+
+    /// Whether the verifier checked the output's code. Of an instrumented file, it checks only the structure.
+    pub fn is_verified(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| !verdict.is_instrumented)
     }
 
     /// Where [`Report::hot_functions`] ran before, and where they run now.
@@ -139,63 +149,12 @@ pub struct Pinned {
     pub size: u64,
 }
 
-/// How a profile fitted the input.
-#[derive(Debug, Clone, Default)]
+/// The patterns of one list of functions that match nothing in the input.
+#[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct ProfileReport {
-    /// How many functions have counts.
-    pub profiled: usize,
-    /// How many names in the profile match no function.
-    pub unknown_names: usize,
-    /// How many functions have a record that fits nothing in them.
-    pub stale_functions: usize,
-    /// The sum of all counts.
-    pub total: u64,
-    /// The part of that sum that is in functions which moved.
-    pub moved: u64,
-    /// The part that is in records which fit nothing.
-    pub stale: u64,
-    /// The functions that have such records.
-    pub stale_names: Vec<String>,
-    /// The functions that have changed since the profile was taken, and whose counts were inferred.
-    pub inferred_names: Vec<String>,
-    /// The part of the sum that is in those.
-    pub inferred: u64,
-    /// How many names in the profile were matched with a function of another name.
-    pub renamed: usize,
-    /// The sum of the counts for names that match no function. It is not part of `total`.
-    pub unknown: u64,
-}
-
-impl ProfileReport {
-    fn share(&self, part: u64) -> f64 {
-        100.0 * part as f64 / self.total.saturating_add(self.unknown).max(1) as f64
-    }
-
-    /// The percentage of all counts that were used: they fit a function, and it moved.
-    pub fn coverage(&self) -> f64 {
-        self.share(self.moved.saturating_sub(self.stale))
-    }
-
-    /// The percentage of all counts that are for code which has changed or gone, inferred or not.
-    pub fn staleness(&self) -> f64 {
-        self.share(self.stale.saturating_add(self.unknown).saturating_add(self.inferred))
-    }
-
-    fn check(&self, limits: &Fitting) -> anyhow::Result<()> {
-        let (stale, profiled, coverage, staleness) =
-            (self.stale_functions, self.profiled, self.coverage(), self.staleness());
-        if let Some(limit) = limits.stale_limit.filter(|&limit| 100 * stale > limit as usize * profiled) {
-            bail!(
-                "{stale} of its {profiled} functions are stale, which is over the threshold of {limit}%; train again"
-            );
-        }
-        if let Some(limit) = limits.most_stale.filter(|&limit| staleness > limit) {
-            bail!("{staleness:.1}% of its counts are stale, which is over the limit of {limit}%; train again");
-        }
-        if let Some(limit) = limits.least_coverage.filter(|&limit| coverage < limit) {
-            bail!("its coverage is {coverage:.1}%, which is under the limit of {limit}%; `rbolt inspect` says why");
-        }
-        Ok(())
-    }
+pub struct UnmatchedPatterns {
+    /// The flag that gives the list, such as `-skip-funcs`.
+    pub flag: &'static str,
+    /// The patterns.
+    pub patterns: Vec<String>,
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::changed::changed_functions;
-use super::{DynoStats, Pinned, ProfileReport, Report};
+use super::{DynoStats, Pinned, ProfileReport, Report, UnmatchedPatterns};
 use crate::dwarf::sections::is_debug_section;
-use crate::ir::{Pin, UnitId};
+use crate::ir::{FuncId, Pin, UnitId};
 use crate::layout::{Layout, Moved, Temperature};
-use crate::options::HugePages;
+use crate::options::{HugePages, Options};
+use crate::program::Program;
 use crate::transform::{Findings, Transformer};
 
 pub fn summarize(
@@ -68,6 +69,7 @@ pub fn summarize(
         lacks_start_hook: transformer.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
         cold_bytes: regions.cold.end - regions.cold.start + cold,
         profile,
+        unmatched_patterns: unmatched_patterns(program, transformer.options),
         counters: countings().map(|counting| u64::from(counting.counters)).sum(),
         indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),
         dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
@@ -104,4 +106,30 @@ pub fn summarize(
     }
     report.hot_functions.sort_by_cached_key(|function| std::cmp::Reverse(function.weight()));
     report
+}
+
+fn unmatched_patterns(program: Program<'_>, options: &Options) -> Vec<UnmatchedPatterns> {
+    let lists = [
+        ("-skip-funcs", &options.skip_functions),
+        ("-funcs", &options.only_functions),
+        ("-print-only", &options.print_only),
+    ];
+    let mut unmatched = Vec::new();
+    for (flag, list) in lists {
+        let Some(list) = list else { continue };
+        let tally = list.tally();
+        (0..program.functions.len()).into_par_iter().map(FuncId::new).for_each(|function| {
+            tally.note_address(program.functions.get(function).start.0);
+            // Every name is noted, because two patterns may match two aliases of one function.
+            program.names.any(function, |name| {
+                tally.note_name(name);
+                false
+            });
+        });
+        let patterns = tally.unmatched();
+        if !patterns.is_empty() {
+            unmatched.push(UnmatchedPatterns { flag, patterns });
+        }
+    }
+    unmatched
 }

@@ -158,7 +158,8 @@ impl Subject<'_> {
             );
         }
         verdict.overwritten_bytes = map.reuse.spans.iter().map(|span| span.end - span.start).sum();
-        self.compare_debug_info(expanded, &mut verdict)?;
+        self.compare_debug_info(expanded, &mut verdict)
+            .context("its debug information is wrong (-update-debug-sections=0 leaves it out)")?;
         Ok(verdict)
     }
 

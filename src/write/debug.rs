@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use object::elf;
 
 use super::sections::{Contents, Output, Sections};
@@ -49,7 +49,10 @@ pub fn write_split_files(split_files: Vec<SplitFile>, output: &Path) -> Result<O
     // An object that was linked twice gives the same path twice.
     let by_path: BTreeMap<_, _> = split_files.into_iter().map(|file| (file.path.clone(), file)).collect();
     for SplitFile { path, source, bytes } in by_path.into_values() {
-        files.add_with_folders(&path, &source, &bytes)?;
+        files.add_with_folders(&path, &source, &bytes).context(
+            "cannot save the split debug information (-dwarf-output-path puts it elsewhere, and \
+             -update-debug-sections=0 leaves it out)",
+        )?;
     }
     Ok(files)
 }

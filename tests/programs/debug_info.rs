@@ -284,3 +284,59 @@ fn live_perf_names_the_moved_functions() {
         );
     });
 }
+
+#[test]
+fn it_is_kept_under_tuned_settings_and_when_the_input_is_replaced() {
+    with_build(NATIVE, "$CXX -g", "", |program| {
+        program.train_with("");
+        for (command, is_kept) in [
+            ("rbolt copy -o out -data=prof.fdata -reorder-blocks=ext-tsp", false),
+            ("rbolt copy -o out -data=prof.fdata -O", true),
+            ("rbolt copy -o out -data=prof.fdata -update-debug-sections=0 -O", false),
+            ("rbolt pgo copy -o out -- {}", true),
+            ("rbolt pgo copy -o out -update-debug-sections=0 -- {}", false),
+            ("mv copy out; rbolt out -o out", true),
+            ("mv copy out; rbolt out -o out -update-debug-sections=0", false),
+            ("mv copy out; ln -s out link; rbolt link -o $PWD/./out", true),
+            ("mv copy out; rbolt out -o out -instrument -instrumentation-file=more.fdata", true),
+        ] {
+            let log = program.shell(&format!("rm -f out; cp original copy; {command}"));
+            assert_eq!(program.elf("out").find_section(".debug_info").is_some(), is_kept, "{command}");
+            let is_unasked_loss = !is_kept && !command.contains("=0");
+            assert_eq!(log.stderr.contains("debug info"), is_unasked_loss, "{command}: {log}");
+            if is_kept {
+                assert_same_places(program, &BOTH[..1], "out");
+            }
+        }
+    });
+}
+
+#[test]
+fn what_cannot_be_updated_is_kept_with_a_warning_when_the_input_is_replaced() {
+    with_build(NATIVE, "$CXX -g -gdwarf64", "", |program| {
+        let log = program.shell("cp original out; rbolt out -o out -verify");
+        assert_matches(&log.stderr, "^BOLT-WARNING: debug info still describes only the old code for .*64-bit DWARF");
+        assert_eq!(
+            program.elf("out").section_bytes(".debug_info"),
+            program.elf("original").section_bytes(".debug_info")
+        );
+        program.assert_behaves("out");
+    });
+}
+
+#[test]
+fn split_dwarf_is_read_and_written_where_the_flags_say() {
+    with_build(NATIVE, "$CLANGXX -gdwarf-4 -gsplit-dwarf", "", |program| {
+        let expected = places(program, BOTH[0], "original");
+        program.shell("llvm-dwp-22 main.dwo other.dwo -o elsewhere.dwp; mkdir moved; mv *.dwo moved");
+        for (flags, written) in [
+            ("-comp-dir-override=moved -dwarf-output-path=new", "new/main-*.dwo"),
+            ("-dwp=elsewhere.dwp", "output.dwp"),
+        ] {
+            let log = program.rewrite("output", &format!("{UPDATE} -reorder-blocks=reverse {flags}")).log;
+            assert_eq!(log.stderr, "", "{flags}");
+            program.shell(&format!("test -f {written}"));
+            assert_eq!(places(program, BOTH[0], "output"), expected, "{flags}");
+        }
+    });
+}

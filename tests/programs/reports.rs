@@ -19,7 +19,7 @@ fn inspect_says_what_stays_and_what_would_help() {
         let files = program.files();
         let text = program.rbolt("inspect original -data=prof.fdata").expect_success("inspect").stdout;
         for wanted in
-            [r"^rbolt can move \d+ of", "Coverage: 100.0%", "^  1 .*: it calls into its own body", "As in <img>"]
+            [r"^rbolt can move \d+ of", "Coverage: 100.00%", "^  1 .*: it calls into its own body", "As in <img>"]
         {
             assert_matches(&text, wanted);
         }

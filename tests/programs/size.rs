@@ -14,7 +14,8 @@ fn cold_blocks_run_where_they_are_and_come_back() {
         };
         let copied = cold_bytes("copied", "");
         assert!(cold_bytes("left", "-split-copy-cold=0") + 600 < copied);
-        assert_eq!(cold_bytes("debug", "-split-copy-cold=0 -update-debug-sections"), copied);
+        assert_eq!(cold_bytes("debug", "-update-debug-sections"), copied);
+        assert!(cold_bytes("debug", "-split-copy-cold=0 -update-debug-sections") + 600 < copied);
 
         // The first cold path makes 16 calls, after one from the loop's first turn.
         let session = program.shell(
@@ -51,4 +52,23 @@ fn replaced_unwind_tables_are_cut_unless_the_program_refers_to_them() {
             }
         });
     }
+}
+
+/// Cold blocks stay where they are only if 256 KiB of code moves, which the padding function provides.
+#[test]
+fn tuned_settings_copy_cold_blocks_only_for_the_sake_of_source_lines() {
+    let build = r"echo '.globl pad; .type pad, @function; pad: .rept 30000; movabs $1, %rax; .endr; ret; .size pad, . - pad' >pad.s
+        $CXX -O2 -g pad.s $MAIN -o prog -Wl,--emit-relocs,-z,noexecstack";
+    Case { arches: vec![Arch::X86_64], ..Case::load("cold_in_place").built_by(build) }.each_arch(|program| {
+        program.train();
+        let cold_bytes = |flags: &str| {
+            let cold =
+                program.rewrite("out", &format!("-data=prof.fdata -O -lite=0 {flags}")).elf.section(".text.cold");
+            cold.end - cold.start
+        };
+        let (left, copied) = (cold_bytes("-update-debug-sections=0"), cold_bytes(""));
+        assert!(left + 600 < copied);
+        program.shell("objcopy --strip-debug original");
+        assert_eq!(cold_bytes(""), left);
+    });
 }

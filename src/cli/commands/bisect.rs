@@ -23,7 +23,8 @@ pub struct Bisect {
 
 /// `command` starts with `--`, if it is there.
 pub fn parse(given: &[Given], input: &OsStr, command: Vec<OsString>) -> Result<Box<Bisect>> {
-    let flags = flags::read(super::manual::own_flags(Tool::Bisect), given)?;
+    let mut flags = trials::Flags::default();
+    flags::apply(trials::FLAGS, given, &mut flags)?;
     ensure!(command.len() > 1, "no command to test with; put one after `--`, with {{}} for the program");
     let rewrite = *invocation(given, input, Tool::Bisect)?;
     ensure!(!rewrite.converts, "-aggregate-only makes no program to test");

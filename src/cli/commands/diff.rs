@@ -1,26 +1,31 @@
 //! `rbolt diff`, which says where two builds or two profiles spend their time differently, as llvm-boltdiff does.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Args;
 use rbolt::{Options, Weighed, demangle};
 
+use crate::cli::flags::definition::{Flag, path, value};
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
-use crate::cli::values::integer;
+use crate::cli::values::{add_file, integer};
 use crate::cli::{flags, invocation, messages};
 
-#[derive(Debug, Args)]
 pub struct Flags {
-    /// The profile of the second file; -data is that of the first
-    #[arg(long, value_name = "FILE")]
-    data2: Option<OsString>,
-    /// How many functions to list
-    #[arg(long, value_name = "N", value_parser = integer::<usize>, default_value = "10")]
+    second_profiles: Vec<PathBuf>,
     display_count: usize,
 }
+
+pub static FLAGS: &[Flag<Flags>] = &[
+    path("data2", "FILE", "Use this profile for the second file, and that of -data for the first", |flags, file| {
+        add_file(&mut flags.second_profiles, file)
+    }),
+    value("display-count", "N", "List this many functions [default: 10]", |flags, text| {
+        integer(text).map(|count| flags.display_count = count)
+    }),
+];
 
 #[derive(Debug)]
 pub struct Diff {
@@ -29,10 +34,13 @@ pub struct Diff {
 }
 
 pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
-    let flags: Flags = flags::read(super::manual::own_flags(Tool::Diff), given)?;
+    let mut flags = Flags { second_profiles: Vec::new(), display_count: 10 };
+    flags::apply(FLAGS, given, &mut flags)?;
     let old = invocation(given, old, Tool::Diff)?.options;
     let mut second = old.clone();
-    second.profile = Some(flags.data2.context("no profile for the second file; name one with -data2")?.into());
+    let mut profiles = flags.second_profiles.into_iter();
+    second.profile = Some(profiles.next().context("no profile for the second file; name one with -data2")?);
+    second.more_profiles = profiles.collect();
     second.input = new.into();
     Ok(Box::new(Diff { sides: [old, second], shown: flags.display_count }))
 }

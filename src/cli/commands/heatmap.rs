@@ -3,24 +3,29 @@
 use std::ffi::OsStr;
 
 use anyhow::{Result, ensure};
-use clap::Args;
 use rbolt::Weights;
 
+use crate::cli::flags::definition::{Flag, value};
 use crate::cli::messages::{self, percent};
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::values::integer;
 use crate::cli::{Invocation, flags, invocation};
 
-#[derive(Debug, Args)]
+#[derive(Debug)]
 pub struct Flags {
-    /// The bytes that one character stands for
-    #[arg(long, value_name = "N", value_parser = integer::<u32>, default_value = "64")]
     block_size: u32,
-    /// The characters on each line
-    #[arg(long, value_name = "N", value_parser = integer::<u16>, default_value = "128")]
     line_size: u16,
 }
+
+pub static FLAGS: &[Flag<Flags>] = &[
+    value("block-size", "BYTES", "Draw one character for this many bytes of code [default: 64]", |flags, text| {
+        integer(text).map(|bytes| flags.block_size = bytes)
+    }),
+    value("line-size", "N", "Draw this many characters on each line [default: 128]", |flags, text| {
+        integer(text).map(|count| flags.line_size = count)
+    }),
+];
 
 #[derive(Debug)]
 pub struct Heatmap {
@@ -29,7 +34,8 @@ pub struct Heatmap {
 }
 
 pub fn parse(given: &[Given], input: &OsStr) -> Result<Box<Heatmap>> {
-    let flags: Flags = flags::read(super::manual::own_flags(Tool::Heatmap), given)?;
+    let mut flags = Flags { block_size: 64, line_size: 128 };
+    flags::apply(FLAGS, given, &mut flags)?;
     ensure!(flags.block_size > 0 && flags.line_size > 0, "-block-size and -line-size must be at least 1");
     Ok(Box::new(Heatmap { invocation: invocation(given, input, Tool::Heatmap)?, flags }))
 }

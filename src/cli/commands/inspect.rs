@@ -8,7 +8,7 @@ use rbolt::{Pinned, ProfileReport, Report, demangle};
 
 use super::finish::commit_with_reports;
 use crate::cli::Invocation;
-use crate::cli::messages::{self, percent};
+use crate::cli::messages::{self, percent, warnings};
 
 const REASONS_SHOWN: usize = 4;
 
@@ -20,7 +20,9 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
     let mut lines = vec![format!("{}: {}, {}", input.display(), report.architecture, HumanBytes(report.input_bytes))];
     let pinned: u64 = report.pinned.iter().map(|it| it.size).sum();
     lines.push(match report.moved {
-        0 => "rbolt cannot optimize it: none of its functions can move.".into(),
+        0 => {
+            format!("rbolt cannot optimize it, because {}.", warnings::why_nothing_moved(&report, &invocation.options))
+        }
         moved => format!(
             "rbolt can move {moved} of its {} functions, with {} of its {} of code.",
             report.functions,
@@ -36,6 +38,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
         }
     }
     messages::print_lines(&lines);
+    warnings::unmatched_patterns(&report, &invocation.options);
     commit_with_reports(files, &[report], &invocation.talk, input)
 }
 
@@ -43,7 +46,7 @@ fn profile_lines(report: &Report, profile: &ProfileReport) -> Vec<String> {
     let ProfileReport { profiled, stale_functions, unknown_names, .. } = profile;
     let mut lines = vec![
         format!("{profiled} functions ran ({}).", percent(*profiled as u64, report.functions as u64)),
-        format!("Coverage: {:.1}% of the counts fit functions that can move.", profile.coverage()),
+        format!("Coverage: {:.2}% of the counts fit functions that can move.", profile.coverage()),
         format!(
             "Stale: {:.1}% of the counts. {stale_functions} functions do not fit, and {unknown_names} no longer exist.",
             profile.staleness()
@@ -64,7 +67,7 @@ fn pinned_lines(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for (reason, all) in groups.iter().take(REASONS_SHOWN) {
         let (weight, size) = sums(all);
-        let counts = report.profile.as_ref().map(|it| format!(", {} of the counts", percent(weight, it.total)));
+        let counts = report.profile.as_ref().map(|it| format!(", {} of the counts", percent(weight, it.counts())));
         let heaviest =
             all.iter().max_by_key(|it| (it.weight, it.size)).map(|it| demangle(&it.name)).unwrap_or_default();
         lines.push(format!("{} ({}{}): {reason}", all.len(), HumanBytes(size), counts.unwrap_or_default()));
@@ -80,7 +83,7 @@ fn advice(report: &Report) -> Vec<String> {
     let tips = [
         (!report.has_relocations, "Link with -Wl,--emit-relocs, so that function pointers lead straight to new code."),
         (!report.has_symbols, "Strip after rbolt, not before: with names, a profile outlives the build."),
-        (report.has_debug_info, "Pass -update-debug-sections to keep its debug information."),
+        (report.has_debug_info, "Its debug information is kept by pgo, by -O and by -update-debug-sections."),
         (is_stale, "Train again, or store the profile as YAML with -w, which -O carries over to new builds."),
         (report.profile.is_none() && report.moved > 0, "Next: rbolt pgo BINARY -o OUTPUT -- {} TYPICAL-WORK"),
     ];

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rbolt::{DebugInfo, Options};
+use rbolt::Options;
 
 use crate::cli::{messages, response_file};
 
@@ -38,11 +38,17 @@ impl Link {
         let Some((output, profile)) = output.zip(profile) else { return Ok(()) };
         let mut options = Options::tuned(output, output, profile);
         (options.verify, options.keep_symbols) = (true, !strips);
-        options.debug_info = (!strips).then(DebugInfo::default);
+        if strips {
+            options.debug_info = None;
+        }
         let report = rbolt::rewrite(&options)?;
+        messages::warnings::nothing_moved(&report, &options);
+        if !strips {
+            messages::warnings::debug_info(&report, &messages::Talk::default());
+        }
         for profile in report.profile.iter().filter(|profile| profile.coverage() < 90.0) {
             messages::warning(format_args!(
-                "only {:.1}% of the profile could be used; train again",
+                "only {:.2}% of the profile could be used; train again",
                 profile.coverage()
             ));
         }

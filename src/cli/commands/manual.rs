@@ -1,14 +1,49 @@
-//! `--help`, shell completions and the manual page, all made from the flags themselves.
+//! `--help`, shell completions and the manual page, all made from the definitions of the flags.
 
 use std::ffi::OsStr;
 
 use anyhow::{Context, Result};
-use clap::{Arg, Args, Command, ValueEnum, ValueHint};
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, Command, ValueEnum, ValueHint};
 use clap_complete::Shell;
 
-use super::{diff, heatmap, pgo};
+use crate::cli::flags::definition::{self, Spec, Takes};
+use crate::cli::flags::{self, TOPICS};
 use crate::cli::tools::{SUBCOMMANDS, Tool};
-use crate::cli::{flags, trials};
+
+/// It must fit a terminal of 24 lines and 80 columns.
+pub const OVERVIEW: &str = "\
+rbolt speeds up a linked ELF program by laying its code out to suit a profile.
+Link with -Wl,--emit-relocs for the best result.
+
+In one step, where {} stands for the program:
+  rbolt pgo app -o app.fast -- {} TYPICAL-WORK
+Or in three:
+  rbolt app -instrument -instrumentation-file=app.fdata -o app.counting
+  ./app.counting TYPICAL-WORK
+  rbolt app -data=app.fdata -O -o app.fast
+
+-O turns on -reorder-blocks, -split-functions and the other best settings.
+-verify checks the output. -dyno-stats and -report=FILE show what was gained.
+
+Tools, each with its own --help:
+  pgo            Instrument, train, optimize and verify in one command
+  inspect        Say how well a file can be optimized
+  bisect         Find the functions whose moving breaks a command
+  verify, heatmap, diff, perf2bolt, merge-fdata, llvm-bolt, install-links,
+  completions, man
+
+`rbolt --help=all` lists every flag, and `rbolt --help=TOPIC` those of a topic:
+  instrument, sampling, profile, layout, code, functions, debug, output,
+  reports, unneeded
+";
+
+const SYNTAX: &str = "\
+Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VALUE.
+A switch is turned off with =false or =0. @FILE stands for the words in FILE.
+PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
+A local function f is named f/1, so match it with 'f/.*'.
+llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
 
 const PGO: &str = "\
 In COMMAND, {} stands for the instrumented file. For several files, give one -o for each, or a folder, and write \
@@ -18,63 +53,134 @@ file, rbolt finds the functions whose moving breaks it, and leaves them where th
   rbolt pgo app -o app.fast -- {} TYPICAL-WORK
   rbolt pgo libfoo.so -o libfoo.fast.so -stand-in -- make check
 
-The other flags of `rbolt --help`, such as -report, -json and -update-debug-sections, apply to the optimizing.";
+The optimizing starts from the settings of -O, and takes any flag of `rbolt --help=all`.";
 
 const BISECT: &str = "\
 In COMMAND, {} stands for the rewritten file. COMMAND must pass with the original. FLAGS are those of the rewrite that \
-breaks it; see `rbolt --help`. The -skip-funcs flag that mends it goes to standard output, and with -o the mended file \
-is written too.
+breaks it; see `rbolt --help=all`. The -skip-funcs flag that mends it goes to standard output, and with -o the mended \
+file is written too.
 
   rbolt bisect app -data=app.fdata -O -- {} --self-test";
 
-/// The flags that a tool has besides llvm-bolt's.
-pub fn own_flags(tool: Tool) -> Command {
-    let command = Command::new("rbolt").no_binary_name(true).args_override_self(true).disable_help_flag(true);
+/// Wider lines are hard to read, even where the terminal has room for them.
+const MAX_WIDTH: usize = 120;
+
+/// What a tool's help says after its flags, and the names of the common flags that it lists with its own.
+fn details(tool: Tool) -> (&'static str, &'static str) {
     match tool {
-        Tool::Pgo => pgo::Flags::augment_args(command).after_help(PGO),
-        Tool::Bisect => trials::Flags::augment_args(command).after_help(BISECT),
-        Tool::Heatmap => heatmap::Flags::augment_args(command),
-        Tool::Diff => diff::Flags::augment_args(command),
-        _ => command,
+        Tool::Pgo => (PGO, "o report json skip-funcs update-debug-sections"),
+        Tool::Bisect => (BISECT, "o json"),
+        Tool::Perf2Bolt => (
+            "perf.data is read directly, so perf need not be installed.\n\n  perf2bolt app -p perf.data -o app.fdata",
+            "perfdata o w profile-format pa basic-events pid ignore-build-id max-samples impute-trace-fall-through",
+        ),
+        Tool::MergeFdata => (
+            "An INPUT is an fdata profile, a counter file, a YAML profile, or a folder of them. YAML can be added only \
+             to YAML. @FILE stands for the words in FILE.",
+            "",
+        ),
+        Tool::Inspect => (
+            "It says how much of the file can move, what must stay and why, and how well a profile fits. The file is \
+             not changed.",
+            "data O json min-coverage max-stale",
+        ),
+        Tool::Verify => {
+            ("The exit status is 1 if OUTPUT is wrong. Of an instrumented file, only the structure is checked.", "")
+        }
+        Tool::Heatmap => {
+            ("BINARY may be an optimized file. The map goes to standard output unless -o is given.", "perfdata data o")
+        }
+        Tool::Diff => ("The comparison goes to standard output unless -o is given.", "data o"),
+        Tool::InstallLinks => ("Put DIR/bin first on PATH, and scripts that call llvm-bolt then run rbolt.", ""),
+        Tool::Completions => ("  source <(rbolt completions bash)", ""),
+        Tool::Man => ("  rbolt man >rbolt.1", ""),
+        Tool::Bolt | Tool::Linker => (SYNTAX, ""),
     }
 }
 
-fn subcommands() -> impl Iterator<Item = Command> {
-    SUBCOMMANDS.into_iter().map(|(name, tool, _, job)| own_flags(tool).name(name).about(job))
+/// Describes a flag to clap, which only formats it: LLVM's syntax is not one that clap can parse.
+fn argument(spec: &'static Spec) -> Arg {
+    let mut arg = Arg::new(spec.name()).help(spec.help);
+    for name in spec.all_names() {
+        arg = match name.parse::<char>() {
+            Ok(letter) => arg.short(letter),
+            Err(_) if name == spec.name() => arg.long(name),
+            Err(_) => arg.alias(name),
+        };
+    }
+    let words = (spec.words)();
+    if !words.is_empty() {
+        arg = arg.value_parser(PossibleValuesParser::new(words)).hide_possible_values(true);
+    }
+    match spec.takes {
+        Takes::Switch => arg.action(ArgAction::SetTrue),
+        Takes::Value(name) => arg.value_name(name),
+        Takes::OptionalValue { name, .. } => arg.value_name(name).num_args(0..=1).require_equals(true),
+    }
 }
 
+fn bare_command() -> Command {
+    Command::new("rbolt").disable_help_flag(true).disable_help_subcommand(true).max_term_width(MAX_WIDTH)
+}
+
+fn tool_command(tool: Tool) -> Command {
+    let (usage, job) = tool.usage();
+    let mut command = bare_command().about(job).override_usage(usage).after_help(details(tool).0);
+    if tool == Tool::Bolt {
+        command = command.args(definition::specs(flags::BASIS).map(argument));
+        for topic in TOPICS {
+            command = command.args(topic.specs().map(|spec| argument(spec).help_heading(topic.heading)));
+        }
+    }
+    command.args(tool.own_flags().into_iter().map(argument))
+}
+
+/// A tool's help. llvm-bolt's lists every flag, because scripts search it for those that they mean to use.
 pub fn help(tool: Tool) -> String {
-    let mut command = match (tool, tool.usage()) {
-        (Tool::Bolt | Tool::Perf2Bolt, _) => flags::command().subcommands(subcommands()).disable_help_subcommand(true),
-        (_, (usage, job)) => own_flags(tool).about(job).override_usage(usage).max_term_width(120),
-    };
-    command.render_help().to_string()
+    let common = details(tool).1.split(' ').filter_map(|name| flags::specs().find(|spec| spec.name() == name));
+    tool_command(tool).args(common.map(argument)).render_help().to_string()
+}
+
+pub fn topic_help(name: &OsStr) -> Result<String> {
+    if name == "all" {
+        return Ok(help(Tool::Bolt));
+    }
+    let topic = TOPICS.iter().find(|topic| name == topic.name).with_context(|| {
+        let names: Vec<_> = TOPICS.iter().map(|topic| topic.name).collect();
+        format!("there is no help on {name:?}; the topics are all, {}", names.join(", "))
+    })?;
+    let arguments = topic.specs().map(|spec| argument(spec).help_heading(topic.heading));
+    let mut command = bare_command().args(arguments).after_help(SYNTAX).help_template("{all-args}{after-help}");
+    Ok(command.render_help().to_string())
 }
 
 pub fn completions(shell: &OsStr) -> Result<String> {
     let known = shell.to_str().and_then(|name| Shell::from_str(name, false).ok());
     let shell =
         known.with_context(|| format!("no completions for {shell:?}; try bash, zsh, fish, elvish or powershell"))?;
-    let (common, files) = (flags::command(), Arg::new("files").num_args(0..).value_hint(ValueHint::AnyPath));
-    let subcommands = subcommands().map(|it| it.args(common.get_arguments()).arg(&files));
-    let mut command = common.clone().subcommands(subcommands).arg(&files).disable_help_subcommand(true);
+    let files = Arg::new("files").num_args(0..).value_hint(ValueHint::AnyPath);
+    let mut command = tool_command(Tool::Bolt).arg(&files);
+    for (name, tool, ..) in SUBCOMMANDS {
+        let mut subcommand = tool_command(tool).name(name).arg(&files);
+        if !matches!(tool, Tool::Bolt | Tool::MergeFdata) {
+            subcommand = subcommand.args(flags::specs().map(argument));
+        }
+        command = command.subcommand(subcommand);
+    }
     let mut text = Vec::new();
     clap_complete::generate(shell, &mut command, "rbolt", &mut text);
     Ok(String::from_utf8(text)?)
 }
 
 pub fn page() -> Result<String> {
-    let common = flags::command();
     let usages = SUBCOMMANDS.map(|(_, tool, ..)| tool.usage()).map(|(usage, job)| format!("{usage}\n    {job}.\n\n"));
-    let description =
-        format!("{}\n\n{}{PGO}", common.get_about().map(ToString::to_string).unwrap_or_default(), usages.concat());
-    let mut command = common.about(env!("CARGO_PKG_DESCRIPTION")).long_about(description);
-    for own in subcommands() {
-        let heading = SUBCOMMANDS.into_iter().map(|it| it.0).find(|&name| name == own.get_name());
-        for arg in own.get_arguments() {
-            // A flag that two subcommands share is listed under the first.
-            if command.get_arguments().all(|listed| listed.get_id() != arg.get_id()) {
-                command = command.arg(arg.clone().help_heading(heading));
+    let description = format!("{OVERVIEW}\n{}{PGO}", usages.concat());
+    let mut command = tool_command(Tool::Bolt).about(env!("CARGO_PKG_DESCRIPTION")).long_about(description);
+    for (name, tool, ..) in SUBCOMMANDS {
+        for spec in tool.own_flags() {
+            // A flag that two tools share is listed under the first.
+            if command.get_arguments().all(|listed| listed.get_id() != spec.name()) {
+                command = command.arg(argument(spec).help_heading(name));
             }
         }
     }

@@ -6,36 +6,29 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::syntax::{self, CommandLine, Spec};
-use crate::cli::values::boolean;
-use crate::cli::{Request, VERSION, messages};
+use crate::cli::flags::definition::{Flag, path, switch, value};
+use crate::cli::syntax::Given;
+use crate::cli::values::choose;
+use crate::cli::{flags, messages};
 
-const HELP: &str = "\
-merge-fdata adds profiles together. This is rbolt's.
-
-Usage: merge-fdata [-o OUTPUT] INPUT...
-
-An INPUT is an fdata profile, a counter file, a YAML profile, or a folder of them. @FILE stands for the words in FILE.
-
-  -o <FILE>  Write the sum here, and not to standard output; it may be an input
-  -q         Do not write a YAML sum to standard output; fdata is written all the same
-  --help     Print this text
-  --version  Print the version
-";
-
-const fn spec(name: &'static str, id: &'static str, needs_value: bool) -> Spec<'static> {
-    Spec { name, id, needs_value, recorded: false }
-}
-
-const SPECS: &[Spec] = &[
-    spec("o", "o", true),
-    spec("q", "q", false),
-    spec("print", "print", true),
-    spec("help", "help", false),
-    spec("h", "help", false),
-    spec("help-hidden", "help", false),
-    spec("help-list", "help", false),
-    spec("version", "version", false),
+pub static FLAGS: &[Flag<Merge>] = &[
+    path(
+        "o",
+        "FILE",
+        "Write the sum to this file, which may be an input, and not to standard output",
+        |merge, file| merge.output = file.filter(|file| file.as_os_str() != "-"),
+    ),
+    switch("q", "Do not write a YAML sum to standard output; an fdata sum is still written", |merge, on| {
+        merge.quiet = on
+    }),
+    value(
+        "print",
+        "WHAT",
+        "LLVM's tool lists functions by exec or branches; rbolt warns, and lists none",
+        |merge, word| {
+            choose(word, &[("none", false), ("exec", true), ("branches", true)]).map(|on| merge.lists_functions = on)
+        },
+    ),
 ];
 
 #[derive(Debug, Default)]
@@ -46,26 +39,11 @@ pub struct Merge {
     lists_functions: bool,
 }
 
-pub fn parse(words: Vec<OsString>) -> Result<Request> {
-    let CommandLine { flags, positionals } = syntax::scan(words, SPECS)?;
-    let mut merge = Merge { inputs: positionals.into_iter().map(PathBuf::from).collect(), ..Merge::default() };
-    for flag in flags {
-        match flag.spec.id {
-            "help" => return Ok(Request::Print(HELP.into())),
-            "version" => return Ok(Request::Print(VERSION.into())),
-            "q" => merge.quiet = flag.read(boolean)?,
-            "print" => {
-                merge.lists_functions = flag.read(|value| match value {
-                    "none" => Ok(false),
-                    "exec" | "branches" => Ok(true),
-                    _ => Err("expected one of none, exec, branches".into()),
-                })?;
-            }
-            _ => merge.output = flag.value.filter(|path| !path.is_empty() && path != "-").map(PathBuf::from),
-        }
-    }
+pub fn parse(given: &[Given], inputs: &[OsString]) -> Result<Merge> {
+    let mut merge = Merge { inputs: inputs.iter().map(PathBuf::from).collect(), ..Merge::default() };
+    flags::apply(FLAGS, given, &mut merge)?;
     ensure!(!merge.inputs.is_empty(), "no input; the usage is `merge-fdata [-o OUTPUT] INPUT...`");
-    Ok(Request::Merge(merge))
+    Ok(merge)
 }
 
 impl Merge {

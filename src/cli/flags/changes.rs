@@ -1,72 +1,94 @@
 //! The flags that change code, and not only its place.
 
-use clap::{Args, ValueEnum};
-use rbolt::{Folding, Inlining, JumpTables, Options, PltCalls};
+use rbolt::{Changes, Folding, Inlining, JumpTables, PltCalls};
 
-use crate::cli::values::boolean;
+use super::Settings;
+use super::definition::{Flag, switch, value};
+use crate::cli::values::{Choices, choose, words};
 
-#[derive(Args)]
-pub struct Changes {
-    /// Let identical functions share code: none (default), safe, or all, which lets them share an address too
-    #[arg(long, value_name = "WHICH", value_parser = folding, num_args = 0..=1, require_equals = true, default_missing_value = "")]
-    icf: Option<Folding>,
-    /// Copy leaf functions of up to 128 bytes into the calls that ran
-    #[arg(long)]
-    inline_all: bool,
-    /// The same, up to 16 bytes
-    #[arg(long)]
-    inline_small_functions: bool,
-    /// Take inlined calls off their callee's count
-    #[arg(long)]
-    inline_ap: bool,
-    /// Inline nothing, whatever other flags say
-    #[arg(long)]
-    no_inline: bool,
-    /// Call through the GOT and not the PLT: none (default), hot or all
-    #[arg(long, value_name = "WHICH", hide_possible_values = true)]
-    plt: Option<Reach>,
-    /// Test for the usual target and go to it directly: none (default), calls, jump-tables or all
-    #[arg(long, alias = "icp", value_name = "WHICH", hide_possible_values = true)]
-    indirect_call_promotion: Option<Promotion>,
-    /// Jump tables: basic or move (default), split (by hot function), aggressive (by use), none (leave such functions)
-    #[arg(long, value_name = "HOW", hide_possible_values = true)]
-    jump_tables: Option<TablePlace>,
-    /// Any of double-jumps, useless-branches and tailcall-traps, or all
-    #[arg(long, value_name = "LIST", value_delimiter = ',', hide_possible_values = true)]
-    peepholes: Vec<Peephole>,
-    /// Turn a branch to a tail call into one conditional jump [default: true]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    simplify_conditional_tail_calls: Option<bool>,
-    /// Drop the blocks that nothing leads to any more [default: true]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    eliminate_unreachable: Option<bool>,
-}
+/// Old releases of llvm-bolt took a number, or nothing.
+const FOLDINGS: Choices<Folding> = &[("none 0", Folding::None), ("all 1 ", Folding::All), ("safe", Folding::Safe)];
+const PLT_CALLS: Choices<PltCalls> = &[("none", PltCalls::None), ("hot", PltCalls::Hot), ("all", PltCalls::All)];
+/// Whether calls, and whether switches, are promoted.
+const PROMOTIONS: Choices<(bool, bool)> =
+    &[("none", (false, false)), ("calls", (true, false)), ("jump-tables", (false, true)), ("all", (true, true))];
+const TABLE_PLACES: Choices<JumpTables> = &[
+    ("none", JumpTables::Stay),
+    ("move basic", JumpTables::InOrder),
+    ("split", JumpTables::ByFunction),
+    ("aggressive", JumpTables::ByUse),
+];
+const PEEPHOLES: Choices<Peephole> = &[
+    ("none", Peephole::None),
+    ("double-jumps", Peephole::DoubleJumps),
+    ("tailcall-traps", Peephole::TailcallTraps),
+    ("useless-branches", Peephole::UselessBranches),
+    ("all", Peephole::All),
+];
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Reach {
-    None,
-    Hot,
-    All,
-}
+pub static FLAGS: &[Flag<Settings>] = &[
+    value(
+        "icf",
+        "WHICH",
+        "Let identical functions share their code: none (default), safe, or all, which may give two functions one address",
+        |s: &mut Settings, word| choose(word, FOLDINGS).map(|which| s.options.changes.folding = which),
+    )
+    .or_alone("all")
+    .completed_by(|| words(FOLDINGS)),
+    switch("inline-all", "Inline leaf functions of up to 128 bytes at the calls that ran", |s, on| {
+        s.changes.inline_all = Some(on)
+    }),
+    switch("inline-small-functions", "Inline leaf functions of up to 16 bytes at the calls that ran", |s, on| {
+        s.changes.inline_small = Some(on)
+    }),
+    switch("inline-ap", "When ordering functions, subtract the inlined calls from their callee's count", |s, on| {
+        s.options.changes.discount_inlined = on
+    }),
+    switch("no-inline", "Inline nothing, whatever other flags say", |s, on| s.changes.no_inline = on),
+    value("plt", "WHICH", "Make calls go straight through the GOT, and skip the PLT: none (default), hot or all", |s: &mut Settings, word| {
+        choose(word, PLT_CALLS).map(|which| s.options.changes.plt_calls = which)
+    })
+    .completed_by(|| words(PLT_CALLS)),
+    value(
+        "indirect-call-promotion icp",
+        "WHICH",
+        "Make indirect branches test for their usual target, and go to it directly: none (default), calls, jump-tables or all",
+        |s: &mut Settings, word| {
+            (s.options.changes.promote_calls, s.options.changes.promote_switches) = choose(word, PROMOTIONS)?;
+            Ok(())
+        },
+    )
+    .completed_by(|| words(PROMOTIONS)),
+    value(
+        "jump-tables",
+        "HOW",
+        "Order the copies of jump tables as in the input (basic or move, the default), by their functions' new order (split), or with the used ones first (aggressive); with none, a function that has a table does not move",
+        |s: &mut Settings, word| choose(word, TABLE_PLACES).map(|how| s.options.changes.jump_tables = how),
+    )
+    .completed_by(|| words(TABLE_PLACES)),
+    value(
+        "peepholes",
+        "LIST",
+        "Make these small changes to branches: any of double-jumps, useless-branches and tailcall-traps, or all, or none (default)",
+        |s: &mut Settings, list| {
+            for word in list.split(',') {
+                s.changes.peepholes.push(choose(word, PEEPHOLES)?);
+            }
+            Ok(())
+        },
+    )
+    .completed_by(|| words(PEEPHOLES)),
+    switch(
+        "simplify-conditional-tail-calls",
+        "Turn a conditional branch to a tail call into one conditional jump [default: true]",
+        |s, on| s.options.changes.conditional_tail_calls = on,
+    ),
+    switch("eliminate-unreachable", "Drop the blocks that simplified branches no longer lead to [default: true]", |s, on| {
+        s.options.changes.drop_unreachable = on
+    }),
+];
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Promotion {
-    None,
-    Calls,
-    JumpTables,
-    All,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum TablePlace {
-    None,
-    #[value(alias = "basic")]
-    Move,
-    Split,
-    Aggressive,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 enum Peephole {
     None,
     DoubleJumps,
@@ -75,47 +97,40 @@ enum Peephole {
     All,
 }
 
-/// It may stand bare, and old releases took a number.
-fn folding(text: &str) -> Result<Folding, String> {
-    match text {
-        "none" | "0" => Ok(Folding::None),
-        "safe" => Ok(Folding::Safe),
-        "all" | "1" | "" => Ok(Folding::All),
-        _ => Err("expected one of none, all, safe".into()),
+#[derive(Default)]
+pub struct Deferred {
+    inline_all: Option<bool>,
+    inline_small: Option<bool>,
+    no_inline: bool,
+    peepholes: Vec<Peephole>,
+}
+
+impl Deferred {
+    pub fn finish(self, changes: &mut Changes) {
+        changes.inlining = if self.no_inline {
+            Inlining::None
+        } else if self.inline_all.unwrap_or(changes.inlining == Inlining::All) {
+            Inlining::All
+        } else if self.inline_small.unwrap_or(changes.inlining == Inlining::Small) {
+            Inlining::Small
+        } else {
+            Inlining::None
+        };
+        // The lists that are given add up, and together replace the default one.
+        if !self.peepholes.is_empty() {
+            let has = |peephole| self.peepholes.contains(&peephole) || self.peepholes.contains(&Peephole::All);
+            changes.shorten_double_jumps = has(Peephole::DoubleJumps);
+            changes.drop_useless_branches = has(Peephole::UselessBranches);
+            changes.trap_after_tail_calls = has(Peephole::TailcallTraps);
+        }
     }
 }
 
-impl Changes {
-    pub fn apply(&self, options: &mut Options) {
-        let changes = &mut options.changes;
-        let has = |peephole| self.peepholes.contains(&peephole) || self.peepholes.contains(&Peephole::All);
-        changes.folding = self.icf.unwrap_or(changes.folding);
-        changes.inlining = match (self.no_inline, self.inline_all, self.inline_small_functions) {
-            (false, true, _) => Inlining::All,
-            (false, false, true) => Inlining::Small,
-            _ => Inlining::None,
-        };
-        changes.discount_inlined = self.inline_ap;
-        changes.plt_calls = match self.plt {
-            None => changes.plt_calls,
-            Some(Reach::None) => PltCalls::None,
-            Some(Reach::Hot) => PltCalls::Hot,
-            Some(Reach::All) => PltCalls::All,
-        };
-        changes.promote_calls = matches!(self.indirect_call_promotion, Some(Promotion::Calls | Promotion::All));
-        changes.promote_switches = matches!(self.indirect_call_promotion, Some(Promotion::JumpTables | Promotion::All));
-        changes.jump_tables = match self.jump_tables {
-            Some(TablePlace::None) => JumpTables::Stay,
-            None => changes.jump_tables,
-            Some(TablePlace::Move) => JumpTables::InOrder,
-            Some(TablePlace::Split) => JumpTables::ByFunction,
-            Some(TablePlace::Aggressive) => JumpTables::ByUse,
-        };
-        changes.shorten_double_jumps =
-            has(Peephole::DoubleJumps) || (changes.shorten_double_jumps && self.peepholes.is_empty());
-        changes.drop_useless_branches = has(Peephole::UselessBranches);
-        changes.trap_after_tail_calls = has(Peephole::TailcallTraps);
-        changes.conditional_tail_calls = self.simplify_conditional_tail_calls.unwrap_or(true);
-        changes.drop_unreachable = self.eliminate_unreachable.unwrap_or(true);
-    }
+/// Whether any change is asked for that may make the program faster without a new layout.
+pub fn optimizes(changes: &Changes) -> bool {
+    changes.folding != Folding::None
+        || changes.inlining != Inlining::None
+        || changes.plt_calls != PltCalls::None
+        || changes.promote_calls
+        || changes.promote_switches
 }

@@ -1,65 +1,86 @@
 //! The flags that say which functions move.
 
-use std::ffi::OsString;
-
 use anyhow::{Result, ensure};
-use clap::Args;
 use rbolt::Options;
 
-use super::path;
-use crate::cli::functions::{Reading, Selection};
-use crate::cli::values::{boolean, integer};
+use super::Settings;
+use super::definition::{Flag, path, switch, symbols, value};
+use crate::cli::functions::{Lists, Reading, Selection};
+use crate::cli::values::{add_file, integer};
 
-#[derive(Args)]
-pub struct Choice {
-    /// Move only profiled functions [default: true on x86-64]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    lite: Option<bool>,
-    /// With -lite, move only the functions that were called this often
-    #[arg(long, value_name = "N", value_parser = integer::<u64>)]
-    lite_threshold_count: Option<u64>,
-    /// With -lite, leave this share of the profiled functions in place: those that were called least
-    #[arg(long, value_name = "PERCENT", value_parser = integer::<u32>)]
-    lite_threshold_pct: Option<u32>,
-    /// Turn -lite off, unless it is given; rbolt trusts its input no more for this
-    #[arg(long)]
-    strict: bool,
-    /// Require or ignore the input's static relocations [default: use them if present]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    relocs: Option<bool>,
-    /// Leave these functions where they are, with their bytes unchanged
-    #[arg(long, value_name = "PATTERNS")]
-    skip_funcs: Vec<OsString>,
-    /// The same, with one pattern on each line
-    #[arg(long, value_name = "FILE")]
-    skip_funcs_file: Option<OsString>,
-    /// Move only these functions
-    #[arg(long, value_name = "PATTERNS")]
-    funcs: Vec<OsString>,
-    /// The same, with one pattern on each line
-    #[arg(long, value_name = "FILE")]
-    funcs_file: Option<OsString>,
-    /// Move only the functions with exactly these names
-    #[arg(long, value_name = "NAMES")]
-    funcs_no_regex: Vec<OsString>,
-    /// The same, with one name on each line
-    #[arg(long, value_name = "FILE")]
-    funcs_file_no_regex: Option<OsString>,
+pub static FLAGS: &[Flag<Settings>] = &[
+    switch("lite", "Move only the functions that the profile has counts for [default: true on x86-64]", |s, on| {
+        s.options.lite = Some(on)
+    }),
+    value(
+        "lite-threshold-count",
+        "N",
+        "With -lite, move only the functions that were called at least this often",
+        |s, text| integer(text).map(|count| s.options.lite_least_count = count),
+    ),
+    value(
+        "lite-threshold-pct",
+        "PERCENT",
+        "With -lite, leave this share of the profiled functions in place, starting with the least called",
+        |s, text| integer(text).map(|share| s.options.lite_percentile = share),
+    ),
+    switch("strict", "Make -lite default to false; rbolt's safety checks stay the same", |s, on| {
+        s.choice.is_strict = on
+    }),
+    switch(
+        "relocs",
+        "Require the input's static relocations, or with =0 ignore them [default: use them if present]",
+        |s, on| s.options.relocs = Some(on),
+    ),
+    symbols(
+        "skip-funcs",
+        "PATTERNS",
+        "Leave the matching functions where they are, with their bytes unchanged",
+        |s, list| s.choice.skipped.words.push(list.into()),
+    ),
+    path("skip-funcs-file", "FILE", "Read patterns for -skip-funcs from this file, one on each line", |s, file| {
+        add_file(&mut s.choice.skipped.files, file)
+    }),
+    symbols("funcs", "PATTERNS", "Move only the matching functions", |s, list| s.choice.only.words.push(list.into())),
+    path("funcs-file", "FILE", "Read patterns for -funcs from this file, one on each line", |s, file| {
+        add_file(&mut s.choice.only.files, file)
+    }),
+    symbols("funcs-no-regex", "NAMES", "Move only the functions with exactly these names", |s, list| {
+        s.choice.only_named.words.push(list.into())
+    }),
+    path(
+        "funcs-file-no-regex",
+        "FILE",
+        "Read names for -funcs-no-regex from this file, one on each line",
+        |s, file| add_file(&mut s.choice.only_named.files, file),
+    ),
+];
+
+#[derive(Default)]
+pub struct Deferred {
+    is_strict: bool,
+    skipped: Lists,
+    only: Lists,
+    only_named: Lists,
 }
 
-impl Choice {
-    pub fn apply(&self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
+impl Deferred {
+    pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
         let (mut skipped, mut only) = (Selection::default(), Selection::default());
-        skipped.add(&self.skip_funcs, path(&self.skip_funcs_file), Reading::Regex)?;
-        only.add(&self.funcs, path(&self.funcs_file), Reading::Regex)?;
-        only.add(&self.funcs_no_regex, path(&self.funcs_file_no_regex), Reading::Literal)?;
+        skipped.add(&self.skipped, Reading::Regex)?;
+        only.add(&self.only, Reading::Regex)?;
+        only.add(&self.only_named, Reading::Literal)?;
         ensure!(skipped.is_empty() || only.is_empty(), "-funcs and -skip-funcs cannot be used together");
+        if let Some(file) = self.only.files.iter().chain(&self.only_named.files).next()
+            && only.is_empty()
+        {
+            warnings.push(format!("{} names no function, so any function may move", file.display()));
+        }
         options.skip_functions = skipped.compile("-skip-funcs", warnings)?;
         options.only_functions = only.compile("-funcs", warnings)?;
-        options.lite = self.lite.or(self.strict.then_some(false));
-        options.lite_least_count = self.lite_threshold_count.unwrap_or(0);
-        options.lite_percentile = self.lite_threshold_pct.unwrap_or(0);
-        options.relocs = self.relocs;
+        if self.is_strict {
+            options.lite.get_or_insert(false);
+        }
         Ok(())
     }
 }

@@ -1,57 +1,70 @@
-//! The flags that build a counting binary.
+//! The flags that build an instrumented program.
 
-use std::ffi::OsString;
 use std::num::NonZeroU32;
 
-use clap::Args;
-use rbolt::{Instrumentation, Watcher};
+use rbolt::{Instrumentation, Options, Watcher};
 
-use super::path;
+use super::Settings;
+use super::definition::{Flag, path, switch, value};
 use crate::cli::values::integer;
 
-#[derive(Args)]
-pub struct Counting {
-    /// Build a binary that writes a profile when it exits
-    #[arg(long)]
-    instrument: bool,
-    /// Where that profile goes [default: /tmp/prof.fdata]
-    #[arg(long, value_name = "FILE")]
-    instrumentation_file: Option<OsString>,
-    /// Write FILE.PID.fdata, one for each process
-    #[arg(long)]
-    instrumentation_file_append_pid: bool,
-    /// Keep the counts in FILE itself: all runs add to it, a crash loses nothing, and -data reads it
-    #[arg(long)]
-    instrumentation_continuous: bool,
-    /// Also write the latest counts every N seconds, and when the program dies
-    #[arg(long, value_name = "N", value_parser = integer::<u32>)]
-    instrumentation_sleep_time: Option<u32>,
-    /// With a sleep time, write the counts since the start
-    #[arg(long)]
-    instrumentation_no_counters_clear: bool,
-    /// With a sleep time, go on until the program's forks have ended too
-    #[arg(long)]
-    instrumentation_wait_forks: bool,
-    /// Count every edge, and infer none
-    #[arg(long)]
-    conservative_instrumentation: bool,
+pub static FLAGS: &[Flag<Settings>] = &[
+    switch("instrument", "Build a program that counts its branches, and writes a profile when it exits", |s, on| {
+        s.counting.is_on = on
+    }),
+    path(
+        "instrumentation-file",
+        "FILE",
+        "Make the instrumented program write its profile to this file [default: /tmp/prof.fdata]",
+        |s, file| s.counting.how.file = file.unwrap_or_else(|| Instrumentation::default().file),
+    ),
+    switch("instrumentation-file-append-pid", "Write one profile for each process, named FILE.PID.fdata", |s, on| {
+        s.counting.how.append_pid = on
+    }),
+    switch(
+        "instrumentation-continuous",
+        "Keep the counters in the profile file itself, so that all runs add to it and a crash loses nothing",
+        |s, on| s.counting.how.continuous = on,
+    ),
+    value(
+        "instrumentation-sleep-time",
+        "SECONDS",
+        "Also write the latest counts at this interval while the program runs, and once more when it dies",
+        |s, text| integer(text).map(|seconds| s.counting.interval = NonZeroU32::new(seconds)),
+    ),
+    switch(
+        "instrumentation-no-counters-clear",
+        "With -instrumentation-sleep-time, write the counts since the start, and not since the last write",
+        |s, on| s.counting.keep_totals = on,
+    ),
+    switch(
+        "instrumentation-wait-forks",
+        "With -instrumentation-sleep-time, keep writing until the program's forks have ended too",
+        |s, on| s.counting.wait_for_forks = on,
+    ),
+    switch(
+        "conservative-instrumentation",
+        "Give every control-flow edge a counter, and derive no count from others",
+        |s, on| s.counting.how.conservative = on,
+    ),
+];
+
+#[derive(Default)]
+pub struct Deferred {
+    is_on: bool,
+    how: Instrumentation,
+    interval: Option<NonZeroU32>,
+    keep_totals: bool,
+    wait_for_forks: bool,
 }
 
-impl Counting {
-    pub fn instrumentation(&self) -> Option<Instrumentation> {
-        let mut instrumentation = Instrumentation::default();
-        if let Some(file) = path(&self.instrumentation_file) {
-            instrumentation.file = file.into();
+impl Deferred {
+    pub fn finish(mut self, options: &mut Options) {
+        if let Some(seconds) = self.interval {
+            let watcher = self.how.watcher.insert(Watcher::new(seconds));
+            watcher.keep_totals = self.keep_totals;
+            watcher.wait_for_forks = self.wait_for_forks;
         }
-        instrumentation.append_pid = self.instrumentation_file_append_pid;
-        instrumentation.conservative = self.conservative_instrumentation;
-        instrumentation.continuous = self.instrumentation_continuous;
-        instrumentation.watcher = self.instrumentation_sleep_time.and_then(NonZeroU32::new).map(|seconds| {
-            let mut watcher = Watcher::new(seconds);
-            watcher.keep_totals = self.instrumentation_no_counters_clear;
-            watcher.wait_for_forks = self.instrumentation_wait_forks;
-            watcher
-        });
-        self.instrument.then_some(instrumentation)
+        options.instrument = self.is_on.then_some(self.how);
     }
 }

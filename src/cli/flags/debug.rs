@@ -1,34 +1,50 @@
 //! The flags for debug information.
 
-use std::ffi::OsString;
+use rbolt::{DebugInfo, Options};
 
-use clap::Args;
-use rbolt::DebugInfo;
+use super::Settings;
+use super::definition::{Flag, path, switch};
 
-use super::path;
+pub static FLAGS: &[Flag<Settings>] = &[
+    switch(
+        "update-debug-sections",
+        "Keep the debug information, and make it describe the new code [default: true with -O, with pgo, or if the output replaces the input]",
+        |s, on| {
+            s.debug.is_kept = on;
+            s.talk.expects_no_debug_info = !on;
+        },
+    ),
+    path(
+        "dwp",
+        "FILE",
+        "Read the input's split DWARF from this package, and write OUTPUT.dwp [default: INPUT.dwp]",
+        |s, file| s.debug.how.package = file,
+    ),
+    path(
+        "comp-dir-override",
+        "DIR",
+        "Look for the input's .dwo files from this folder, in place of the one that they were compiled in",
+        |s, folder| s.debug.how.build_folder = folder,
+    ),
+    path(
+        "dwarf-output-path",
+        "DIR",
+        "Put the output's .dwo files in this folder [default: OUTPUT.dwos]",
+        |s, folder| s.debug.how.folder = folder,
+    ),
+];
 
-#[derive(Args)]
-pub struct Debugging {
-    /// Keep the debug information, and make it describe the new code
-    #[arg(long)]
-    update_debug_sections: bool,
-    /// The input's package of split DWARF [default: INPUT.dwp]; the output's is OUTPUT.dwp
-    #[arg(long, value_name = "FILE")]
-    dwp: Option<OsString>,
-    /// Look for .dwo files from this folder, and not the one that they were compiled in
-    #[arg(long, value_name = "FILE")]
-    comp_dir_override: Option<OsString>,
-    /// Put new .dwo files in this folder [default: OUTPUT.dwos]
-    #[arg(long, value_name = "FILE")]
-    dwarf_output_path: Option<OsString>,
+pub struct Deferred {
+    is_kept: bool,
+    how: DebugInfo,
 }
 
-impl Debugging {
-    pub fn debug_info(&self) -> Option<DebugInfo> {
-        let mut how = DebugInfo::default();
-        how.package = path(&self.dwp).map(Into::into);
-        how.build_folder = path(&self.comp_dir_override).map(Into::into);
-        how.folder = path(&self.dwarf_output_path).map(Into::into);
-        self.update_debug_sections.then_some(how)
+impl Deferred {
+    pub fn new(defaults: &Options) -> Self {
+        Self { is_kept: defaults.debug_info.is_some(), how: defaults.debug_info.clone().unwrap_or_default() }
+    }
+
+    pub fn finish(self, options: &mut Options) {
+        options.debug_info = self.is_kept.then_some(self.how);
     }
 }

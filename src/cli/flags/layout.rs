@@ -1,153 +1,195 @@
 //! The flags that say where code goes.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use rbolt::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Options, SplitStrategy, Splitting};
 
-use clap::Args;
-use rbolt::{BlockAlignment, FunctionOrder, HugePages, Options};
+use super::Settings;
+use super::definition::{Flag, Takes, path, switch, value};
+use crate::cli::values::{Choices, boolean, choose, integer, words};
 
-use super::orders::{BlockOrderName, FunctionOrderName, SplitStrategyName};
-use super::path;
-use crate::cli::values::{boolean, integer};
+const BLOCK_ORDERS: Choices<BlockOrder> = &[
+    ("none", BlockOrder::None),
+    ("ext-tsp cache cache+", BlockOrder::ExtTsp),
+    ("reverse", BlockOrder::Reverse),
+    ("normal", BlockOrder::Greedy),
+    ("branch-predictor", BlockOrder::GreedyForward),
+    ("cluster-shuffle", BlockOrder::Random),
+];
+const FUNCTION_ORDERS: Choices<FunctionOrder> = &[
+    ("none", FunctionOrder::None),
+    ("cdsort hfsort+", FunctionOrder::CdSort),
+    ("hfsort", FunctionOrder::C3),
+    ("exec-count", FunctionOrder::ExecCount),
+    ("pettis-hansen", FunctionOrder::PettisHansen),
+    ("random", FunctionOrder::Random),
+    ("user", FunctionOrder::User),
+];
+const STRATEGIES: Choices<SplitStrategy> = &[
+    ("profile2", SplitStrategy::Profile),
+    ("cdsplit", SplitStrategy::CallDistance),
+    ("random2", SplitStrategy::RandomTwo),
+    ("randomN", SplitStrategy::RandomMany),
+    ("all", SplitStrategy::All),
+];
 
-#[derive(Args)]
-pub struct Layout {
-    /// The order of blocks in a function: ext-tsp (best), normal, branch-predictor or none (default); for testing, reverse or cluster-shuffle
-    #[arg(long, value_name = "ORDER", hide_possible_values = true)]
-    reorder_blocks: Option<BlockOrderName>,
-    /// The order of functions: cdsort (best), hfsort, pettis-hansen, exec-count, user or none (default); for testing, random
-    #[arg(long, value_name = "ORDER", hide_possible_values = true)]
-    reorder_functions: Option<FunctionOrderName>,
-    /// With -reorder-functions=user, put these functions first; one name on each line
-    #[arg(long, value_name = "FILE")]
-    function_order: Option<OsString>,
-    /// Write the order of the hot functions, for -function-order
-    #[arg(long, value_name = "FILE")]
-    generate_function_order: Option<OsString>,
-    /// Write that order as section names, for a linker script
-    #[arg(long, value_name = "FILE")]
-    generate_link_sections: Option<OsString>,
-    /// Order functions by the size of their executed blocks [default: true]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    reorder_functions_use_hot_size: Option<bool>,
-    /// Move the cold blocks that end a hot function out of it
-    #[arg(long, value_name = "BOOL", value_parser = splitting_level)]
-    split_functions: Option<bool>,
-    /// When splitting, move every block that never ran
-    #[arg(long)]
-    split_all_cold: bool,
-    /// When splitting, move exception handlers too
-    #[arg(long)]
-    split_eh: bool,
-    /// Where to split: profile2 (default), or cdsplit for warm code too; for testing, random2, randomN or all
-    #[arg(long, value_name = "STRATEGY", hide_possible_values = true)]
-    split_strategy: Option<SplitStrategyName>,
-    /// Split only where that saves more hot bytes than this [default: 0]
-    #[arg(long, value_name = "BYTES", value_parser = integer::<u32>)]
-    split_threshold: Option<u32>,
-    /// When splitting, give every cold block a copy in .text.cold, and run none where it is [default: if little moves]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    split_copy_cold: Option<bool>,
-    /// The seed of the random orders and splits [default: 42]
-    #[arg(long, value_name = "N", value_parser = integer::<u64>)]
-    bolt_seed: Option<u64>,
-    /// Start functions on this boundary [default: 64]
-    #[arg(long, value_name = "BYTES", value_parser = alignment)]
-    align_functions: Option<u32>,
-    /// Spend at most this much padding on that [default: 32]
-    #[arg(long, value_name = "BYTES", value_parser = integer::<u32>)]
-    align_functions_max_bytes: Option<u32>,
-    /// Start the hottest blocks on a boundary, if they are mostly jumped to
-    #[arg(long)]
-    align_blocks: bool,
-    /// That boundary [default: 16]
-    #[arg(long, value_name = "BYTES", value_parser = alignment)]
-    block_alignment: Option<u32>,
-    /// Align only blocks that run more often than this share of their function's calls [default: 800]
-    #[arg(long, value_name = "PERCENT", value_parser = integer::<u32>)]
-    align_blocks_threshold: Option<u32>,
-    /// Align only blocks of at least this size [default: 0]
-    #[arg(long, value_name = "BYTES", value_parser = integer::<u32>)]
-    align_blocks_min_size: Option<u32>,
-    /// Start hot code on this boundary
-    #[arg(long, value_name = "BYTES", value_parser = integer::<u32>)]
-    align_text: Option<u32>,
-    /// Put cold code first and hot code last
-    #[arg(long)]
-    hot_functions_at_end: bool,
-    /// Put new code over old code that nothing can reach any more, for a smaller file
-    #[arg(long)]
-    use_old_text: bool,
-    /// Never pad hot code to 2 MiB, which is otherwise done if it has 1 MiB or more
-    #[arg(long)]
-    no_huge_pages: bool,
-    /// Make the output ask for huge pages for its hot code when it starts
-    #[arg(long)]
+pub static FLAGS: &[Flag<Settings>] = &[
+    value(
+        "reorder-blocks",
+        "ORDER",
+        "Order the blocks of each function by ext-tsp (best), normal, branch-predictor or none (default); reverse and cluster-shuffle are for testing",
+        |s: &mut Settings, word| choose(word, BLOCK_ORDERS).map(|order| s.options.block_order = order),
+    )
+    .completed_by(|| words(BLOCK_ORDERS)),
+    value(
+        "reorder-functions",
+        "ORDER",
+        "Order the functions by cdsort (best), hfsort, pettis-hansen, exec-count, user or none (default); random is for testing",
+        |s: &mut Settings, word| choose(word, FUNCTION_ORDERS).map(|order| s.options.function_order = order),
+    )
+    .completed_by(|| words(FUNCTION_ORDERS)),
+    path("function-order", "FILE", "With -reorder-functions=user, start with the functions that this file names, one on each line", |s, file| {
+        s.options.placement.order_file = file
+    }),
+    path("generate-function-order", "FILE", "Write the order of the hot functions to this file, for -function-order to read", |s, file| {
+        s.options.placement.generate_order = file
+    }),
+    path("generate-link-sections", "FILE", "Write the order of the hot functions to this file as section names, for a linker script", |s, file| {
+        s.options.placement.generate_link_sections = file
+    }),
+    switch(
+        "reorder-functions-use-hot-size",
+        "When ordering functions, count only the blocks that ran towards a function's size [default: true]",
+        |s, on| s.options.order_by_hot_size = on,
+    ),
+    value("split-functions", "", "Move the cold blocks at the end of each hot function out of the hot code", |s: &mut Settings, text| {
+        splitting_level(text).map(|on| s.layout.splits = on)
+    })
+    .taking(Takes::Switch),
+    switch("split-all-cold", "With -split-functions, move every block that never ran, wherever it lies in its function", |s, on| {
+        s.layout.splitting.all_cold = on
+    }),
+    switch("split-eh", "With -split-functions, move cold exception handlers too", |s, on| s.layout.splitting.landing_pads = on),
+    value(
+        "split-strategy",
+        "STRATEGY",
+        "Split functions into hot and cold code (profile2, the default), or hot, warm and cold (cdsplit); random2, randomN and all are for testing",
+        |s: &mut Settings, word| choose(word, STRATEGIES).map(|strategy| s.layout.splitting.strategy = strategy),
+    )
+    .completed_by(|| words(STRATEGIES)),
+    value("split-threshold", "BYTES", "Split a function only if that takes more than this many bytes out of the hot code [default: 0]", |s, text| {
+        integer(text).map(|bytes| s.layout.splitting.threshold = bytes)
+    }),
+    switch(
+        "split-copy-cold",
+        "With -split-functions, copy every cold block to .text.cold, and run none at its old address [default: true if little code moves, or debug information is kept]",
+        |s, on| s.layout.splitting.copies_cold = Some(on),
+    ),
+    value("bolt-seed", "N", "Seed the random orders and splits with this number [default: 42]", |s, text| {
+        integer(text).map(|seed| s.options.seed = seed)
+    }),
+    value("align-functions", "BYTES", "Start each moved function on a multiple of this many bytes [default: 64]", |s, text| {
+        alignment(text).map(|bytes| s.options.align_functions = bytes)
+    }),
+    value("align-functions-max-bytes", "BYTES", "Spend at most this much padding on a function to satisfy -align-functions [default: 32]", |s, text| {
+        integer(text).map(|bytes| s.options.align_functions_max_bytes = bytes)
+    }),
+    switch("align-blocks", "Align the hottest blocks, if they are reached mostly by jumps", |s, on| s.layout.aligns_blocks = on),
+    value("block-alignment", "BYTES", "With -align-blocks, start each aligned block on a multiple of this many bytes [default: 16]", |s, text| {
+        s.layout.has_block_boundary = true;
+        alignment(text).map(|bytes| s.layout.block_alignment.boundary = bytes)
+    }),
+    value(
+        "align-blocks-threshold",
+        "PERCENT",
+        "With -align-blocks, align only blocks that run more often than this percentage of their function's calls [default: 800]",
+        |s, text| integer(text).map(|percent| s.layout.block_alignment.threshold_percent = percent),
+    ),
+    value("align-blocks-min-size", "BYTES", "With -align-blocks, align only blocks of at least this size [default: 0]", |s, text| {
+        integer(text).map(|bytes| s.layout.block_alignment.min_size = bytes)
+    }),
+    value("align-text", "BYTES", "Start the hot code on a multiple of this many bytes", |s, text| {
+        integer(text).map(|bytes| s.options.placement.align_text = (bytes > 0).then_some(bytes))
+    }),
+    switch("hot-functions-at-end", "Put the cold code first and the hot code last", |s, on| s.options.placement.hot_at_end = on),
+    switch("use-old-text", "Put new code over old code that nothing can reach any more, for a smaller file", |s, on| {
+        s.options.placement.use_old_text = on
+    }),
+    switch("no-huge-pages", "Never align the hot code to 2 MiB, which is otherwise done if there is 1 MiB or more of it", |s, on| {
+        s.layout.no_huge_pages = on
+    }),
+    switch("hugify", "Make the output ask the kernel for huge pages for its hot code when it starts", |s, on| s.layout.hugify = on),
+    switch(
+        "hot-text",
+        "Define the symbols __hot_start and __hot_end around the hot code [default: true if functions are reordered]",
+        |s, on| s.options.placement.hot_text = Some(on),
+    ),
+    value(
+        "hot-text-move-sections",
+        "SECTIONS",
+        "Keep the functions of these sections out of the hot code, because they remap it [default: .stub,.mover]",
+        |s, list| {
+            s.options.placement.mover_sections.get_or_insert_default().extend(list.split(',').map(String::from));
+            Ok(())
+        },
+    ),
+];
+
+pub struct Deferred {
+    splits: bool,
+    splitting: Splitting,
+    aligns_blocks: bool,
+    block_alignment: BlockAlignment,
+    has_block_boundary: bool,
     hugify: bool,
-    /// Define __hot_start and __hot_end [default: true if functions are reordered]
-    #[arg(long, value_name = "BOOL", value_parser = boolean)]
-    hot_text: Option<bool>,
-    /// Keep the functions of these sections out of the hot code [default: .stub,.mover]
-    #[arg(long, value_name = "SECTIONS", value_delimiter = ',')]
-    hot_text_move_sections: Vec<String>,
+    no_huge_pages: bool,
 }
 
-impl Layout {
-    pub fn apply(&self, options: &mut Options, warnings: &mut Vec<String>) {
-        options.block_order = self.reorder_blocks.map_or(options.block_order, Into::into);
-        options.function_order = self.reorder_functions.map_or(options.function_order, Into::into);
-        options.order_by_hot_size = self.reorder_functions_use_hot_size.unwrap_or(options.order_by_hot_size);
-        options.split = self.split_functions.map_or(options.split, |on| on.then(|| options.split.unwrap_or_default()));
-        if let Some(splitting) = &mut options.split {
-            splitting.all_cold |= self.split_all_cold;
-            splitting.copies_cold = self.split_copy_cold;
-            splitting.landing_pads |= self.split_eh;
-            splitting.strategy = self.split_strategy.map_or(splitting.strategy, Into::into);
-            splitting.threshold = self.split_threshold.unwrap_or(0);
+impl Deferred {
+    pub fn new(defaults: &Options) -> Self {
+        Self {
+            splits: defaults.split.is_some(),
+            splitting: defaults.split.unwrap_or_default(),
+            aligns_blocks: defaults.placement.align_blocks.is_some(),
+            block_alignment: defaults.placement.align_blocks.unwrap_or_default(),
+            has_block_boundary: false,
+            hugify: false,
+            no_huge_pages: false,
         }
-        options.seed = self.bolt_seed.unwrap_or(options.seed);
-        options.align_functions = self.align_functions.unwrap_or(options.align_functions);
-        options.align_functions_max_bytes = self.align_functions_max_bytes.unwrap_or(options.align_functions_max_bytes);
-        self.place(options);
-        self.warn(options, warnings);
     }
 
-    fn place(&self, options: &mut Options) {
-        let placement = &mut options.placement;
-        placement.order_file = path(&self.function_order).map(PathBuf::from);
-        placement.generate_order = path(&self.generate_function_order).map(PathBuf::from);
-        placement.generate_link_sections = path(&self.generate_link_sections).map(PathBuf::from);
-        if self.align_blocks {
-            let how = placement.align_blocks.insert(BlockAlignment::default());
-            how.boundary = self.block_alignment.unwrap_or(how.boundary);
-            how.threshold_percent = self.align_blocks_threshold.unwrap_or(how.threshold_percent);
-            how.min_size = self.align_blocks_min_size.unwrap_or(how.min_size);
-        }
-        placement.align_text = self.align_text.filter(|&bytes| bytes > 0);
-        placement.hot_at_end = self.hot_functions_at_end;
-        if self.hugify && options.instrument.is_none() {
-            placement.huge_pages = HugePages::AtStartUp;
+    pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) {
+        options.split = self.splits.then_some(self.splitting);
+        options.placement.align_blocks = self.aligns_blocks.then_some(self.block_alignment);
+        let is_counting = options.instrument.is_some();
+        if self.hugify && !is_counting {
+            options.placement.huge_pages = HugePages::AtStartUp;
         } else if self.no_huge_pages {
-            placement.huge_pages = HugePages::Never;
+            options.placement.huge_pages = HugePages::Never;
         }
-        placement.use_old_text = self.use_old_text;
-        placement.hot_text = self.hot_text;
-        placement.mover_sections = Some(self.hot_text_move_sections.clone()).filter(|names| !names.is_empty());
-    }
 
-    fn warn(&self, options: &Options, warnings: &mut Vec<String>) {
-        let (is_counting, is_user) = (options.instrument.is_some(), options.function_order == FunctionOrder::User);
-        let idle = [
-            (options.placement.order_file.is_some() && !is_user, "-function-order", "without -reorder-functions=user"),
-            (self.block_alignment.is_some() && !self.align_blocks, "-block-alignment", "without -align-blocks"),
-            (self.hugify && is_counting, "-hugify", "with -instrument"),
-            (self.hugify && self.no_huge_pages && !is_counting, "-no-huge-pages", "with -hugify"),
-        ];
-        warnings.extend(idle.iter().filter(|it| it.0).map(|(_, flag, when)| format!("{flag} has no effect {when}")));
+        if options.placement.order_file.is_some() && options.function_order != FunctionOrder::User {
+            warnings.push("-function-order has no effect without -reorder-functions=user".into());
+        }
+        if self.has_block_boundary && !self.aligns_blocks {
+            warnings.push("-block-alignment has no effect without -align-blocks".into());
+        }
+        if self.hugify && is_counting {
+            warnings.push("-hugify has no effect with -instrument".into());
+        } else if self.hugify && self.no_huge_pages {
+            warnings.push("-no-huge-pages has no effect with -hugify".into());
+        }
     }
 }
 
-/// Old releases had levels of splitting.
+/// Whether the options ask for any layout but the input's.
+pub fn optimizes(options: &Options) -> bool {
+    options.block_order != BlockOrder::None
+        || options.function_order != FunctionOrder::None
+        || options.split.is_some()
+        || options.placement.align_blocks.is_some()
+        || options.placement.huge_pages == HugePages::AtStartUp
+}
+
+/// Old releases of llvm-bolt had levels of splitting.
 fn splitting_level(text: &str) -> Result<bool, String> {
     if matches!(text, "2" | "3") { Ok(true) } else { boolean(text) }
 }

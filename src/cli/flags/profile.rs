@@ -1,50 +1,80 @@
-//! The flags that say how the profile is fitted to the input.
+//! The flags that name the profile, and say how it is matched to the input.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 
-use clap::Args;
+use anyhow::{Result, ensure};
 use rbolt::Options;
 
-use super::path;
-use crate::cli::values::integer;
+use super::Settings;
+use super::definition::{Flag, path, switch, value};
+use crate::cli::values::{add_file, integer};
 
-#[derive(Args)]
-pub struct Profile {
-    /// Write the profile here as YAML, which can outlive this build
-    #[arg(short = 'w', value_name = "FILE")]
-    write_yaml: Option<OsString>,
-    /// Number the blocks in that file depth first
-    #[arg(long)]
-    profile_use_dfs: bool,
-    /// Apply a YAML profile by offsets even to functions that have changed
-    #[arg(long)]
-    profile_ignore_hash: bool,
-    /// Carry a YAML profile over to functions that have changed or been renamed
-    #[arg(long, aliases = ["match-profile-with-function-hash", "match-with-call-graph"])]
-    infer_stale_profile: bool,
-    /// Fail if more than this share of the profiled functions have counts that do not fit [default: 100]
-    #[arg(long, value_name = "PERCENT", value_parser = integer::<u32>)]
-    stale_threshold: Option<u32>,
-    /// Fail if less than this share of the profile's counts fits functions that move
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
-    min_coverage: Option<f64>,
-    /// Fail if more than this share of the profile's counts is for code that has changed or gone
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
-    max_stale: Option<f64>,
+pub static FLAGS: &[Flag<Settings>] = &[
+    path(
+        "data b",
+        "FILE",
+        "Use this profile, which is fdata, YAML or a counter file; several are added together",
+        |s, file| add_file(&mut s.profile.files, file),
+    ),
+    path("w", "FILE", "Also write the profile to this file as YAML, which later builds can use", |s, file| {
+        s.options.fitting.write_yaml = file
+    }),
+    switch(
+        "profile-use-dfs",
+        "Number the blocks of a written YAML profile depth first, and not by address",
+        |s, on| s.options.fitting.number_depth_first = on,
+    ),
+    switch("profile-ignore-hash", "Apply a YAML profile by offsets even to functions that have changed", |s, on| {
+        s.options.fitting.ignore_hash = on
+    }),
+    switch(
+        "infer-stale-profile match-profile-with-function-hash match-with-call-graph",
+        "Carry a YAML profile over to functions that have changed or been renamed",
+        |s, on| s.options.fitting.infer_stale = on,
+    ),
+    value(
+        "stale-threshold",
+        "PERCENT",
+        "Fail if more than this share of the profiled functions have counts that do not fit their code [default: 100]",
+        |s, text| integer(text).map(|limit| s.options.fitting.stale_limit = Some(limit)),
+    ),
+    value(
+        "min-coverage",
+        "PERCENT",
+        "Fail if less than this share of the profile's counts fits functions that move",
+        |s: &mut Settings, text| percentage(text).map(|limit| s.options.fitting.least_coverage = Some(limit)),
+    )
+    .unrecorded(),
+    value(
+        "max-stale",
+        "PERCENT",
+        "Fail if more than this share of the profile's counts is for code that has changed or gone",
+        |s: &mut Settings, text| percentage(text).map(|limit| s.options.fitting.most_stale = Some(limit)),
+    )
+    .unrecorded(),
+];
+
+#[derive(Default)]
+pub struct Deferred {
+    files: Vec<PathBuf>,
+    pub recordings: Vec<PathBuf>,
 }
 
-impl Profile {
-    pub fn apply(&self, options: &mut Options, warnings: &mut Vec<String>) {
-        let fitting = &mut options.fitting;
-        fitting.write_yaml = path(&self.write_yaml).map(Into::into);
-        fitting.number_depth_first = self.profile_use_dfs;
-        fitting.ignore_hash = self.profile_ignore_hash;
-        fitting.infer_stale |= self.infer_stale_profile;
-        fitting.stale_limit = self.stale_threshold;
-        (fitting.least_coverage, fitting.most_stale) = (self.min_coverage, self.max_stale);
-        if fitting.write_yaml.is_some() && options.profile.is_none() {
+impl Deferred {
+    pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
+        ensure!(
+            self.files.is_empty() || self.recordings.is_empty(),
+            "-p and -data cannot be used together; convert the recording with perf2bolt, and give both to -data"
+        );
+        let recordings = self.recordings.into_iter();
+        let recordings = recordings.map(|file| if file.as_os_str() == "-" { "/dev/stdin".into() } else { file });
+        let mut files = self.files.into_iter().chain(recordings);
+        options.profile = files.next();
+        options.more_profiles = files.collect();
+        if options.fitting.write_yaml.is_some() && options.profile.is_none() {
             warnings.push("-w writes nothing, because there is no profile".into());
         }
+        Ok(())
     }
 }
 

@@ -1,72 +1,57 @@
 //! The flags for recordings of a sampling profiler.
 
-use std::ffi::OsString;
+use rbolt::ProfileFormat;
 
-use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
-use rbolt::{Options, ProfileFormat};
+use super::Settings;
+use super::definition::{Flag, path, switch, value};
+use crate::cli::values::{Choices, add_file, choose, integer, words};
 
-use super::path;
-use crate::cli::values::integer;
+const FORMATS: Choices<ProfileFormat> = &[("fdata", ProfileFormat::Fdata), ("yaml", ProfileFormat::Yaml)];
 
-#[derive(Args)]
-pub struct Recording {
-    /// Use this perf.data or pre-aggregated text, as -data would; - is standard input
-    #[arg(long, alias = "p", value_name = "FILE")]
-    perfdata: Option<OsString>,
-    /// Write its counts to -o as a profile, and no binary; this is what perf2bolt does
-    #[arg(long)]
-    pub aggregate_only: bool,
-    /// The format of that profile [default: fdata]
-    #[arg(long, value_name = "FORMAT")]
-    profile_format: Option<Format>,
-    /// The recording is pre-aggregated text
-    #[arg(long)]
-    pa: bool,
-    /// Use the sampled addresses, and no branch stacks
-    #[arg(long, aliases = ["ba", "nl"])]
-    basic_events: bool,
-    /// Use only this process's samples
-    #[arg(long, value_name = "PID", value_parser = integer::<u32>)]
-    pid: Option<u32>,
-    /// Accept a recording of another build with the same file name
-    #[arg(long)]
-    ignore_build_id: bool,
-    /// Read only the first N samples
-    #[arg(long, value_name = "N", value_parser = integer::<u64>)]
-    max_samples: Option<u64>,
-    /// Guess how far the code ran after the newest branch of each stack
-    #[arg(long)]
-    impute_trace_fall_through: bool,
-    /// Add a note by which perf2bolt turns a recording of the output into a profile of the input
-    #[arg(long)]
-    enable_bat: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Fdata,
-    Yaml,
-}
-
-impl Recording {
-    pub fn apply(&self, options: &mut Options) -> Result<()> {
-        if let Some(recording) = path(&self.perfdata) {
-            ensure!(options.profile.is_none(), "-p and -data cannot be used together; merge-fdata adds profiles up");
-            options.profile = Some(if recording.as_os_str() == "-" { "/dev/stdin".into() } else { recording.into() });
-        }
-        options.profile_format = match self.profile_format {
-            None | Some(Format::Fdata) => ProfileFormat::Fdata,
-            Some(Format::Yaml) => ProfileFormat::Yaml,
-        };
-        options.address_translation = self.enable_bat;
-        let how = &mut options.recording;
-        how.pre_aggregated = self.pa;
-        how.plain_samples = self.basic_events;
-        how.pid = self.pid.filter(|&pid| pid != 0);
-        how.ignore_build_id = self.ignore_build_id;
-        how.max_samples = self.max_samples;
-        how.impute_fall_through = self.impute_trace_fall_through;
-        Ok(())
-    }
-}
+pub static FLAGS: &[Flag<Settings>] = &[
+    path(
+        "perfdata p",
+        "FILE",
+        "Use this perf.data or pre-aggregated text as the profile; - is standard input",
+        |s, file| add_file(&mut s.profile.recordings, file),
+    ),
+    switch(
+        "aggregate-only",
+        "Convert the recording to a profile in the file of -o, as perf2bolt does, and write no program",
+        |s, on| s.converts = on,
+    ),
+    value(
+        "profile-format",
+        "FORMAT",
+        "Convert the recording to this format: fdata (default) or yaml",
+        |s: &mut Settings, word| choose(word, FORMATS).map(|format| s.options.profile_format = format),
+    )
+    .completed_by(|| words(FORMATS)),
+    switch("pa", "Read the recording as pre-aggregated text, whatever it starts with", |s, on| {
+        s.options.recording.pre_aggregated = on
+    }),
+    switch(
+        "basic-events ba nl",
+        "Use only the recording's sampled addresses, and ignore its branch stacks",
+        |s, on| s.options.recording.plain_samples = on,
+    ),
+    value("pid", "PID", "Use only the samples of the process with this id", |s, text| {
+        integer(text).map(|pid| s.options.recording.pid = (pid != 0).then_some(pid))
+    }),
+    switch("ignore-build-id", "Accept a recording of another build that has the input's file name", |s, on| {
+        s.options.recording.ignore_build_id = on
+    }),
+    value("max-samples", "N", "Read at most this many samples of the recording", |s, text| {
+        integer(text).map(|count| s.options.recording.max_samples = Some(count))
+    }),
+    switch(
+        "impute-trace-fall-through",
+        "Estimate how far the code ran after the newest branch of each branch stack",
+        |s, on| s.options.recording.impute_fall_through = on,
+    ),
+    switch(
+        "enable-bat",
+        "Add a note that lets perf2bolt turn a recording of the output into a profile of the input",
+        |s, on| s.options.address_translation = on,
+    ),
+];

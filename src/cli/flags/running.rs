@@ -1,94 +1,100 @@
 //! The flags that say how to run and what to print.
 
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use clap::Args;
 use rbolt::Options;
 
-use super::path;
-use crate::cli::functions::{Reading, Selection};
+use super::Settings;
+use super::definition::{Flag, path, switch, symbols, value};
+use crate::cli::functions::{Lists, Reading, Selection};
 use crate::cli::messages::Talk;
 use crate::cli::values::integer;
 
-#[derive(Args)]
-pub struct Running {
-    /// Print profile-weighted counts, before and after
-    #[arg(long)]
-    dyno_stats: bool,
-    /// Check the output as `rbolt verify` does, and write it only if it passes
-    #[arg(long)]
-    verify: bool,
-    /// Print each moved function's control flow
-    #[arg(long)]
-    print_cfg: bool,
-    /// Limit that to these functions
-    #[arg(long, value_name = "PATTERNS")]
-    print_only: Vec<OsString>,
-    /// Print how long each phase took
-    #[arg(long, aliases = ["time-rewrite", "time-opts"])]
-    time_phases: bool,
-    /// Name each function whose profile is stale
-    #[arg(long)]
-    report_stale: bool,
-    /// Print how the profile's counts are spread over functions
-    #[arg(long)]
-    print_profile_stats: bool,
-    /// Print how many cache lines and pages the hot code takes, before and after
-    #[arg(long)]
-    print_cache_metrics: bool,
-    /// Write a page that shows what was gained
-    #[arg(long, value_name = "FILE")]
-    report: Option<OsString>,
-    /// Write the results as JSON: to standard output, or with =FILE to a file
-    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
-    json: Option<OsString>,
-    /// Write messages here; errors go to stderr too
-    #[arg(long, value_name = "FILE")]
-    log_file: Option<OsString>,
-    /// Say more, from level 1 up
-    #[arg(short = 'v', value_name = "LEVEL", value_parser = integer::<u32>)]
-    verbosity: Option<u32>,
-    /// Use this many threads [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = integer::<u16>)]
-    thread_count: Option<u16>,
-    /// Use one thread
-    #[arg(long)]
-    no_threads: bool,
-    /// Print this text
-    #[arg(long, aliases = ["h", "help-hidden", "help-list", "help-list-hidden"])]
-    help: bool,
-    /// Print the version
-    #[arg(long)]
-    version: bool,
+pub static FLAGS: &[Flag<Settings>] = &[
+    switch(
+        "verify",
+        "Check the output as `rbolt verify` does, and write it only if it passes",
+        |s: &mut Settings, on| s.options.verify = on,
+    )
+    .unrecorded(),
+    switch("dyno-stats", "Print how many branches and instructions the profile predicts, before and after", |s, on| {
+        s.talk.dyno_stats = on
+    }),
+    switch("print-cfg", "Print the control-flow graph of each function that moves", |s, on| s.options.print_cfg = on),
+    symbols("print-only", "PATTERNS", "With -print-cfg, print only the matching functions", |s, list| {
+        s.running.printed.words.push(list.into())
+    }),
+    switch(
+        "time-phases time-rewrite time-opts",
+        "Print how long each phase of the rewrite took",
+        |s: &mut Settings, on| s.talk.time_phases = on,
+    )
+    .unrecorded(),
+    switch("report-stale", "Name each function whose profile is stale", |s: &mut Settings, on| s.talk.stale_names = on)
+        .unrecorded(),
+    switch(
+        "print-profile-stats",
+        "Print the hottest functions, with their shares of the execution",
+        |s: &mut Settings, on| s.talk.profile_stats = on,
+    )
+    .unrecorded(),
+    switch(
+        "print-cache-metrics",
+        "Print how many cache lines and pages the hot code takes, before and after",
+        |s: &mut Settings, on| s.talk.cache_metrics = on,
+    )
+    .unrecorded(),
+    path("report", "FILE", "Write an HTML page that shows what was gained to this file", |s, file| s.talk.html = file),
+    path(
+        "json",
+        "FILE",
+        "Write the results as JSON to standard output, or with =FILE to a file",
+        |s: &mut Settings, file| s.talk.json = file,
+    )
+    .or_alone("-"),
+    path("log-file", "FILE", "Write messages to this file; errors go to standard error too", |s, file| {
+        s.talk.log = file
+    }),
+    value(
+        "v",
+        "LEVEL",
+        "At level 1 or above, name each function that cannot move, with the reason",
+        |s: &mut Settings, text| integer(text).map(|level| s.talk.verbosity = level),
+    )
+    .unrecorded(),
+    value("thread-count", "N", "Use this many threads [default: one for each core]", |s: &mut Settings, text| {
+        integer::<u16>(text).map(|count| s.options.threads = NonZeroUsize::new(count.into()))
+    })
+    .unrecorded(),
+    switch("no-threads", "Use one thread, whatever -thread-count says", |s: &mut Settings, on| {
+        s.running.has_one_thread = on
+    })
+    .unrecorded(),
+    // These three are answered before any settings are made.
+    value("help h", "TOPIC", "Print an overview, or the flags of one topic, or with =all every flag", |_, _| Ok(()))
+        .or_alone(""),
+    switch("help-hidden help-list help-list-hidden", "Print every flag, as --help=all does", |_, _| {}),
+    switch("version", "Print rbolt's version, and the release of LLVM that it stands in for", |_, _| {}),
+];
+
+#[derive(Default)]
+pub struct Deferred {
+    printed: Lists,
+    has_one_thread: bool,
 }
 
-impl Running {
-    pub fn talk(&self) -> Talk {
-        Talk {
-            verbosity: self.verbosity.unwrap_or(0),
-            time_phases: self.time_phases,
-            stale_names: self.report_stale,
-            profile_stats: self.print_profile_stats,
-            cache_metrics: self.print_cache_metrics,
-            html: path(&self.report).map(Into::into),
-            json: path(&self.json).map(Into::into),
-            dyno_stats: self.dyno_stats,
-            log: path(&self.log_file).map(Into::into),
-        }
-    }
-
-    pub fn apply(&self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
+impl Deferred {
+    pub fn finish(self, options: &mut Options, talk: &Talk, warnings: &mut Vec<String>) -> Result<()> {
         let mut printed = Selection::default();
-        printed.add(&self.print_only, None, Reading::Regex)?;
+        printed.add(&self.printed, Reading::Regex)?;
         options.print_only = printed.compile("-print-only", warnings)?;
-        options.print_cfg = self.print_cfg;
-        let has_report = self.report.is_some() || self.json.is_some();
-        options.dyno_stats = self.dyno_stats || has_report;
-        options.describe_heat = has_report || self.print_profile_stats || self.print_cache_metrics;
-        options.verify = self.verify;
-        options.threads = NonZeroUsize::new(if self.no_threads { 1 } else { self.thread_count.unwrap_or(0).into() });
+        let has_report = talk.html.is_some() || talk.json.is_some();
+        options.dyno_stats = talk.dyno_stats || has_report;
+        options.describe_heat = has_report || talk.profile_stats || talk.cache_metrics;
+        if self.has_one_thread {
+            options.threads = Some(NonZeroUsize::MIN);
+        }
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod profile;
 mod progress;
 mod rewrite;
+pub mod warnings;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -31,6 +32,8 @@ pub struct Talk {
     pub dyno_stats: bool,
     pub profile_stats: bool,
     pub cache_metrics: bool,
+    /// Whether the user has asked for debug information to be dropped, and so needs no warning of it.
+    pub expects_no_debug_info: bool,
     pub log: Option<PathBuf>,
     pub html: Option<PathBuf>,
     pub json: Option<PathBuf>,

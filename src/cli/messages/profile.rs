@@ -50,7 +50,7 @@ pub(super) fn profile_lines(report: &Report, profile: &ProfileReport, talk: &Tal
         info(format_args!("{} functions in the profile were found under another name", profile.renamed));
     }
     if !profile.inferred_names.is_empty() {
-        let (changed, share) = (profile.inferred_names.len(), percent(profile.inferred, profile.total));
+        let (changed, share) = (profile.inferred_names.len(), percent(profile.inferred, profile.counts()));
         info(format_args!("inferred profile for {changed} functions that have changed, with {share} of the counts"));
     }
     if talk.stale_names {
@@ -67,9 +67,15 @@ pub(super) fn profile_lines(report: &Report, profile: &ProfileReport, talk: &Tal
     }
     if profiled == 0 {
         warning("the profile has no counts for this binary");
-    } else if profile.total > 0 {
-        let share = 100.0 * profile.moved as f64 / profile.total as f64;
-        info(format_args!("the functions that moved hold {share:.2}% of the profile's counts"));
+    } else if profile.lost() > profile.counts() / 2 {
+        warning(format_args!(
+            "{} of the profile's counts fit nothing in this binary; it is probably of another program or an older \
+             build, so train again",
+            percent(profile.lost(), profile.counts())
+        ));
+    }
+    if profile.counts() > 0 {
+        info(format_args!("the functions that moved hold {:.2}% of the profile's counts", profile.coverage()));
     }
 }
 

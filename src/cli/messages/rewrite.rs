@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, Report};
 
 use super::profile::{profile_lines, profile_stats};
-use super::{info, print, recording, verdict, warning};
+use super::{info, print, recording, verdict, warning, warnings};
 use crate::cli::Invocation;
 
 pub fn report(report: &Report, invocation: &Invocation) {
@@ -59,17 +59,9 @@ pub fn report(report: &Report, invocation: &Invocation) {
         cache_metrics(report);
     }
     report.verdict.iter().for_each(verdict);
-    if report.dropped_debug_info {
-        warning("debug info has been removed from the output; -update-debug-sections keeps it");
-    }
-    if report.dropped_debug_link {
-        warning(
-            "the link to a separate debug file has been removed, because that describes the old code; rewrite the file before it is stripped, with -update-debug-sections",
-        );
-    }
-    for part in &report.old_debug_info {
-        warning(format_args!("debug info still describes only the old code for {part}"));
-    }
+    warnings::unmatched_patterns(report, &invocation.options);
+    warnings::nothing_moved(report, &invocation.options);
+    warnings::debug_info(report, &invocation.talk);
     if report.moved_program_headers {
         warning("the program headers had no room to grow in place, so the output must not be stripped");
     }
@@ -84,7 +76,11 @@ fn summary(report: &Report, options: &rbolt::Options) {
     } else {
         ""
     };
-    let verified = if report.verdict.is_some() { ", verified" } else { "" };
+    let verified = match report.verdict {
+        Some(_) if report.is_verified() => ", verified",
+        Some(_) => ", structure verified",
+        None => "",
+    };
     info(format_args!("wrote {output} ({size}, from {before}{verified}){next}"));
 }
 

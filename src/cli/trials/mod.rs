@@ -17,7 +17,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use clap::Args;
 
 pub use self::build::Build;
 pub use self::culprits::Culprits;
@@ -26,6 +25,7 @@ use self::runner::Runner;
 use self::search::{MOST_CULPRITS, Subject, Verdict};
 use self::stage::Stage;
 pub use self::stage::file_name;
+use super::flags::definition::{Flag, switch, value};
 use super::messages;
 use super::values::integer;
 
@@ -38,19 +38,38 @@ const TIME_MARGIN: Duration = Duration::from_secs(3);
 
 pub const STAND_IN_HINT: &str = "the program may look for files beside itself, so try -stand-in";
 
-#[derive(Debug, Args)]
-#[group(skip)]
+#[derive(Debug, Default)]
 pub struct Flags {
-    /// Put each rewritten file in its original's place while the command runs
-    #[arg(long)]
     pub stand_in: bool,
-    /// Start the program through this shell command, such as qemu
-    #[arg(long, value_name = "COMMAND")]
     pub runner: Option<String>,
-    /// End a run of the command after this long, and count it as failed [default: from the first run that passes]
-    #[arg(long, value_name = "SECONDS", value_parser = integer::<u32>)]
     time_limit: Option<u32>,
 }
+
+pub static FLAGS: &[Flag<Flags>] = &[
+    switch(
+        "stand-in",
+        "Put each rewritten file in its original's place while the command runs",
+        |flags: &mut Flags, on| flags.stand_in = on,
+    )
+    .unrecorded(),
+    value(
+        "runner",
+        "COMMAND",
+        "Start the program through this shell command, such as qemu",
+        |flags: &mut Flags, command| {
+            flags.runner = Some(command.into());
+            Ok(())
+        },
+    )
+    .unrecorded(),
+    value(
+        "time-limit",
+        "SECONDS",
+        "End a run of the command after this long, and count it as failed [default: from the first run that passes]",
+        |flags: &mut Flags, text| integer(text).map(|seconds| flags.time_limit = Some(seconds)),
+    )
+    .unrecorded(),
+];
 
 /// How a run went. What keeps the command from running at all, or interrupts it, is an error and not an outcome.
 pub type Outcome = std::result::Result<(), Failure>;

@@ -50,7 +50,7 @@ impl Report {
     pub fn to_html(&self, title: &str) -> String {
         let (title, maps) = (escape(title), self.heat_maps());
         let Self { architecture, moved, functions, split, .. } = self;
-        let verified = if self.verdict.is_some() { " The output has been verified." } else { "" };
+        let verified = if self.is_verified() { " The output has been verified." } else { "" };
         let mut page = format!(
             "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\n\
              <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
@@ -81,7 +81,7 @@ impl Report {
             (Some(set(4096)), "pages of hot code"),
         ];
         let changes = pairs.into_iter().filter_map(|(pair, label)| pair.map(|[old, new]| (change(old, new), label)));
-        let coverage = self.profile.iter().map(|it| (format!("{:.1}%", it.coverage()), "of the profile was used"));
+        let coverage = self.profile.iter().map(|it| (format!("{:.2}%", it.coverage()), "of the profile was used"));
         let cards = changes.chain(coverage).map(|(figure, label)| format!("<div><b>{figure}</b>{label}</div>"));
         format!("<div class=cards>{}</div>\n", cards.collect::<String>())
     }
@@ -133,7 +133,7 @@ impl Report {
         if self.pinned.is_empty() {
             return "<h2>What had to stay</h2><p>Nothing: every function that was to move did.</p>".into();
         }
-        let (mut pinned, total) = (Vec::from_iter(&self.pinned), self.profile.as_ref().map_or(0, |it| it.total));
+        let (mut pinned, total) = (Vec::from_iter(&self.pinned), self.profile.as_ref().map_or(0, |it| it.counts()));
         pinned.sort_by_key(|it| std::cmp::Reverse((it.weight, it.size)));
         let rows = pinned.iter().take(PINNED_SHOWN).map(|it| {
             let function = format!("<code>{}</code>", name(&it.name));

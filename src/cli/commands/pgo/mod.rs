@@ -7,35 +7,49 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::Args;
 use rbolt::OutputFiles;
 
 use super::finish::commit_with_reports;
+use crate::cli::flags::definition::{Flag, path, switch, value};
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::trials::{self, Build, Culprits, Ending, Trials, file_name};
 use crate::cli::values::integer;
 use crate::cli::{Invocation, flags, invocation, messages};
 
-#[derive(Debug, Args)]
-#[group(skip)]
+#[derive(Debug, Default)]
 pub struct Flags {
-    #[command(flatten)]
     running: trials::Flags,
-    /// Run the command only to train: do not try it on the output, and do not search if it fails
-    #[arg(long)]
     no_rerun: bool,
-    /// Sample the originals with perf, and instrument nothing
-    #[arg(long)]
     perf: bool,
-    /// Keep the profile here: as fdata if the name ends so, and otherwise as YAML; for several files, a folder
-    #[arg(long, value_name = "FILE")]
     keep_profile: Option<PathBuf>,
-    /// Afterwards, time the command with the originals and the outputs, in turns
-    #[arg(long, value_name = "ROUNDS", num_args = 0..=1, require_equals = true, default_missing_value = "10",
-        value_parser = integer::<u32>)]
     time: Option<u32>,
 }
+
+pub static FLAGS: &[Flag<Flags>] = &[
+    switch(
+        "no-rerun",
+        "Run the command only to train: do not try it on the output, and do not search if it fails",
+        |flags: &mut Flags, on| flags.no_rerun = on,
+    )
+    .unrecorded(),
+    switch("perf", "Sample the originals with perf, and instrument nothing", |flags: &mut Flags, on| flags.perf = on)
+        .unrecorded(),
+    path(
+        "keep-profile",
+        "FILE",
+        "Keep the profile in this file, as fdata if its name ends in .fdata and otherwise as YAML; for several inputs, name a folder",
+        |flags, file| flags.keep_profile = file,
+    ),
+    value(
+        "time",
+        "ROUNDS",
+        "After optimizing, time the command with the originals and the outputs, in turns",
+        |flags: &mut Flags, text| integer(text).map(|rounds| flags.time = Some(rounds)),
+    )
+    .or_alone("10")
+    .unrecorded(),
+];
 
 #[derive(Debug)]
 pub struct Pgo {
@@ -47,14 +61,16 @@ pub struct Pgo {
 
 /// `training` starts with `--`, if it is there.
 pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> Result<Pgo> {
-    let flags: Flags = flags::read(super::manual::own_flags(Tool::Pgo), given)?;
+    let mut flags = Flags::default();
+    flags::apply(FLAGS, given, &mut flags)?;
+    flags::apply(trials::FLAGS, given, &mut flags.running)?;
     ensure!(training.len() > 1, "no training command; put one after `--`, with {{}} for the program");
     ensure!(flags.time.is_none_or(|rounds| rounds >= 3), "-time needs at least 3 rounds");
     ensure!(
         !flags.perf || flags.running.runner.is_none(),
         "-perf would sample the runner, so they cannot be used together"
     );
-    let outputs = given.iter().filter(|flag| flag.spec.id == "output").filter_map(|flag| flag.value.as_ref());
+    let outputs = given.iter().filter(|flag| flag.is("o")).filter_map(|flag| flag.value.as_ref());
     let mut outputs: Vec<_> = outputs.map(PathBuf::from).collect();
     if let [folder] = &outputs[..]
         && folder.is_dir()

@@ -30,6 +30,8 @@ impl Pgo {
         let (mut builds, mut profiles) = (Vec::new(), Vec::new());
         for (index, Invocation { options: wanted, .. }) in self.targets.iter().enumerate() {
             let mut options = Options::new(&wanted.input, &wanted.output);
+            // The instrumented copy is thrown away, even where the real output replaces the input.
+            options.debug_info = None;
             let mut how = Instrumentation::default();
             (how.file, how.continuous) = (trials.stage.place(index, "counts")?, true);
             let profile = how.file.clone();

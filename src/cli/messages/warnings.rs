@@ -1,0 +1,71 @@
+//! The warnings that a rewrite did less than was meant, or lost something. Every tool that rewrites gives them.
+
+use std::collections::BTreeMap;
+
+use rbolt::{Options, Report, UnmatchedPatterns};
+
+use super::{Talk, info, warning};
+
+/// A list may have thousands of patterns, and a few are enough to recognise the mistake.
+const PATTERNS_SHOWN: usize = 5;
+
+pub fn unmatched_patterns(report: &Report, options: &Options) {
+    for UnmatchedPatterns { flag, patterns, .. } in &report.unmatched_patterns {
+        let shown: Vec<_> = patterns.iter().take(PATTERNS_SHOWN).map(|pattern| format!("'{pattern}'")).collect();
+        let more = match patterns.len() - shown.len() {
+            0 => String::new(),
+            count => format!(" or {count} more patterns"),
+        };
+        warning(format_args!(
+            "{flag}: no function of {} matches {}{more}; a pattern must match a whole mangled name, and a local \
+             function f is named f/1",
+            options.input.display(),
+            shown.join(", ")
+        ));
+    }
+}
+
+pub fn nothing_moved(report: &Report, options: &Options) {
+    if report.moved == 0 {
+        warning(format_args!("no function moved, because {}", why_nothing_moved(report, options)));
+    }
+}
+
+pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
+    if report.functions == 0 {
+        return if report.has_symbols {
+            "neither the file's symbols nor its unwind tables describe a function".into()
+        } else {
+            "the file has no symbols or unwind tables that say where its functions are; strip it after rbolt, not before"
+                .into()
+        };
+    }
+    let mut by_reason = BTreeMap::<_, usize>::new();
+    for pinned in &report.pinned {
+        *by_reason.entry(pinned.reason).or_default() += 1;
+    }
+    if let Some((reason, _)) = by_reason.into_iter().max_by_key(|&(_, count)| count) {
+        return format!("none that was chosen can move safely; the most common reason is: {reason}");
+    }
+    if report.profile.as_ref().is_some_and(|profile| profile.profiled == 0) && options.lite != Some(false) {
+        return "the profile has no counts for any function of the file".into();
+    }
+    "-funcs, -skip-funcs, -lite or -hot-text-move-sections leaves out every function".into()
+}
+
+pub fn debug_info(report: &Report, talk: &Talk) {
+    if report.dropped_debug_info && talk.expects_no_debug_info {
+        info("debug info has been removed from the output, as -update-debug-sections=0 asks");
+    } else if report.dropped_debug_info {
+        warning("debug info has been removed from the output; -update-debug-sections keeps it");
+    }
+    if report.dropped_debug_link {
+        warning(
+            "the link to a separate debug file has been removed, because that describes the old code; rewrite the \
+             file before it is stripped, with -update-debug-sections",
+        );
+    }
+    for part in &report.old_debug_info {
+        warning(format_args!("debug info still describes only the old code for {part}"));
+    }
+}
