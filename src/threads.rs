@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
 /// Runs `work` with a pool of `count` threads, or of one for each processor. Rayon's global pool is never used, because
 /// it panics if its threads cannot start.
 pub fn with_pool<T: Send>(count: Option<NonZeroUsize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into)).build();
-    pool.context("cannot start the worker threads")?.install(work)
+    // The error gives its cause both as its text and as its source, so a context would print that twice.
+    pool.map_err(|error| anyhow!("cannot start the worker threads: {error}"))?.install(work)
 }

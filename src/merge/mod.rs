@@ -30,13 +30,15 @@ pub struct Merged {
     pub files: usize,
     /// The files that were skipped because they hold no counts.
     pub empty: Vec<PathBuf>,
+    /// The input that the fewest may read. A new file with the sum is no more open than that.
+    most_private: Option<PathBuf>,
 }
 
 impl Merged {
     /// Writes the sum to a file, which appears whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
         let mut files = crate::OutputFiles::default();
-        files.add(path, None, &self.profile)?;
+        files.add(path, self.most_private.as_deref(), &self.profile)?;
         files.commit()
     }
 }
@@ -67,7 +69,8 @@ fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
         }
     }
     let (profile, format) = Sum::finish(sum)?;
-    Ok(Merged { profile, format, files: files.len() - empty.len(), empty })
+    let most_private = crate::output_files::most_private(&files).cloned();
+    Ok(Merged { most_private, profile, format, files: files.len() - empty.len(), empty })
 }
 
 /// Adds up the profiles that one rewrite is given. Unlike [`merge`], it has the binary, and so can read recordings too.

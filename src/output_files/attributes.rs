@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, listxattr};
@@ -120,6 +120,15 @@ impl Attributes {
         }
         Ok(())
     }
+}
+
+/// The one of these regular files that is closed to the most users.
+pub fn most_private(paths: &[PathBuf]) -> Option<&PathBuf> {
+    let readers = |path| {
+        let mode = fs::metadata(path).ok().filter(|metadata| metadata.is_file())?.mode() & READ_BITS;
+        Some((mode & OTHER_BITS, mode & GROUP_BITS, path))
+    };
+    paths.iter().filter_map(readers).min().map(|(.., path)| path)
 }
 
 /// Gives the names and values in an order in which they can be set.

@@ -16,6 +16,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use self::attributes::Kind;
+pub use self::attributes::most_private;
 use self::pending::Pending;
 
 /// Files that have been written, but that appear only on [`commit`](Self::commit). Dropping them leaves nothing.

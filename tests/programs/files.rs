@@ -113,6 +113,9 @@ fn new_files_are_as_private_as_the_input() {
         assert_eq!(modes("750"), "750 640\n");
         shell(program, "as_root chgrp 1235 original *.dwo");
         assert_eq!(modes("750"), "700 600\n");
+        let others = "install -m 600 prof.fdata secret; rbolt merge-fdata prof.fdata secret -o sum
+                      rbolt heatmap original -data=prof.fdata -o map; stat -c %a sum map";
+        assert_eq!(shell(program, others), "600\n600\n");
         shell(program, "rbolt pgo original -o out -time=3 -- sh -c 'test $(stat -L -c %a {}) = 700 && {}'");
     });
 }

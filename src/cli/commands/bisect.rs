@@ -44,7 +44,7 @@ impl Bisect {
                 messages::warning("-skip-funcs cannot be used with -funcs; take these functions out of -funcs instead");
             }
             if !self.rewrite.talk.owns_stdout() {
-                messages::save(Path::new("-"), &format!("{flag}\n"))?;
+                messages::save(Path::new("-"), &self.rewrite.options.input, &format!("{flag}\n"))?;
             }
         }
         self.rewrite.options.skip_addresses = culprits.addresses(0);

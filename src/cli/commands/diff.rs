@@ -77,6 +77,6 @@ impl Diff {
             };
             format!("{old:6.2}% {new:7.2}% {:+7.2}%  {}{note}", new - old, demangle(name))
         }));
-        messages::save(&self.sides[0].output, &messages::as_text(&lines))
+        messages::save(&self.sides[0].output, &self.sides[0].input, &messages::as_text(&lines))
     }
 }

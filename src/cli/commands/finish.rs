@@ -22,7 +22,7 @@ pub fn commit_with_reports(mut files: OutputFiles, reports: &[Report], talk: &Ta
     }
     files.commit()?;
     for (path, text) in printed {
-        messages::save(path, &text)?;
+        messages::save(path, input, &text)?;
     }
     Ok(())
 }

@@ -46,7 +46,7 @@ impl Heatmap {
         let weights = rbolt::weigh(options)?;
         ensure!(!weights.heat.spans.is_empty(), "{}: the profile has no counts for it", options.input.display());
         let lines = [self.map(&weights), vec![String::new()], totals(&weights)].concat();
-        messages::save(&options.output, &messages::as_text(&lines))
+        messages::save(&options.output, &options.input, &messages::as_text(&lines))
     }
 
     fn map(&self, weights: &Weights) -> Vec<String> {

@@ -66,14 +66,14 @@ pub fn reserve_stdout() {
     STDOUT_IS_TAKEN.store(true, Relaxed);
 }
 
-/// `-` is standard output.
-pub fn save(path: &Path, text: &str) -> Result<()> {
+/// Writes a text about the file `input`. The path `-` is standard output.
+pub fn save(path: &Path, input: &Path, text: &str) -> Result<()> {
     if path == Path::new("-") {
         let _ = stdout().write_all(text.as_bytes());
         return Ok(());
     }
     let mut files = OutputFiles::default();
-    files.add(path, None, text.as_bytes())?;
+    files.add(path, Some(input), text.as_bytes())?;
     files.commit()
 }
 
