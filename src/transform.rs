@@ -8,12 +8,13 @@ use crate::lift::lift;
 use crate::lift::liveness::Liveness;
 use crate::options::{JumpTables, Options, SplitStrategy};
 use crate::passes::{
-    CallGraphNode, ChangeCounts, Folds, Leaves, Outline, align_blocks, change, cut_warm, drop_unreachable, leave_cold,
-    reorder_blocks, split,
+    CallGraphNode, ChangeCounts, Folds, Leaves, Outline, align_blocks, change, cut_warm, drop_unreachable,
+    has_pads_after_calls, leave_cold, reorder_blocks, split,
 };
 use crate::profile::{Call, Detail, Heat, Profile, bind};
 use crate::program::Program;
 use crate::report::{DynoStats, HotFunction, print_cfg};
+use crate::unwind::Frame;
 
 /// What the report needs from a unit that moves.
 #[derive(Default)]
@@ -103,8 +104,13 @@ impl Transformer<'_> {
         if let Cuts::Warm(position) = cuts {
             cut_warm(&cfg, &mut arrangement, position);
         }
+        let needs_pads_after_calls = cfg.frame.as_ref().is_some_and(Frame::needs_pads_after_calls);
+        if needs_pads_after_calls && !has_pads_after_calls(&cfg, &arrangement, options) {
+            arrangement = Arrangement::whole(arrangement.order);
+        }
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
         if let Some(port_size) = self.cold_port_size
+            && !needs_pads_after_calls
             && self.folds.twins(unit).is_empty()
             && self.profile.is_some_and(|profile| !profile.is_rough(program, unit))
         {

@@ -99,6 +99,21 @@ pub struct Effect {
     pub memory: Option<Sum>,
     pub loads: bool,
     pub stores: bool,
+    pub relation: Relation,
+}
+
+/// How an instruction relates two values. A program that subtracts or orders code addresses is measuring its own code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    None,
+    /// It branches on whether two registers are equal. Where flags are tested instead, their comparison shows that.
+    Equality,
+    /// It tests a register for zero, on a target that has no flags to do so by.
+    Zero,
+    /// It subtracts this register, or else its other operand, and keeps the result.
+    Difference(Option<Reg>),
+    /// It acts on which is the greater: of the registers that it reads, or of those that last set the flags.
+    Order,
 }
 
 /// The instructions that switches and address computations are made of.
@@ -245,6 +260,7 @@ impl Effect {
             memory: None,
             loads: false,
             stores: false,
+            relation: Relation::None,
         }
     }
 

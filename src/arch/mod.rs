@@ -13,7 +13,7 @@ mod x86_64;
 
 use std::ops::Range;
 
-pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
+pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 pub use insn::{Insn, Kind, Operand, Outline};
 pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span, TargetTest};
 use object::elf::{Machine, RelocationType};
@@ -49,6 +49,9 @@ pub struct Facts {
     pub program_counter: Option<gimli::Register>,
     /// What a callee could tell from that it was called: the stack pointer, and the link register if there is one.
     pub call_state: RegSet,
+    pub return_address: ReturnAddress,
+    /// The registers that carry a call's first two arguments.
+    pub first_arguments: RegSet,
     /// What any call through the PLT overwrites and none reads.
     pub plt_clobbers: RegSet,
     /// The registers that a far jump can be made through, best first. Empty if a jump reaches everything.
@@ -74,6 +77,14 @@ pub struct Facts {
     pub runtime: &'static [u8],
     /// The start-up hook that asks for huge pages, likewise.
     pub hugify: &'static [u8],
+}
+
+/// Where a function finds its return address on entry.
+#[derive(Debug, Clone, Copy)]
+pub enum ReturnAddress {
+    InRegister(Reg),
+    /// In the word that this register points to.
+    OnStack(Reg),
 }
 
 /// What one file may use or must respect, beyond its architecture's baseline.
@@ -103,6 +114,8 @@ pub struct Swept<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guess {
     Likely,
+    /// The instruction is likely to read or write memory there.
+    Accessed,
     /// One of many combinations, of interest only if it is a function's entry.
     Conceivable,
 }

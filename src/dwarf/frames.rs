@@ -8,7 +8,7 @@ use super::sections::DebugSections;
 use crate::ir::Addr;
 use crate::layout::{AddressMap, Layout};
 use crate::program::Program;
-use crate::unwind::{Frame, FrameTable};
+use crate::unwind::{Frame, FrameTable, Personality};
 
 /// `left` gains a line for each function that cannot be described.
 pub fn update(
@@ -24,7 +24,8 @@ pub fn update(
     }
     let described = layout.moved.par_iter().filter_map(|moved| {
         let parts = program.parts(moved.unit).map(|part| Some((part.range(), table.first_within(part.range())?)));
-        let Ok(frame) = Frame::read(program.image, &table, &parts.collect::<Option<Vec<_>>>()?) else {
+        let Ok(frame) = Frame::read(program.image, &table, &parts.collect::<Option<Vec<_>>>()?, Personality::Known)
+        else {
             return Some(Err(moved.unit));
         };
         let code = &moved.lowered.code;

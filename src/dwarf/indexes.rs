@@ -8,8 +8,8 @@ use gimli::{DebugAranges, SectionId};
 use super::addresses_of;
 use super::edit::{set_word, word};
 use super::sections::DebugSections;
-use crate::ir::Addr;
-use crate::layout::{AddressMap, coalesce};
+use crate::ir::{Addr, coalesce};
+use crate::layout::AddressMap;
 
 pub const GDB_INDEX: &str = ".gdb_index";
 

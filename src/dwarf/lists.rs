@@ -8,8 +8,8 @@ use gimli::{AttributeValue, RawLocListEntry, Section, SectionId};
 
 use super::edit::{Edit, INDEX_SIZE, set_padded, set_word, word};
 use super::{Dwarf, Reader, Unit};
-use crate::ir::Addr;
-use crate::layout::{AddressMap, coalesce};
+use crate::ir::{Addr, coalesce};
+use crate::layout::AddressMap;
 use crate::unwind::put_uleb;
 
 /// Of a DWARF 5 table of lists, whose last word counts the offsets that follow.

@@ -69,6 +69,7 @@ impl Functions {
             is_local: true,
         }));
         candidates.par_sort_unstable_by_key(|candidate| (candidate.start, candidate.symbol));
+        drop_type_hashes(image, &mut candidates);
 
         let sections: Vec<_> = image.loaded_sections().filter(|section| section.is_code()).collect();
         let span = sections[0].address..sections[sections.len() - 1].end();
@@ -191,6 +192,12 @@ impl Functions {
         if image.symtab.entries.len() > 1 { image.symtab } else { image.dynsym }
     }
 
+    /// Quicker than searching [`Functions::plain_names`], which finds the end of each name.
+    pub fn is_named(&self, image: &Image<'_>, function: &Function, name: &[u8]) -> bool {
+        let table = Self::table(image);
+        self.symbols(function).iter().any(|&index| table.is_named(&table.entries[index as usize], &[name]))
+    }
+
     /// A function's names as its symbols spell them. For a PLT entry, the name of what it leads to.
     pub fn plain_names<'a>(&self, image: &Image<'a>, function: &Function) -> impl Iterator<Item = &'a [u8]> {
         let (table, dynsym) = (Self::table(image), image.dynsym);
@@ -234,6 +241,23 @@ fn symbol_candidates(image: &Image<'_>) -> Vec<Candidate> {
         })
     };
     table.entries.par_iter().enumerate().filter_map(candidate).collect()
+}
+
+/// `-fsanitize=kcfi` puts a hash of each function's type before its entry, under a function symbol `__cfi_NAME`.
+/// Callers only read those bytes, so they belong with the gaps between functions.
+fn drop_type_hashes(image: &Image<'_>, candidates: &mut Vec<Candidate>) {
+    let table = Functions::table(image);
+    let symbol = |candidate: &Candidate| candidate.symbol.map(|index| &table.entries[index as usize]);
+    let is_hash = |candidate: &Candidate| {
+        let Some(function) = symbol(candidate).and_then(|symbol| table.name_after(symbol, b"__cfi_")) else {
+            return false;
+        };
+        let end = candidate.start + candidate.size;
+        let following = candidates[candidates.partition_point(|next| next.start < end)..].iter();
+        following.take_while(|next| next.start == end).filter_map(symbol).any(|next| table.name(next) == function)
+    };
+    let mut verdicts = candidates.par_iter().map(is_hash).collect::<Vec<_>>().into_iter();
+    candidates.retain(|_| verdicts.next() == Some(false));
 }
 
 /// The dynamic symbol that each GOT slot is bound to.

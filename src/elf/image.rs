@@ -126,6 +126,11 @@ impl<'a> Image<'a> {
         Addr(self.header.e_entry.get(LE))
     }
 
+    /// The lowest address that is loaded, which linkers name `__executable_start`.
+    pub fn base(&self) -> Addr {
+        self.loads().next().map_or(Addr(0), |first| first.address)
+    }
+
     /// Whether it can be loaded anywhere, so that every stored pointer has a dynamic relocation.
     pub fn is_position_independent(&self) -> bool {
         self.header.e_type.get(LE) == elf::ET_DYN

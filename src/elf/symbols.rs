@@ -38,6 +38,12 @@ impl<'a> Symbols<'a> {
         self.entries.iter().any(|symbol| self.is_named(symbol, &[b"__cfi_check"]))
     }
 
+    /// The rest of a symbol's name, if it starts with `prefix`.
+    pub fn name_after(&self, symbol: &Sym, prefix: &[u8]) -> Option<&'a [u8]> {
+        let rest = self.strings.get(symbol.st_name.get(LE) as usize..)?.strip_prefix(prefix)?;
+        Some(string_at(rest, 0))
+    }
+
     /// The address of a symbol that is defined in a section, and is not thread-local.
     pub fn address(symbol: &Sym) -> Option<Addr> {
         let section = symbol.st_shndx.get(LE);
@@ -49,12 +55,17 @@ impl<'a> Symbols<'a> {
         matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
     }
 
-    /// The places in code where a mapping symbol says that data starts.
-    pub fn data_markers(&self) -> impl Iterator<Item = Addr> {
-        let is_marker = |symbol: &&Sym| {
-            symbol.st_type() == elf::STT_NOTYPE && matches!(self.name(symbol), [b'$', b'd'] | [b'$', b'd', b'.', ..])
-        };
-        self.entries.iter().filter(is_marker).filter_map(Self::address)
+    /// Each mapping symbol's address, and whether it says that data starts there, as `$d` does, or code, as `$x` does.
+    pub fn mapping_symbols(&self) -> impl Iterator<Item = (Addr, bool)> {
+        self.entries.iter().filter(|symbol| symbol.st_type() == elf::STT_NOTYPE).filter_map(|symbol| {
+            let is_data = match self.strings.get(symbol.st_name.get(LE) as usize..)? {
+                [b'$', b'd', 0 | b'.', ..] => true,
+                // On RISC-V the name may go on to spell an instruction set.
+                [b'$', b'x', ..] => false,
+                _ => return None,
+            };
+            Some((Self::address(symbol)?, is_data))
+        })
     }
 
     /// Whether it is an assembler's local label or a mapping symbol, which say nothing about functions.

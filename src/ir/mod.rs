@@ -4,6 +4,8 @@ pub mod cfg;
 pub mod code;
 mod ids;
 mod pin;
+mod ranges;
 
 pub use ids::{Addr, BlockId, FuncId, UnitId};
 pub use pin::{Obstacle, Pin};
+pub use ranges::{RangeSet, coalesce};

@@ -23,6 +23,26 @@ pub enum Obstacle {
     ReadAsData,
     /// Something holds the address of one of its instructions, for an unknown purpose.
     InteriorReference,
+    /// It lies between two addresses that the program takes.
+    BetweenBounds,
+    /// The program takes the address at which it ends.
+    EndTaken,
+    /// It follows a label whose address the program takes, and may be part of a block of code that starts there.
+    AfterLabel,
+    /// It lies inside an object symbol.
+    InsideObject,
+    /// The program adds to its address, subtracts it, or compares it by order.
+    AddressComputed,
+    /// It is a leaf that starts with a memory access, and the program compares some address with its entry.
+    EntryCompared,
+    /// It is a tiny leaf whose address is taken, in a file without static relocations.
+    TinyLeaf,
+    /// It has no unwind information although the file's compiled code has, and is not simply called.
+    NoUnwindInfo,
+    /// Its personality routine is unknown, and it has no exception table in the standard form.
+    Personality,
+    /// It calls a routine that reads the bytes after the call.
+    DataAfterCall,
     /// It calls into its own body, perhaps to learn its address.
     CallsOwnBody,
     /// It calls `__morestack`, which inspects and skips the instruction after the call.
@@ -62,7 +82,19 @@ impl Obstacle {
             Self::CallsOwnBody => "Give the inner routine a function symbol, or take the address pc-relatively.",
             Self::SplitStack => "Build without -fsplit-stack.",
             Self::SectionBounds => "Put it in .text, or in a section whose name starts with a dot.",
-            Self::Checksummed | Self::ForeignRuntime | Self::SignalFrame => "Nothing: it has to stay.",
+            Self::BetweenBounds => "Unless the program needs that range, as a -pg build does, do not take its bounds.",
+            Self::NoUnwindInfo => "If it is ordinary code, add .cfi directives or -fasynchronous-unwind-tables.",
+            Self::TinyLeaf => "Nothing: it would gain nothing by moving.",
+            Self::Checksummed
+            | Self::ForeignRuntime
+            | Self::SignalFrame
+            | Self::EndTaken
+            | Self::AfterLabel
+            | Self::InsideObject
+            | Self::AddressComputed
+            | Self::EntryCompared
+            | Self::Personality
+            | Self::DataAfterCall => "Nothing: it has to stay.",
             Self::TextRelocation | Self::ExceptionTable => "Build it with -fPIC.",
             Self::TracingPad => "Use -fpatchable-function-entry=N with no no-ops before the entry.",
             Self::Unwind => "Mend its .cfi directives.",
@@ -84,6 +116,16 @@ impl fmt::Display for Obstacle {
             Self::MayBeData => "nothing shows that it is code",
             Self::ReadAsData => "its instructions are read as data",
             Self::InteriorReference => "unexplained reference to one of its instructions",
+            Self::BetweenBounds => "it lies between two addresses that the program takes",
+            Self::EndTaken => "the program takes the address of its end",
+            Self::AfterLabel => "it follows a label whose address the program takes",
+            Self::InsideObject => "it lies inside an object symbol",
+            Self::AddressComputed => "the program computes with its address",
+            Self::EntryCompared => "a signal handler may recognise its first instruction",
+            Self::TinyLeaf => "it is a tiny leaf whose address is taken",
+            Self::NoUnwindInfo => "it has no unwind information, and is not simply called",
+            Self::Personality => "its personality routine is unknown",
+            Self::DataAfterCall => "it calls a routine that reads what follows the call",
             Self::CallsOwnBody => "it calls into its own body",
             Self::SplitStack => "it calls __morestack",
             Self::SectionBounds => "the program can take the bounds of its section",

@@ -124,16 +124,6 @@ impl AddressMap {
     }
 }
 
-/// Sorts ranges, and joins those that touch.
-pub fn coalesce(ranges: &mut Vec<Range<Addr>>) {
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, last| {
-        let touches = next.start <= last.end;
-        last.end = if touches { last.end.max(next.end) } else { last.end };
-        touches
-    });
-}
-
 fn pieces_of(layout: &Layout<'_>, moved: &Moved) -> Vec<Piece> {
     let (code, mut pieces) = (&moved.lowered.code, Vec::<Piece>::new());
     for fragment in &code.fragments {

@@ -13,7 +13,7 @@ mod tables;
 
 use std::ops::Range;
 
-pub use address_map::{AddressMap, Piece, coalesce};
+pub use address_map::{AddressMap, Piece};
 pub use bounds::{BOUND_NAMES, Bounds};
 pub use lower::{Lowered, Port, lower};
 pub use patches::{Patch, patches};

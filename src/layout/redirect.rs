@@ -12,6 +12,19 @@ use crate::ir::{Addr, UnitId};
 use crate::program::Program;
 use crate::survey::{How, Reference, Usage};
 
+/// The alignment that compilers give to functions unasked. C++ takes a member pointer that is odd for a virtual one.
+const USUAL_ALIGNMENT: u32 = 16;
+/// Every segment is aligned to at least a page, so new code can be. A function that is aligned to more keeps its address.
+const LARGEST_ALIGNMENT: u32 = 1 << 12;
+/// Compilers pad functions to a cache line at most for the sake of speed. Any more padding was asked for.
+const LARGEST_PADDING_FOR_SPEED: u64 = 64;
+
+/// The most that a function can have been declared to be aligned to. Its section is aligned to at least that.
+fn possible_alignment(program: Program<'_>, entry: Addr) -> u32 {
+    let section = program.image.section_at(entry).map_or(1, |section| section.alignment);
+    entry.alignment(u32::try_from(section).unwrap_or(u32::MAX).max(USUAL_ALIGNMENT))
+}
+
 /// Whether every reference to a unit's entry is known, and can be changed.
 fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
     let function = program.functions.get(program.survey.units.leader(unit));
@@ -28,7 +41,10 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
         How::Taken(_) | How::Maybe | How::Unexplained | How::Pins(_) => false,
         How::TracingPad | How::Call | How::Jump | How::Branch | How::Export | How::TableEntry | How::Probe => true,
     };
-    program.image.has_relocations && !is_bound && program.survey.references_at(function.start).iter().all(follows)
+    program.image.has_relocations
+        && !is_bound
+        && possible_alignment(program, function.start) <= LARGEST_ALIGNMENT
+        && program.survey.references_at(function.start).iter().all(follows)
 }
 
 impl Layout<'_> {
@@ -43,6 +59,26 @@ impl Layout<'_> {
             own.chain(twins).filter(|&(unit, follows)| is_free && follows && can_redirect(program, unit)).collect();
         units.into_iter().for_each(|(unit, _)| self.redirected[unit.index()] = true);
         self.slots.iter_mut().zip(&self.moved).for_each(|(slot, it)| slot.labels_redirected = it.lowered.labels_follow);
+    }
+
+    /// What the new copy of a unit must be aligned to. A program may keep tags in the low bits of a function pointer, or
+    /// round a return address down to its function. The file does not say what alignment was declared.
+    pub(super) fn entry_alignment(&self, unit: UnitId) -> u32 {
+        let (program, entry) = (self.program, self.program.entry(unit));
+        let references = program.survey.references_at(entry);
+        let is_taken = references.iter().any(|it| !it.is_transfer() && it.how != How::TableEntry);
+        let is_declared = program
+            .functions
+            .around(entry.offset(-1))
+            .is_some_and(|previous| entry - program.functions.get(previous).end >= LARGEST_PADDING_FOR_SPEED);
+        let kept = if is_declared || (is_taken && self.redirected[unit.index()]) {
+            possible_alignment(program, entry).min(LARGEST_ALIGNMENT)
+        } else if is_taken {
+            entry.alignment(USUAL_ALIGNMENT)
+        } else {
+            1
+        };
+        kept.max(program.arch.facts().code_alignment)
     }
 
     /// Gives up each redirection for which some reference is too narrow or lies in a skipped function, and says

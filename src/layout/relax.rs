@@ -18,12 +18,9 @@ use crate::lift::scratch::{self, Arrival};
 use crate::options::Options;
 use crate::passes::is_skipped;
 use crate::program::Program;
-use crate::survey::How;
 
 /// Where a jump to another fragment is first assumed to go: beyond the shortest forms.
 pub const ELSEWHERE: u64 = 1 << 16;
-/// An entry whose address is taken keeps its alignment up to this. C++ takes an odd member pointer for a virtual one.
-const KEPT_ALIGNMENT: u32 = 16;
 
 /// Placement failed because these units cannot reach something. The units are handed back for another try.
 pub struct Stuck {
@@ -142,7 +139,7 @@ pub fn place<'a>(
     let alignments: Vec<_> = layout
         .moved
         .par_iter()
-        .map(|moved| moved.units().map(|unit| entry_alignment(program, unit)).fold(1, u32::max))
+        .map(|moved| moved.units().map(|unit| layout.entry_alignment(unit)).fold(1, u32::max))
         .collect();
     if options.reuses_old_text() {
         layout.plan_old_text();
@@ -176,12 +173,6 @@ pub fn place<'a>(
             return Ok(layout);
         }
     }
-}
-
-fn entry_alignment(program: Program<'_>, unit: UnitId) -> u32 {
-    let entry = program.entry(unit);
-    let is_taken = program.survey.references_at(entry).iter().any(|it| !it.is_transfer() && it.how != How::TableEntry);
-    program.arch.facts().code_alignment.max(if is_taken { entry.alignment(KEPT_ALIGNMENT) } else { 1 })
 }
 
 impl Layout<'_> {

@@ -27,8 +27,8 @@ use crate::elf::Function;
 use crate::ir::cfg::{Cfg, Entrance};
 use crate::ir::{Addr, Obstacle, Pin, UnitId};
 use crate::program::Program;
-use crate::survey::Reference;
-use crate::unwind::{FdeId, Frame};
+use crate::survey::{Reference, pinning};
+use crate::unwind::{FdeId, Frame, Personality};
 
 /// Offsets in new code have 32 bits, and counters can make code many times larger.
 const SIZE_LIMIT: u64 = 64 << 20;
@@ -47,7 +47,7 @@ struct Lifter<'a> {
 }
 
 pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
-    if let Some(pin) = program.parts(unit).find_map(|part| Some(program.survey.fence(part)?.at(part.start))) {
+    if let Some(pin) = program.survey.units.parts(unit).iter().find_map(|&part| program.survey.pins.of(part)) {
         return Err(pin);
     }
     if program.size(unit) > SIZE_LIMIT {
@@ -55,14 +55,17 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     }
     let described = program.parts(unit).filter_map(|part| Some(fde_of(program, part)?.map(|fde| (part.range(), fde))));
     let described = described.collect::<Result<Vec<_>, _>>()?;
-    let frame = (!described.is_empty()).then(|| Frame::read(program.image, program.frames, &described)).transpose()?;
+    let is_known = described.iter().all(|&(_, fde)| program.survey.pins.knows_personality(program.frames, fde));
+    let personality = if is_known { Personality::Known } else { Personality::Unknown };
+    let read_frame = || Frame::read(program.image, program.frames, &described, personality);
+    let frame = (!described.is_empty()).then(read_frame).transpose()?;
     let references =
         program.parts(unit).flat_map(|part| program.survey.references(part.start..part.limit)).copied().collect();
     let mut lifter =
         Lifter { program, unit, listing: Listing::new(program, unit), frame, references, jumps: BTreeMap::new() };
     lifter.follow_direct_flow()?;
     let mut cfg = lifter.follow_indirect_flow()?;
-    lifter.check(&cfg)?;
+    pinning::lifted::check(program.functions, program.survey, unit, &cfg, &lifter)?;
 
     exclusive::mark(&mut cfg);
     cfg.entry_follows = lifter.entry_follows();
@@ -135,9 +138,5 @@ impl Lifter<'_> {
 
     fn is_own(&self, reference: &Reference) -> bool {
         self.listing.contains(reference.site)
-    }
-
-    fn has_unproved_jump(&self) -> bool {
-        self.jumps.values().any(|jump| jump.table().is_none())
     }
 }

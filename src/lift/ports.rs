@@ -4,6 +4,7 @@
 //! way in, the patch itself makes the old body dead, and the body's own jumps do not count.
 
 use super::Lifter;
+use crate::survey::pinning::lifted::Lifted as _;
 
 use crate::ir::cfg::{Cfg, Entrance, Port, Table};
 use crate::ir::{Addr, BlockId};

@@ -1,11 +1,10 @@
-//! Weighs the references to a unit: which are labels of its computed gotos, and which keep it from moving.
+//! Finds which references to a unit are labels of its computed gotos, and whether they can take new addresses.
 
 use super::Lifter;
 use super::tables::Jump;
-use crate::arch::{Insn, Kind, Operand};
-use crate::elf::Evidence;
-use crate::ir::cfg::{Cfg, Dest, Exit};
-use crate::ir::{Addr, Obstacle, Pin};
+use crate::arch::{Insn, Operand};
+use crate::ir::Addr;
+use crate::survey::pinning::lifted::Lifted;
 use crate::survey::{How, Reference, Usage};
 
 impl Lifter<'_> {
@@ -98,97 +97,39 @@ impl Lifter<'_> {
             && !self.has_unknown_labels()
             && self.inner_references().all(follows)
     }
+}
 
-    /// Finds anything that makes the unit's own address matter to it.
-    pub(super) fn check(&self, cfg: &Cfg) -> Result<(), Pin> {
-        let entry = self.program.entry(self.unit);
-        self.check_is_code(cfg)?;
-        for call in cfg.sites.iter().map(|site| site.insn).filter(|insn| insn.kind == Kind::Call) {
-            if call.target != entry && self.listing.contains(call.target) {
-                return Err(Obstacle::CallsOwnBody.at(call.addr));
-            } else if self.program.callee(call.target).splits_stack {
-                return Err(Obstacle::SplitStack.at(call.addr));
-            }
-        }
-        self.check_ranges(cfg)?;
-        let (has_gotos, tables) = (self.has_unproved_jump(), || self.jumps.values().filter_map(Jump::table));
-        let is_in_table = |site: Addr| {
-            tables().any(|it| site - it.dispatch.table < u64::from(it.len) * u64::from(it.dispatch.entry.bits / 8))
-        };
-        let is_anchor = |label: Addr| tables().any(|it| it.dispatch.anchor == label);
-        let is_return_address = |label: Addr| self.listing.before(label).is_some_and(Insn::is_call);
-        let pad_start = |target: Addr| target - entry < cfg.blocks[0].prefix.into();
-        for it in &self.references {
-            let obstacle = match it.how {
-                How::Pins(why) if self.listing.is_code(it.target) => why,
-                _ if !self.listing.is_reached(it.target) => continue,
-                How::Taken(Usage::Dereferenced) => Obstacle::ReadAsData,
-                How::TracingPad if !pad_start(it.target) => Obstacle::TracingPad,
-                _ if it.target == entry => continue,
-                // Speculative load hardening compares each return address with such a label.
-                How::Taken(_) | How::Word { .. } | How::Maybe
-                    if self.is_own(it)
-                        && is_return_address(it.target)
-                        && !is_anchor(it.target)
-                        && !is_in_table(it.site) =>
-                {
-                    Obstacle::InteriorReference
-                }
-                How::Word { ordinary: true } if has_gotos || is_in_table(it.site) => continue,
-                // This keeps its value: it is a base for finding other things, or an anchor in old code.
-                How::Taken(Usage::Arithmetic) if self.is_own(it) => continue,
-                How::Taken(Usage::Kept) if self.is_own(it) && (has_gotos || is_anchor(it.target)) => continue,
-                How::Word { .. } | How::Taken(_) | How::Export | How::Unexplained => Obstacle::InteriorReference,
-                _ => continue,
-            };
-            return Err(obstacle.at(it.target));
-        }
-        Ok(())
+impl Lifted for Lifter<'_> {
+    fn contains(&self, address: Addr) -> bool {
+        self.listing.contains(address)
     }
 
-    /// Code that runs on into a plain label whose address is taken may be a range that a signal handler tests for.
-    fn check_ranges(&self, cfg: &Cfg) -> Result<(), Pin> {
-        let (functions, survey) = (self.program.functions, self.program.survey);
-        for block in cfg
-            .blocks
-            .iter()
-            .filter(|block| matches!(block.exit, Exit::FallThrough | Exit::Branch) && !block.last.is_call())
-        {
-            let end = block.end();
-            let is_label =
-                functions.starting_at(end).is_some_and(|next| functions.get(next).evidence == Evidence::Label);
-            if is_label
-                && !self.listing.contains(end)
-                && survey.references_at(end).iter().any(|it| !it.is_transfer() && !self.is_own(it))
-            {
-                return Err(Obstacle::InteriorReference.at(end));
-            }
-        }
-        Ok(())
+    fn is_reached(&self, address: Addr) -> bool {
+        self.listing.is_reached(address)
     }
 
-    /// Assembly puts data under labels, and even under function symbols.
-    fn check_is_code(&self, cfg: &Cfg) -> Result<(), Pin> {
-        let leader = self.program.survey.units.leader(self.unit);
-        let function = self.program.functions.get(leader);
-        let is_entered = self.program.survey.behaviour(leader).is_called
-            || self.program.survey.references_at(function.start).iter().any(|it| it.is_transfer() && it.len > 0);
-        let runs_off = cfg.blocks.iter().any(|block| {
-            let leaves = matches!(cfg.edges(block).last().map(|edge| edge.to), Some(Dest::Outside(_)));
-            matches!(block.exit, Exit::FallThrough | Exit::Branch)
-                && leaves
-                && cfg.calls(block).next().is_none()
-                && block.last.kind != Kind::Breakpoint
-        });
-        let strays = cfg
-            .sites
-            .iter()
-            .any(|site| site.insn.kind == Kind::Call && self.program.functions.around(site.insn.target).is_none());
-        let looks_whole = function.evidence == Evidence::Symbol && !runs_off && !strays;
-        if function.fde.is_some() || is_entered || looks_whole {
-            Ok(())
-        } else {
-            Err(Obstacle::MayBeData.at(function.start))
-        }
+    fn is_code(&self, address: Addr) -> bool {
+        self.listing.is_code(address)
+    }
+
+    fn follows_call(&self, address: Addr) -> bool {
+        self.listing.before(address).is_some_and(Insn::is_call)
+    }
+
+    fn has_unproved_jump(&self) -> bool {
+        self.jumps.values().any(|jump| jump.table().is_none())
+    }
+
+    fn is_in_table(&self, place: Addr) -> bool {
+        let mut tables = self.jumps.values().filter_map(Jump::table);
+        tables.any(|it| place - it.dispatch.table < u64::from(it.len) * u64::from(it.dispatch.entry.bits / 8))
+    }
+
+    fn is_anchor(&self, label: Addr) -> bool {
+        self.jumps.values().filter_map(Jump::table).any(|table| table.dispatch.anchor == label)
+    }
+
+    fn references(&self) -> &[Reference] {
+        &self.references
     }
 }

@@ -19,5 +19,5 @@ pub use order_file::{OrderFile, write_order};
 pub use reorder_blocks::reorder_blocks;
 pub use reorder_functions::{CallGraphNode, reorder_functions};
 pub use select::{is_skipped, profiled_or_all, select};
-pub use split::split;
+pub use split::{has_pads_after_calls, split};
 pub use split_warm::{Outline, choose_warm_cuts, cut_warm};

@@ -1,10 +1,11 @@
 //! Cuts the blocks that never ran off a unit.
 
 use fastrand::Rng;
+use rustc_hash::FxHashSet;
 
 use crate::ir::BlockId;
 use crate::ir::cfg::{Arrangement, Cfg, Entrance};
-use crate::options::{SplitStrategy, Splitting};
+use crate::options::{Options, SplitStrategy, Splitting};
 use crate::profile::Detail;
 
 /// Roughly what a branch grows by when its target goes to another fragment.
@@ -39,6 +40,27 @@ pub(super) fn may_leave(cfg: &Cfg, id: BlockId, how: Splitting) -> bool {
     };
     let handles_exceptions = || block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad);
     id != Cfg::ENTRY && !block.exclusive && (how.landing_pads || !handles_exceptions())
+}
+
+/// Whether every landing pad is sure to get a higher address than the start of each fragment that has a call for it.
+pub fn has_pads_after_calls(cfg: &Cfg, arrangement: &Arrangement, options: &Options) -> bool {
+    // Otherwise a unit's fragments are placed in their order.
+    if options.placement.hot_at_end || options.reuses_old_text() {
+        return arrangement.cuts.is_empty();
+    }
+    // The pads of the fragments so far, and the one that starts the present fragment.
+    let mut too_low = FxHashSet::default();
+    for blocks in arrangement.fragments() {
+        let blocks = || blocks.iter().map(|&id| cfg.block(id));
+        too_low.extend(blocks().next().map(|first| first.start));
+        let mut pads =
+            blocks().flat_map(|block| cfg.frame.iter().flat_map(|it| it.pads_within(block.start..block.end() + 1)));
+        if pads.any(|pad| too_low.contains(&pad)) {
+            return false;
+        }
+        too_low.extend(blocks().map(|block| block.start));
+    }
+    true
 }
 
 fn by_profile(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {

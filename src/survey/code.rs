@@ -1,15 +1,16 @@
 //! Sweeps every executable byte for references to code.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::usage::usage;
+use super::contents::CodePointers;
+use super::usage::{Depth, Purpose, Tracer};
 use super::{Behaviour, How, Reference, Usage};
 use crate::arch::{Guess, Insn, Kind, Operand, Swept};
 use crate::elf::{Evidence, Function, Functions, Image, LE};
-use crate::ir::{Addr, FuncId, Obstacle};
+use crate::ir::{Addr, FuncId, Obstacle, RangeSet};
 
 const NEVER_RETURN: &[&str] = &[
     "abort",
@@ -48,7 +49,13 @@ const END_PROCESS: &[&str] = &[
     "fexecve",
 ];
 
+/// A function whose address is handed to one of these has its bytes copied, compared or made writable.
+const ACCESS_ARGUMENTS: &[&str] =
+    &["memcpy", "memmove", "memcmp", "bcmp", "__memcpy_chk", "__memmove_chk", "mprotect", "mremap"];
+
 const LARGEST_OUTLINED: u64 = 256;
+/// The low bits that complete a split address reach no further than this from its high bits.
+const LOW_BITS_REACH: u64 = 1 << 12;
 
 #[derive(Default)]
 pub struct Findings {
@@ -57,27 +64,86 @@ pub struct Findings {
     pub bases: Vec<(Addr, FuncId)>,
     pub head_references: Vec<Addr>,
     pub behaviours: Vec<Behaviour>,
+    pub mentions: Vec<Mention>,
+    /// The direct calls of functions that have no unwind information, each as its site and its callee.
+    pub assembly_calls: Vec<(Addr, FuncId)>,
+    /// For each function, the functions from its first caller to its last, if it has any.
+    pub callers: Vec<Option<[FuncId; 2]>>,
+}
+
+/// An instruction that brings an address of code into a register or a comparison, whether it computes the address,
+/// holds it as an immediate or loads it.
+#[derive(Debug, Clone, Copy)]
+pub struct Mention {
+    pub site: Addr,
+    pub target: Addr,
+    pub purpose: Purpose,
+    /// Whether it may be a number that only looks like an address.
+    pub may_be_number: bool,
+}
+
+/// The lowest and the highest index of a function's callers.
+struct Callers([AtomicU32; 2]);
+
+impl Callers {
+    fn add(&self, caller: FuncId) {
+        // Reading first keeps the cache line shared between threads.
+        if caller.0 < self.0[0].load(Relaxed) {
+            self.0[0].fetch_min(caller.0, Relaxed);
+        }
+        if caller.0 > self.0[1].load(Relaxed) {
+            self.0[1].fetch_max(caller.0, Relaxed);
+        }
+    }
+}
+
+/// What every batch of the sweep reads.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub image: &'a Image<'a>,
+    pub functions: &'a Functions,
+    pub wanted: &'a [bool],
+    pub pointers: &'a CodePointers<'a>,
+    pub data_in_code: &'a RangeSet,
 }
 
 struct Scanner<'a> {
     image: &'a Image<'a>,
     functions: &'a Functions,
     wanted: &'a [bool],
-    called: &'a [AtomicBool],
+    pointers: &'a CodePointers<'a>,
+    data_in_code: &'a RangeSet,
+    callers: &'a [Callers],
     head: Range<Addr>,
     insns: Vec<Insn>,
     found: Findings,
 }
 
-pub fn scan(image: &Image<'_>, functions: &Functions, wanted: &[bool]) -> Findings {
+/// A function, or a gap between functions, that has been swept.
+#[derive(Clone, Copy)]
+struct Stretch<'a> {
+    bytes: &'a [u8],
+    start: Addr,
+    /// `None` for a gap.
+    owner: Option<FuncId>,
+    /// Whether its instructions may be overwritten to refer to new code.
+    is_patchable: bool,
+    /// Whether it has no unwind information and does not decode cleanly, so that any part of it may be data.
+    may_be_data: bool,
+}
+
+pub fn scan(input: Input<'_>) -> Findings {
     const BATCH: usize = 256;
-    let called: Vec<_> = functions.ids().map(|_| AtomicBool::new(false)).collect();
+    let Input { image, functions, wanted, pointers, data_in_code } = input;
+    let callers: Vec<_> = functions.ids().map(|_| Callers([u32::MAX, 0].map(AtomicU32::new))).collect();
     let head = super::data::head(image);
     let scanner = || Scanner {
         image,
         functions,
         wanted,
-        called: &called,
+        pointers,
+        data_in_code,
+        callers: &callers,
         head: head.clone(),
         insns: Vec::new(),
         found: Findings::default(),
@@ -106,9 +172,13 @@ pub fn scan(image: &Image<'_>, functions: &Functions, wanted: &[bool]) -> Findin
         all.bases.extend(batch.bases);
         all.head_references.extend(batch.head_references);
         all.behaviours.extend(batch.behaviours);
+        all.mentions.extend(batch.mentions);
+        all.assembly_calls.extend(batch.assembly_calls);
     }
-    for (behaviour, called) in all.behaviours.iter_mut().zip(&called) {
-        behaviour.is_called = called.load(Relaxed);
+    for (behaviour, Callers(bounds)) in all.behaviours.iter_mut().zip(callers) {
+        let [first, last] = bounds.map(|bound| FuncId(bound.into_inner()));
+        behaviour.is_called = first <= last;
+        all.callers.push(behaviour.is_called.then_some([first, last]));
     }
     all
 }
@@ -141,6 +211,13 @@ impl Scanner<'_> {
         let insns = std::mem::take(&mut self.insns);
         let valid = insns.iter().all(|insn| insn.kind != Kind::Invalid);
         let patchable = valid && (function.fde.is_some() || function.evidence == Evidence::Symbol);
+        let stretch = Stretch {
+            bytes,
+            start: function.start,
+            owner: Some(id),
+            is_patchable: patchable,
+            may_be_data: !valid && function.fde.is_none(),
+        };
         let switches = insns.iter().any(|insn| insn.kind == Kind::IndirectJump);
         let (mut returns, mut leaves, mut calls) = (false, switches || !valid, false);
         for insn in &insns {
@@ -151,12 +228,12 @@ impl Scanner<'_> {
             }
             if insn.kind == Kind::Call || (insn.is_direct() && !function.range().contains(&insn.target)) {
                 leaves |= insn.kind != Kind::Call;
-                self.transfer(insn, patchable);
+                self.transfer(insn, id, patchable);
             } else if insn.operand != Operand::None {
-                self.operand(insn, bytes, function.start, patchable, Some(id));
+                self.operand(insn, stretch);
             }
         }
-        self.hidden(bytes, &insns, valid && function.fde.is_some(), Some(id));
+        self.hidden(stretch, &insns, valid && function.fde.is_some());
 
         let last = insns.iter().rfind(|insn| insn.kind != Kind::Nop && insn.kind != Kind::Breakpoint);
         if last.is_none_or(|last| last.falls_through() && !last.is_call()) {
@@ -174,6 +251,11 @@ impl Scanner<'_> {
         let tail =
             insns.iter().rfind(|it| it.kind != Kind::Nop).filter(|it| it.is_call() || it.kind == Kind::Breakpoint);
         behaviour.last_call = tail.map(|it| if it.is_direct() { it.target } else { Addr(0) });
+        if (function.fde.is_none() || !calls)
+            && let Some(first) = insns.get(usize::from(pad.is_some()))
+        {
+            behaviour.reads_return_site = self.trace(stretch, |tracer| tracer.reads_return_site(first));
+        }
         self.insns = insns;
         behaviour.switches = switches;
         behaviour.never_returns = !returns && !leaves;
@@ -203,14 +285,17 @@ impl Scanner<'_> {
         let rest = |insn: &Insn| &bytes[(insn.addr - range.start) as usize..];
         let is_padding = insns.iter().all(|insn| insn.is_padding(&rest(insn)[..insn.len.into()]));
         if !is_padding {
+            let may_be_data = insns.iter().any(|insn| insn.kind == Kind::Invalid);
+            let stretch = Stretch { bytes, start: range.start, owner: None, is_patchable: false, may_be_data };
             for insn in &insns {
                 if insn.is_direct() && !range.contains(&insn.target) {
-                    self.transfer(insn, false);
+                    // A gap counts as part of the function before it.
+                    self.transfer(insn, self.functions.around(range.start).unwrap_or(FuncId(0)), false);
                 } else if insn.operand != Operand::None {
-                    self.operand(insn, bytes, range.start, false, None);
+                    self.operand(insn, stretch);
                 }
             }
-            self.hidden(bytes, &insns, false, None);
+            self.hidden(stretch, &insns, false);
             // What lies just before a function may be read through its address.
             self.refer(range.end, range.start, How::Maybe);
         }
@@ -222,23 +307,87 @@ impl Scanner<'_> {
         self.found.references.push(Reference::new(target, site, how));
     }
 
-    fn hidden(&mut self, bytes: &[u8], insns: &[Insn], trusted: bool, owner: Option<FuncId>) {
-        let (functions, found) = (self.functions, &mut self.found);
-        let swept = Swept {
-            bytes,
-            insns,
-            trusted,
-            fixed_address: !self.image.is_position_independent(),
-            code: functions.span.clone(),
+    fn trace<T>(&self, stretch: Stretch<'_>, work: impl FnOnce(&Tracer<'_>) -> T) -> T {
+        let accesses_arguments = &|callee: Addr| {
+            self.functions.starting_at(callee).is_some_and(|callee| {
+                let mut names = self.functions.plain_names(self.image, self.functions.get(callee));
+                names.any(|name| ACCESS_ARGUMENTS.iter().any(|known| known.as_bytes() == name))
+            })
         };
-        self.image.arch.hidden_addresses(&swept, &mut |site, target, guess| match guess {
-            Guess::Conceivable if functions.starting_at(target).is_none() => {}
-            _ if functions.around(target).is_some() => found.references.push(Reference::new(target, site, How::Maybe)),
-            _ => found.bases.extend(owner.map(|id| (target, id))),
+        work(&Tracer { arch: self.image.arch, bytes: stretch.bytes, start: stretch.start, accesses_arguments })
+    }
+
+    /// Whether what was swept as an instruction here may be a constant. Its references to other functions are then
+    /// only guesses, or a table of round keys would pin whatever its words happen to name.
+    fn is_doubtful(&self, site: Addr, stretch: Stretch<'_>) -> bool {
+        stretch.may_be_data || self.data_in_code.contains(site)
+    }
+
+    fn usage(&self, target: Addr, purpose: Purpose) -> Usage {
+        // What lies before an entry is no part of its function, and is still there if the old entry stays its address.
+        let is_entry = self.functions.starting_at(target).is_some();
+        if purpose == Purpose::Header && is_entry { Usage::Arithmetic } else { purpose.into() }
+    }
+
+    /// Records the addresses that the sweep does not show as operands.
+    fn hidden(&mut self, stretch: Stretch<'_>, insns: &[Insn], trusted: bool) {
+        let (image, functions) = (self.image, self.functions);
+        let fixed_address = !image.is_position_independent();
+        let swept = Swept { bytes: stretch.bytes, insns, trusted, fixed_address, code: functions.span.clone() };
+        image.arch.hidden_addresses(&swept, &mut |site, target, guess| {
+            match guess {
+                Guess::Conceivable if functions.starting_at(target).is_none() => {}
+                _ if functions.around(target).is_some() => self.refer(target, site, How::Maybe),
+                Guess::Accessed => {}
+                _ => self.found.bases.extend(stretch.owner.map(|id| (target, id))),
+            }
+            // The sweep's own instruction at the site, unless the guess reads the bytes in another way.
+            let insn = insns.binary_search_by_key(&site, |insn| insn.addr).map(|index| &insns[index]);
+            let Some(insn) = insn.ok().filter(|insn| insn.kind == Kind::Plain && !self.is_doubtful(site, stretch))
+            else {
+                return;
+            };
+            match guess {
+                Guess::Accessed => self.load(insn, target, stretch),
+                Guess::Likely if fixed_address && self.pointers.concerns_code(target) => {
+                    let purpose = self.trace(stretch, |tracer| tracer.of_result(insn));
+                    self.found.mentions.push(Mention { site, target, purpose, may_be_number: true });
+                }
+                _ => {}
+            }
         });
     }
 
-    fn transfer(&mut self, insn: &Insn, patchable: bool) {
+    /// Records an instruction that reads the word at `place`, if that holds an address of code.
+    fn load(&mut self, insn: &Insn, place: Addr, stretch: Stretch<'_>) {
+        if insn.kind == Kind::Plain
+            && let Some(target) = self.pointers.at(place)
+            && let Some(purpose) = self.trace(stretch, |tracer| tracer.of_loaded_word(insn))
+        {
+            let may_be_number = !self.image.is_position_independent();
+            self.found.mentions.push(Mention { site: insn.addr, target, purpose, may_be_number });
+        }
+    }
+
+    /// Records the addresses in code that are formed from the high bits which this instruction computes.
+    fn split_address(&mut self, high: &Insn, stretch: Stretch<'_>) {
+        let span = &self.functions.span;
+        if high.target + LOW_BITS_REACH <= span.start || high.target >= span.end + LOW_BITS_REACH {
+            return;
+        }
+        for completion in self.trace(stretch, |tracer| tracer.completions(high)) {
+            let (site, target, purpose) = (completion.site, completion.target, completion.purpose);
+            if self.functions.around(target).is_some() {
+                // Its length stays 0, because the halves cannot be patched apart.
+                self.refer(target, site, How::Taken(self.usage(target, purpose)));
+            }
+            if self.pointers.concerns_code(target) {
+                self.found.mentions.push(Mention { site, target, purpose, may_be_number: false });
+            }
+        }
+    }
+
+    fn transfer(&mut self, insn: &Insn, caller: FuncId, patchable: bool) {
         let Some(callee) = self.functions.around(insn.target) else { return };
         let how = match insn.kind {
             Kind::Call => How::Call,
@@ -249,9 +398,9 @@ impl Scanner<'_> {
             Reference { len: if patchable { insn.len } else { 0 }, ..Reference::new(insn.target, insn.addr, how) };
         let function = self.functions.get(callee);
         if how == How::Call && function.start == insn.target {
-            // Reading first keeps the cache line shared between threads.
-            if !self.called[callee.index()].load(Relaxed) {
-                self.called[callee.index()].store(true, Relaxed);
+            self.callers[callee.index()].add(caller);
+            if function.fde.is_none() && !function.is_plt() {
+                self.found.assembly_calls.push((insn.addr, callee));
             }
             if self.wanted[callee.index()] {
                 self.found.calls.push(reference);
@@ -261,31 +410,56 @@ impl Scanner<'_> {
         }
     }
 
-    /// `bytes`, at `start`, are the instruction's function `owner`, or the gap that it is in.
-    fn operand(&mut self, insn: &Insn, bytes: &[u8], start: Addr, patchable: bool, owner: Option<FuncId>) {
+    fn operand(&mut self, insn: &Insn, stretch: Stretch<'_>) {
         let (target, site) = (insn.target, insn.addr);
-        if insn.operand == Operand::High || (!insn.is_pc_relative() && self.image.is_position_independent()) {
+        if !insn.is_pc_relative() && self.image.is_position_independent() {
             return;
         }
-        if !self.functions.span.contains(&target) || self.functions.around(target).is_none() {
+        let is_doubtful = self.is_doubtful(site, stretch);
+        if insn.operand == Operand::High {
+            if !is_doubtful {
+                self.split_address(insn, stretch);
+            }
+            return;
+        }
+        let is_access = matches!(insn.operand, Operand::Memory | Operand::AbsoluteMemory);
+        let holder = self.functions.around(target);
+        // The address of a function that stays keeps its value anyway, so it need not be followed far.
+        let stays = self.functions.starting_at(target).is_some_and(|function| !self.wanted[function.index()]);
+        let purpose = if is_access {
+            Purpose::Read
+        } else if self.pointers.concerns_code(target) {
+            let depth = if stays || holder.is_none() { Depth::UntilCall } else { Depth::Whole };
+            self.trace(stretch, |tracer| tracer.of_operand(insn, depth))
+        } else {
+            Purpose::Unknown
+        };
+        if !is_doubtful {
+            if self.pointers.concerns_code(target) {
+                self.found.mentions.push(Mention { site, target, purpose, may_be_number: !insn.is_pc_relative() });
+            }
+            if is_access {
+                self.load(insn, target, stretch);
+            }
+        }
+        if holder.is_none() {
             if insn.is_pc_relative() && self.head.contains(&target) {
                 self.found.head_references.push(target);
             }
-            self.found.bases.extend(owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
+            self.found.bases.extend(stretch.owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
             return;
         }
-        // The address of a function that stays keeps its value anyway, so it need not be followed.
-        let stays = self.functions.starting_at(target).is_some_and(|function| !self.wanted[function.index()]);
-        let usage = || if stays { Usage::Arithmetic } else { usage(self.image.arch, insn, bytes, start) };
+        let usage = if stays { Usage::Arithmetic } else { self.usage(target, purpose) };
         match insn.operand {
+            _ if is_doubtful && holder != stretch.owner => self.refer(target, site, How::Maybe),
             Operand::Address => {
-                let how = How::Taken(usage());
-                let len = if patchable { insn.len } else { 0 };
-                self.found.references.push(Reference { len, field: insn.field, ..Reference::new(target, site, how) });
+                let len = if stretch.is_patchable { insn.len } else { 0 };
+                let reference = Reference::new(target, site, How::Taken(usage));
+                self.found.references.push(Reference { len, field: insn.field, ..reference });
             }
-            Operand::Memory | Operand::AbsoluteMemory => self.refer(target, site, How::Pins(Obstacle::ReadAsData)),
+            _ if is_access => self.refer(target, site, How::Pins(Obstacle::ReadAsData)),
             // Relocations tell addresses from numbers, but not what they are used for.
-            Operand::Immediate if self.image.has_relocations && usage() == Usage::Kept => {}
+            Operand::Immediate if self.image.has_relocations && usage == Usage::Kept => {}
             _ => self.refer(target, site, How::Maybe),
         }
     }

@@ -14,6 +14,8 @@ use crate::ir::{Addr, FuncId, Obstacle};
 
 /// The nearest address that code takes may be a neighbour's, biased into the middle of a table.
 const BASES_TRIED: usize = 32;
+/// In bytes, which is room for a thousand virtual functions.
+const LARGEST_VTABLE: u64 = 1 << 12;
 
 #[derive(Default)]
 pub struct Findings {
@@ -24,9 +26,11 @@ pub struct Findings {
 
 /// A 32-bit word in data that a relocation says is a distance to code.
 pub struct Distance {
-    place: Addr,
+    pub place: Addr,
     stored: i32,
     symbol: Addr,
+    /// Whether the relocation names a function, where a label would be named by its section.
+    names_function: bool,
     /// The symbol plus the addend.
     named: Addr,
 }
@@ -45,7 +49,8 @@ pub fn head(image: &Image<'_>) -> Range<Addr> {
 
 pub fn scan(image: &Image<'_>, functions: &Functions) -> Findings {
     let scanner = || Scanner { image, functions, found: Findings::default() };
-    let lists: Vec<_> = image.static_relocations().filter(|(section, _)| !describes_frames(section)).collect();
+    let lists: Vec<_> =
+        image.static_relocations().filter(|(section, _)| !describes_frames(section) && !lists_traps(section)).collect();
     let chunks =
         lists.par_iter().flat_map(|&(section, list)| list.par_chunks(1 << 14).map(move |chunk| (section, chunk)));
     let chunks = chunks.map(|(section, chunk)| {
@@ -71,6 +76,11 @@ pub fn scan(image: &Image<'_>, functions: &Functions) -> Findings {
 /// Such sections go on describing the old code, and new ones are written for the new.
 pub fn describes_frames(section: &Section<'_>) -> bool {
     [&b".eh_frame"[..], b".gcc_except_table", b".sframe"].iter().any(|name| section.name.starts_with(name))
+}
+
+/// Only the Linux kernel's trap handler reads this list of `-fsanitize=kcfi`'s checks. A program cannot find it.
+fn lists_traps(section: &Section<'_>) -> bool {
+    section.name == b".kcfi_traps"
 }
 
 fn holds_data(section: &Section<'_>) -> bool {
@@ -120,6 +130,7 @@ impl Scanner<'_> {
         let place = Addr(rela.r_offset.get(LE));
         let symbol = self.image.symtab.entries.get(rela.r_sym(LE, false) as usize);
         let is_named = symbol.is_some_and(|symbol| symbol.st_type() != elf::STT_SECTION);
+        let names_function = symbol.is_some_and(Symbols::is_function);
         let symbol = symbol.map_or(Addr(0), |symbol| Addr(symbol.st_value.get(LE)));
         let named = symbol.offset(rela.r_addend.get(LE));
         let stored = |width| self.image.word(place, width).map_or(Addr(0), Addr);
@@ -132,7 +143,13 @@ impl Scanner<'_> {
             Relocation::Half(back) => self.refer(named, place.offset(-i64::from(back)), How::Maybe),
             Relocation::Distance(4) if self.functions.span.contains(&symbol) => {
                 let symbol = if is_named { symbol } else { named };
-                self.found.distances.push(Distance { place, stored: stored(4).0 as i32, symbol, named });
+                self.found.distances.push(Distance {
+                    place,
+                    stored: stored(4).0 as i32,
+                    symbol,
+                    names_function,
+                    named,
+                });
             }
             // A registry of distances to instructions, as XRay keeps, is used to patch them.
             _ if is_registry(section) && !section.is_code() && place + stored(8).0 == named => {
@@ -243,22 +260,35 @@ pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: 
         |user: FuncId| survey.units.parts(survey.units.of(user)).iter().any(|&part| survey.behaviour(part).switches);
     let references = distances.par_iter().flat_map_iter(|distance| {
         let before = &survey.bases[..survey.bases.partition_point(|&(base, _)| base <= distance.place)];
-        let from_base = before.last().map_or(distance.place, |&(base, _)| base).offset(distance.stored.into());
-        let explained = before.iter().rev().take(BASES_TRIED).any(|&(base, user)| {
+        let nearest = || before.iter().rev().take(BASES_TRIED);
+        let is_case = nearest().any(|&(base, user)| {
             // An entry for a case that cannot happen may point just past its function.
             let target = base.offset(distance.stored.into());
             [target, target.offset(-1)].map(unit_at).contains(&Some(survey.units.of(user))) && switches(user)
         });
-        let from_itself = distance.place.offset(distance.stored.into());
-        let readings = [
+        let readings = (!is_case).then(|| readings(functions, distance, nearest().map(|&(base, _)| base)));
+        readings.into_iter().flatten().map(|(target, how)| Reference::new(target, distance.place, how))
+    });
+    references.collect()
+}
+
+/// What a distance that is no case of a switch may lead to. `bases` are the addresses that code takes below it, nearest first.
+fn readings(functions: &Functions, distance: &Distance, bases: impl Iterator<Item = Addr> + Clone) -> [(Addr, How); 3] {
+    let from = |base: Addr| base.offset(distance.stored.into());
+    let (from_itself, from_base) = (from(distance.place), from(bases.clone().next().unwrap_or(distance.place)));
+    // A slot of a relative vtable is a function's distance from the table's start. Its relocation reads the same as
+    // that of a distance from the slot itself to a place a few bytes into the function.
+    let mut slot_targets = bases.filter(|&table| distance.place - table < LARGEST_VTABLE).map(from);
+    let slot_target = match distance.names_function {
+        true => Some(distance.symbol),
+        false => slot_targets.find(|&target| functions.starting_at(target).is_some()),
+    };
+    match slot_target {
+        Some(entry) if entry != from_itself => [entry, from_base, from_itself].map(|target| (target, How::Maybe)),
+        _ => [
             (distance.symbol, How::Maybe),
             (from_base, How::Maybe),
             (distance.named, if distance.named == from_itself { How::Unexplained } else { How::Maybe }),
-        ];
-        readings
-            .into_iter()
-            .filter(move |_| !explained)
-            .map(|(target, how)| Reference::new(target, distance.place, how))
-    });
-    references.collect()
+        ],
+    }
 }

@@ -5,8 +5,9 @@
 //! much: a false reference costs a little speed, and a missed one could cost the program.
 
 mod code;
+mod contents;
 mod data;
-mod fences;
+pub mod pinning;
 mod spare;
 mod units;
 mod usage;
@@ -16,8 +17,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 pub use units::Units;
 
+use self::contents::CodePointers;
+use self::pinning::{Clues, Pins};
 use crate::elf::{Function, Functions, Image};
-use crate::ir::{Addr, FuncId, Obstacle};
+use crate::ir::{Addr, FuncId, Obstacle, RangeSet};
 use crate::unwind::FrameTable;
 
 pub struct Survey {
@@ -28,7 +31,7 @@ pub struct Survey {
     facts: Vec<Behaviour>,
     /// The data addresses that code takes, sorted, each with a function that does. A jump table runs from one to the next.
     bases: Vec<(Addr, FuncId)>,
-    fences: Vec<(Range<Addr>, Obstacle)>,
+    pub pins: Pins,
     /// The addresses in the file's first sections that code or data refers to, which must then stay put.
     pub head_references: Vec<Addr>,
     /// The GOT slots of the functions that end the process without running finalizers.
@@ -95,6 +98,8 @@ pub struct Behaviour {
     /// It ends or replaces the process without running finalizers.
     pub ends_process: bool,
     pub splits_stack: bool,
+    /// It reads the bytes that follow the instruction which called it.
+    pub reads_return_site: bool,
     /// It may be a piece of its callers that the compiler has shared, and so may change any register.
     pub may_be_outlined: bool,
     /// It has an indirect jump.
@@ -118,9 +123,11 @@ impl Reference {
 impl Survey {
     /// `wanted` says which functions may move, so that calls of the others need not be kept.
     pub fn take(image: &Image<'_>, frames: &FrameTable<'_>, functions: &Functions, wanted: &[bool]) -> Self {
-        let fences = fences::find(image);
+        let tables = || (contents::data_in_code(image), contents::objects_in_code(image));
+        let (pointers, (data_in_code, objects)) = rayon::join(|| CodePointers::new(image, functions), tables);
+        let input = code::Input { image, functions, wanted, pointers: &pointers, data_in_code: &data_in_code };
         let in_data = || (data::scan(image, functions), spare::unwind_tables(image));
-        let (mut code, (data, spare_tables)) = rayon::join(|| code::scan(image, functions, wanted), in_data);
+        let (mut code, (data, spare_tables)) = rayon::join(|| code::scan(input), in_data);
         code.bases.par_sort_unstable();
         code.bases.dedup();
         let mut references = code.references;
@@ -138,7 +145,7 @@ impl Survey {
             calls: code.calls,
             facts: code.behaviours,
             bases: code.bases,
-            fences,
+            pins: Pins::default(),
             head_references,
             ending_slots: code::ending_slots(image),
             spare_tables,
@@ -150,28 +157,39 @@ impl Survey {
         let unexplained = data::unexplained_distances(functions, &survey, &data.distances);
         survey.references.extend(unexplained);
         sort(&mut survey.references);
-        survey.protect(image, functions);
+        survey.pins = Pins::find(&Clues {
+            image,
+            frames,
+            functions,
+            survey: &survey,
+            pointers: &pointers,
+            mentions: &code.mentions,
+            callers: &code.callers,
+            assembly_calls: &code.assembly_calls,
+            distances: &data.distances,
+            data_in_code: &data_in_code,
+            objects: &objects,
+        });
+        survey.protect(functions, &data_in_code);
         survey
     }
 
-    /// Forbids patches in fenced code, and in functions that hold data, where a sweep may have misread a constant.
-    fn protect(&mut self, image: &Image<'_>, functions: &Functions) {
-        let mut protected: Vec<_> = functions
-            .all()
-            .par_iter()
-            .map(|function| self.fence(function).is_some() || self.holds_data(function))
-            .collect();
-        for address in image.symtab.data_markers() {
-            functions.around(address).into_iter().for_each(|function| protected[function.index()] = true);
-        }
+    /// Forbids patches in pinned functions, and in those that hold data, where a sweep may have misread a constant.
+    fn protect(&mut self, functions: &Functions, data_in_code: &RangeSet) {
+        let protected = functions.all().par_iter().enumerate().map(|(index, function)| {
+            self.pins.of(FuncId::new(index)).is_some()
+                || self.holds_data(function)
+                || data_in_code.overlaps(function.range())
+        });
+        let protected: Vec<_> = protected.collect();
         let is_protected = |site: Addr| functions.around(site).is_some_and(|function| protected[function.index()]);
         if protected.contains(&true) {
             self.calls.iter_mut().filter(|call| is_protected(call.site)).for_each(|call| call.len = 0);
         }
-        // A relocation vouches for a stored pointer, so only a fence protects that.
-        let is_fenced = |site: Addr| self.fences.iter().any(|(range, _)| range.contains(&site));
+        // A relocation vouches for a stored pointer, so only a pin protects that.
+        let is_pinned = |site: Addr| functions.around(site).is_some_and(|function| self.pins.of(function).is_some());
         let keeps = |it: &Reference| {
-            if matches!(it.how, How::Word { .. }) { is_fenced(it.site) } else { is_protected(it.site) }
+            if matches!(it.how, How::Word { .. }) { is_pinned(it.site) } else { is_protected(it.site) }
         };
         self.references.par_iter_mut().filter(|it| keeps(it)).for_each(|it| it.len = 0);
     }
@@ -208,11 +226,6 @@ impl Survey {
     /// What is known of the function that starts here, which is nothing if none does.
     pub fn callee(&self, functions: &Functions, address: Addr) -> Behaviour {
         functions.starting_at(address).map(|function| self.behaviour(function)).unwrap_or_default()
-    }
-
-    /// Why a function must stay, whatever its code.
-    pub fn fence(&self, function: &Function) -> Option<Obstacle> {
-        self.fences.iter().find(|(range, _)| range.contains(&function.start)).map(|&(_, why)| why)
     }
 
     /// The functions that take an address of data in this range.

@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::{How, Reference, Survey};
 use crate::elf::{Functions, Image};
@@ -19,7 +20,10 @@ pub struct Units {
 impl Units {
     pub(super) fn form(image: &Image<'_>, frames: &FrameTable<'_>, functions: &Functions, survey: &Survey) -> Self {
         let ids = (0..functions.len()).into_par_iter().map(FuncId::new);
-        let parents: Vec<_> = ids.map(|id| parent(image, frames, functions, survey, id)).collect();
+        let mut parents: Vec<_> = ids.map(|id| parent(image, frames, functions, survey, id)).collect();
+        for (block, function) in block_sections(image, functions, survey) {
+            (parents[block.index()], parents[function.index()]) = (Some(function), None);
+        }
         let leader = |id: FuncId| parents[id.index()].filter(|parent| parents[parent.index()].is_none()).unwrap_or(id);
         let mut members: Vec<_> = functions.ids().collect();
         members.sort_by_key(|&id| (leader(id), id != leader(id)));
@@ -50,6 +54,32 @@ impl Units {
     pub fn leader(&self, unit: UnitId) -> FuncId {
         self.parts(unit)[0]
     }
+}
+
+/// Clang's `-fbasic-block-sections` gives each block a symbol and an FDE. Each is returned with its function.
+///
+/// Such blocks jump to each other, and a landing pad is not jumped to at all, so they are found by their names. Two
+/// local functions may share a name, and a block then belongs to the nearest one before it.
+fn block_sections(image: &Image<'_>, functions: &Functions, survey: &Survey) -> Vec<(FuncId, FuncId)> {
+    if !Functions::table(image).strings.contains_str(".__part.") {
+        return Vec::new();
+    }
+    fn function_of(name: &[u8]) -> Option<&[u8]> {
+        let numbered = name.rfind(".__part.").map(|cut| &name[..cut]);
+        numbered.or(name.strip_suffix(b".eh")).or(name.strip_suffix(b".cold"))
+    }
+    let (mut latest, mut blocks) = (FxHashMap::default(), Vec::new());
+    for id in functions.ids().filter(|&id| !functions.get(id).is_plt()) {
+        let function = functions.get(id);
+        for name in functions.plain_names(image, function) {
+            match function_of(name) {
+                None => drop(latest.insert(name, id)),
+                Some(owner) => blocks.extend(latest.get(owner).map(|&owner| (id, owner))),
+            }
+        }
+    }
+    blocks.retain(|&(block, function)| block != function && !survey.behaviour(block).is_called);
+    blocks
 }
 
 /// The function that this one is a cold part of. A part is never called, and only its parent jumps to it.

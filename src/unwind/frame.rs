@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gimli::{Operation, Register};
 
-use super::lsda::{CallSite, Exceptions, Handler};
+use super::lsda::{CallSite, Exceptions, Handler, Personality};
 use super::row::{Cfa, Interner, Pool, Row, Rule};
 use super::table::{Cie, FdeId};
 use super::{FrameTable, cfi, reader};
@@ -25,7 +25,12 @@ pub struct Frame {
 
 impl Frame {
     /// Reads the FDEs of a unit's parts. A fragment may mix their code, so they must agree on all but their rows.
-    pub fn read(image: &Image<'_>, table: &FrameTable<'_>, parts: &[(Range<Addr>, FdeId)]) -> Result<Self, Pin> {
+    pub fn read(
+        image: &Image<'_>,
+        table: &FrameTable<'_>,
+        parts: &[(Range<Addr>, FdeId)],
+        personality: Personality,
+    ) -> Result<Self, Pin> {
         let cie_of = |id: FdeId| &table.cies[table.fde(id).cie as usize];
         let has_lsda = |id: FdeId| table.fde(id).lsda.is_some();
         let lead = parts.iter().find(|part| has_lsda(part.1)).unwrap_or(&parts[0]).1;
@@ -33,7 +38,9 @@ impl Frame {
         parts.sort_by_key(|part| part.0.start);
 
         let (mut interner, mut rows, mut initial) = (Interner::default(), Vec::new(), None);
-        let mut exceptions = has_lsda(lead).then(Box::<Exceptions>::default);
+        let mut exceptions = has_lsda(lead).then(|| Box::new(Exceptions::new(personality)));
+        let unreadable =
+            if personality == Personality::Known { Obstacle::ExceptionTable } else { Obstacle::Personality };
         for (range, id) in parts {
             let (fde, cie) = (table.fde(id), cie_of(id));
             let unsupported = Obstacle::Unwind.at(range.start);
@@ -57,8 +64,8 @@ impl Frame {
                 match fde.lsda {
                     Some(lsda) if lsda.encoding.is_indirect() => return Err(unsupported),
                     Some(lsda) => exceptions
-                        .add(image, lsda.value, fde.start..fde.end)
-                        .ok_or(Obstacle::ExceptionTable.at(range.start))?,
+                        .add(image, lsda.value..table.next_lsda(lsda.value), fde.start..fde.end)
+                        .ok_or(unreadable.at(range.start))?,
                     None => exceptions.sites.push(CallSite { range, handler: Handler::default() }),
                 }
             }
@@ -93,6 +100,13 @@ impl Frame {
     /// Whether it saves nothing, and handles no exception.
     pub fn is_plain(&self) -> bool {
         self.exceptions.is_none() && self.rows.iter().all(|&(_, row)| row == self.initial)
+    }
+
+    /// Whether each landing pad must lie above the start of the fragment that holds its calls. A table can name a lower
+    /// one only by its LPStart field, which compilers hardly use, and which some personality routines therefore reject.
+    pub fn needs_pads_after_calls(&self) -> bool {
+        self.exceptions.as_ref().is_some_and(|it| it.personality == Personality::Unknown)
+            && self.pads().next().is_some()
     }
 
     pub fn is_fresh_at(&self, address: Addr) -> bool {

@@ -15,9 +15,25 @@ use crate::ir::Addr;
 /// Far above what compilers emit. It bounds the work on a damaged table, whose chains may loop.
 const LENGTH_LIMIT: usize = 1 << 12;
 
+/// The smallest call-site record: four numbers of one byte.
+const SMALLEST_SITE: usize = 4;
+
+/// What is known of the routine that reads a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Personality {
+    /// It takes every form of table.
+    #[default]
+    Known,
+    /// It is only known to take the form that the input has.
+    Unknown,
+}
+
 /// The tables of all of a unit's parts, merged.
 #[derive(Default)]
 pub struct Exceptions {
+    pub personality: Personality,
+    /// The four-byte format of the input's call sites, if the personality routine may depend on it.
+    fixed_site_encoding: Option<DwEhPe>,
     /// By address. An exception from an instruction that none covers ends the program.
     pub sites: Vec<CallSite>,
     /// The filters that each action tries in turn. Landing pads compare these numbers, so they must not change.
@@ -50,9 +66,14 @@ struct Source<'a> {
 }
 
 impl Exceptions {
-    /// Adds the table at `address`, which describes `code`. Gives `None` if it is malformed, or disagrees with
-    /// what is here about the meaning of a filter.
-    pub fn add(&mut self, image: &Image<'_>, address: Addr, code: Range<Addr>) -> Option<()> {
+    pub fn new(personality: Personality) -> Self {
+        Self { personality, ..Self::default() }
+    }
+
+    /// Adds the table that describes `code`, and that starts at `place`, which ends where the next table starts. Gives
+    /// `None` if it is malformed, or disagrees with what is here about the meaning of a filter.
+    pub fn add(&mut self, image: &Image<'_>, place: Range<Addr>, code: Range<Addr>) -> Option<()> {
+        let address = place.start;
         let section = image.section_at(address)?;
         let whole = reader(&section.data[(address - section.address) as usize..]);
         let mut input = whole;
@@ -73,14 +94,27 @@ impl Exceptions {
         let site_encoding = encoding(&mut input).filter(|encoding| encoding.application() == DW_EH_PE_absptr)?;
         let source = Source { whole, address, actions: end_of(&mut input)?, types, fixed_address };
 
+        if self.personality == Personality::Unknown {
+            match site_encoding {
+                _ if own_base.is_some() => return None,
+                DW_EH_PE_uleb128 => {}
+                DW_EH_PE_udata4 | DW_EH_PE_sdata4 => self.fixed_site_encoding = Some(site_encoding),
+                _ => return None,
+            }
+        }
+
+        // The fragments of one function share their actions, so each one's call sites seem to run on over the headers
+        // and call sites of the others. Padding may come before the next header.
+        let next_table = usize::try_from(place.end - address).unwrap_or(usize::MAX);
+        let sites_end = source.actions.min(next_table.saturating_sub(SMALLEST_SITE - 1));
         let mut known = FxHashMap::default();
         let mut covered = code.start;
-        while input.offset_from(whole) < source.actions {
+        while input.offset_from(whole) < sites_end {
             let mut number = || pointer::read_number(&mut input, site_encoding);
             let (start, len, pad) = (code.start + number()?, number()?, number()?);
             let action = input.read_uleb128().ok()?;
             if start < covered || start >= code.end {
-                // With a base of its own, a table runs on into the headers of the function's other fragments.
+                // Unwinders stop at the first site beyond the address that they look for.
                 if own_base.is_some() || start >= code.end {
                     break;
                 }
@@ -166,9 +200,13 @@ impl Exceptions {
         let own_base = pads().min().filter(|&lowest| lowest <= code.start).map(|lowest| lowest.offset(-1));
         let (mut table, mut actions, mut offsets) = (Vec::new(), Vec::new(), FxHashMap::default());
         for site in sites {
-            put_uleb(&mut table, site.range.start - code.start);
-            put_uleb(&mut table, site.range.end - site.range.start);
-            put_uleb(&mut table, site.handler.pad.map_or(0, |pad| pad - own_base.unwrap_or(code.start)));
+            let pad = site.handler.pad.map_or(0, |pad| pad - own_base.unwrap_or(code.start));
+            for number in [site.range.start - code.start, site.range.end - site.range.start, pad] {
+                match self.fixed_site_encoding {
+                    Some(_) => table.extend((number as u32).to_le_bytes()),
+                    None => put_uleb(&mut table, number),
+                }
+            }
             let action = site.handler.action.map(|action| {
                 *offsets.entry(action).or_insert_with(|| encode_action(&self.actions[action as usize], &mut actions))
             });
@@ -184,7 +222,7 @@ impl Exceptions {
                 blob.pointer(encoding, base);
             }
         }
-        let mut body = vec![DW_EH_PE_uleb128.0];
+        let mut body = vec![self.fixed_site_encoding.unwrap_or(DW_EH_PE_uleb128).0];
         put_uleb(&mut body, table.len() as u64);
         body.extend(table.iter().chain(&actions));
         let Some(encoding) = self.type_encoding.filter(|_| !actions.is_empty()) else {

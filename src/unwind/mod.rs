@@ -18,6 +18,7 @@ mod table;
 use encode::Blob;
 pub use encode::FragmentTables;
 pub use frame::Frame;
+pub use lsda::Personality;
 pub use pointer::Pointer;
 pub use table::{Fde, FdeId, FrameTable};
 

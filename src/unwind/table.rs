@@ -22,6 +22,8 @@ pub struct FrameTable<'a> {
     pub cies: Vec<Cie<'a>>,
     /// In address order, without those that cover nothing.
     pub fdes: Vec<Fde<'a>>,
+    /// The addresses of their exception tables, sorted.
+    lsdas: Vec<Addr>,
     /// Those that cover nothing.
     empty: Vec<Pointer>,
     /// Whether code starts at address 0, where linkers otherwise put what they have discarded.
@@ -93,6 +95,8 @@ impl<'a> FrameTable<'a> {
         }
         table.bytes = &bytes[..end];
         table.fdes.par_sort_by_key(|fde| fde.start);
+        table.lsdas = table.fdes.iter().filter_map(|fde| Some(fde.lsda?.value)).collect();
+        table.lsdas.sort_unstable();
         Ok(table)
     }
 
@@ -180,6 +184,11 @@ impl<'a> FrameTable<'a> {
         (self.fdes.get(index)?.start < range.end).then_some(FdeId(index as u32))
     }
 
+    /// Where the exception table after this one starts.
+    pub(super) fn next_lsda(&self, lsda: Addr) -> Addr {
+        self.lsdas.get(self.lsdas.partition_point(|&other| other <= lsda)).copied().unwrap_or(Addr(u64::MAX))
+    }
+
     pub fn fde(&self, id: FdeId) -> &Fde<'a> {
         &self.fdes[id.0 as usize]
     }
@@ -225,7 +234,7 @@ impl<'a> FrameTable<'a> {
             pointer.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
         }
         empty.iter_mut().for_each(|pointer| pointer.offset = moved(pointer.offset));
-        FrameTable { bytes: storage, address: self.address, cies, fdes, empty, ..*self }
+        FrameTable { bytes: storage, address: self.address, cies, fdes, empty, lsdas: self.lsdas.clone(), ..*self }
     }
 
     /// Every pointer in the section.

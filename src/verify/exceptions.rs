@@ -51,7 +51,9 @@ fn number(input: &mut Input<'_>, encoding: DwEhPe) -> Option<u64> {
 }
 
 impl<'a> Exceptions<'a> {
-    pub fn read(file: &File<'a>, address: Addr, code: &Range<Addr>) -> Option<Self> {
+    /// `place` runs from the table's start to that of the next.
+    pub fn read(file: &File<'a>, place: Range<Addr>, code: &Range<Addr>) -> Option<Self> {
+        let address = place.start;
         let mut table = Self { address, bytes: file.from(address), sites: Vec::new(), actions: 0, types: None };
         let mut input = table.at(0)?;
         let encoding = |input: &mut Input<'_>| input.read_u8().ok().map(DwEhPe);
@@ -65,7 +67,8 @@ impl<'a> Exceptions<'a> {
         };
         let format = encoding(&mut input)?;
         table.actions = table.end_of_block(&mut input)?;
-        while table.offset(&input) < table.actions {
+        // A site takes four bytes or more. Fewer before the next table are padding.
+        while table.offset(&input) < table.actions && table.offset(&input) as u64 + 4 <= place.end - address {
             let mut field = || number(&mut input, format);
             let (start, len, pad) = (code.start + field()?, field()?, field()?);
             // Unwinders stop at the first site beyond the address, and one table may run on into another's header.

@@ -28,6 +28,8 @@ pub struct Frames<'a> {
     vendor: Vendor,
     /// The FDEs that cover something, in address order.
     pub entries: Vec<Entry>,
+    /// The addresses of their exception tables, sorted.
+    lsdas: Vec<Addr>,
 }
 
 #[derive(Clone)]
@@ -82,8 +84,9 @@ impl<'a> Frames<'a> {
             at += 4 + length as usize;
         }
         let bases = BaseAddresses::default().set_eh_frame(address);
-        let mut frames = Self { bytes, unedited, address: Addr(address), bases, vendor, entries: Vec::new() };
-        frames.entries = frames.index().context("its .eh_frame is malformed")?;
+        let mut frames =
+            Self { bytes, unedited, address: Addr(address), bases, vendor, entries: Vec::new(), lsdas: Vec::new() };
+        (frames.entries, frames.lsdas) = frames.index().context("its .eh_frame is malformed")?;
         Ok(frames)
     }
 
@@ -95,7 +98,8 @@ impl<'a> Frames<'a> {
     }
 
     /// gimli's own iterator stops at a terminator, but a search table would still find what follows.
-    fn index(&self) -> gimli::Result<Vec<Entry>> {
+    fn index(&self) -> gimli::Result<(Vec<Entry>, Vec<Addr>)> {
+        let mut lsdas = Vec::new();
         let (section, mut entries, mut offset, mut cies) = (self.section(), Vec::new(), 0, FxHashMap::default());
         let mut cie = |_: &_, _: &_, at: EhFrameOffset| {
             cies.entry(at.0).or_insert_with(|| section.cie_from_offset(&self.bases, at)).clone()
@@ -106,12 +110,19 @@ impl<'a> Frames<'a> {
                 let code = Addr(fde.initial_address())..Addr(fde.end_address());
                 if !code.is_empty() && !self.is_null(code.start) {
                     entries.push(Entry { code, offset });
+                    lsdas.extend(self.lsda(&fde));
                 }
             }
             offset += 4 + length as usize;
         }
         entries.sort_by_key(|entry| entry.code.start);
-        Ok(entries)
+        lsdas.sort_unstable();
+        Ok((entries, lsdas))
+    }
+
+    /// From the exception table at this address to the next one.
+    pub fn table_place(&self, lsda: Addr) -> Range<Addr> {
+        lsda..self.lsdas.get(self.lsdas.partition_point(|&other| other <= lsda)).copied().unwrap_or(Addr(u64::MAX))
     }
 
     /// gimli adds its base even to a relative pointer that is zero.

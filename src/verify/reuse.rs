@@ -323,8 +323,10 @@ impl Checker<'_> {
         if let Some(entry) = before.before(code.start).filter(|entry| entry.code == *code)
             && let Some(table) = before.fde(entry).ok().and_then(|fde| before.lsda(&fde))
         {
-            let mut pads =
-                Exceptions::read(original, table, code).into_iter().flat_map(|it| it.sites).filter_map(|it| it.pad);
+            let mut pads = Exceptions::read(original, before.table_place(table), code)
+                .into_iter()
+                .flat_map(|it| it.sites)
+                .filter_map(|it| it.pad);
             ensure!(
                 !pads.any(|pad| map.reuse.holds(pad)),
                 "{} has a landing pad that has been overwritten",

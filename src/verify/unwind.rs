@@ -31,7 +31,8 @@ impl<'a> Frame<'a> {
     fn read(file: &File<'a>, frames: &'a Frames<'a>, entry: &Entry) -> Result<Self> {
         let fde = frames.fde(entry)?;
         let rows = frames.rows(&fde).context("its unwind rows are malformed")?;
-        let exceptions = frames.lsda(&fde).map(|address| Exceptions::read(file, address, &entry.code));
+        let exceptions =
+            frames.lsda(&fde).map(|address| Exceptions::read(file, frames.table_place(address), &entry.code));
         let exceptions = exceptions.map(|it| it.context("its exception table is malformed")).transpose()?;
         Ok(Self { code: entry.code.clone(), fde, rows, exceptions })
     }

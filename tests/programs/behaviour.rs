@@ -39,23 +39,29 @@ cases! {
     aarch64_nothing_free
     aarch64_pac_ret
     aarch64_short_branch_range
+    aarch64_split_label
     aarch64_tiny_model
     aarch64_tlsdesc_library
+    aligned_functions
     backtrace_and_longjmp
     branches
     cfi_remember_at_entry
     cfi_restore_without_remember
     changes
+    cold_in_place
     cold_landing_pads
     cold_switch_arms
     computed_goto
     constructor_before_entry
     debugging
     exit_status
+    fault_at_entry
+    fault_in_range
+    fault_table
     forks
+    function_end
     function_identity
     hot_bounds
-    cold_in_place
     huge_bss
     ifunc_resolvers
     jumping_leaves
@@ -67,6 +73,8 @@ cases! {
     lukewarm
     main_thread_and_others
     mixed
+    ordinary_dispatch
+    own_personality
     patchable_function_entry
     plain
     plugin_without_fini
@@ -97,10 +105,13 @@ cases! {
     static_glibc
     switch_without_default
     table_beyond_guard
+    text_bounds
     threads
+    tiny_leaves
     usdt_probes
     x86_addresses_as_numbers
     x86_cet
+    x86_code_as_data
     x86_data_in_text
     x86_distance_registry
     x86_fall_through
@@ -110,7 +121,9 @@ cases! {
     x86_load_hardening
     x86_lock_prefix
     x86_own_address
+    x86_range_of_labels
     x86_red_zone_and_flags
+    x86_runtime_tables
     x86_shared_switch_tables
     x86_short_only_branches
     x86_unwind_at_every_step

@@ -23,6 +23,7 @@ mod optimization;
 mod output;
 mod packaging;
 mod pgo;
+mod pinning;
 mod placement;
 mod reports;
 mod sampling;

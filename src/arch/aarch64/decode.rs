@@ -92,9 +92,7 @@ pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Gues
         } else if insn.operand != Operand::None {
             pages[word.rd().index()] = (insn.operand == Operand::High).then_some(insn.target);
         } else if let (Some(page), Some(low)) = (pages[word.rn().index()], word.addend().or(word.memory_offset())) {
-            if word.addend().is_some() || swept.code.contains(&page) {
-                visit(insn.addr, page + low, Guess::Likely);
-            }
+            visit(insn.addr, page + low, if word.addend().is_some() { Guess::Likely } else { Guess::Accessed });
             if word.rd() == word.rn() {
                 pages[word.rn().index()] = None;
             }

@@ -5,7 +5,7 @@ use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand, ShiftSt
 
 use super::words::Word;
 use super::{FLAGS, LINK, SP, VENEER, decode};
-use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Sum};
+use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
 use crate::ir::Addr;
 
 /// x0 to x7 may hold results.
@@ -40,6 +40,7 @@ pub fn effect(word: Word, addr: Addr) -> Effect {
             Effect {
                 reads: FLAGS.into(),
                 op: if matches!(condition, 2 | 3 | 8 | 9) { below } else { Op::Other },
+                relation: relation_of_condition(condition),
                 ..none
             }
         }
@@ -136,7 +137,17 @@ fn of_operands(word: Word, decoded: &Instruction, mut effect: Effect) -> Effect 
         decoded.operands.iter().for_each(|operand| memory(operand, &mut effect));
     }
     effect.op = op(word, decoded, effect.addr).unwrap_or(Op::Other);
+    effect.relation = match decoded.opcode {
+        SUB | SUBS if !effect.kills.is_empty() => Relation::Difference(operands[2].iter().next()),
+        CSEL | CSINC | CSINV | CSNEG | CCMP | CCMN => relation_of_condition(word.bits(12, 4)),
+        _ => Relation::None,
+    };
     effect
+}
+
+/// Conditions 2 and 3 are hs and lo, and 8 to 13 are hi, ls, ge, lt, gt and le.
+fn relation_of_condition(condition: u32) -> Relation {
+    if matches!(condition, 2 | 3 | 8..=13) { Relation::Order } else { Relation::None }
 }
 
 fn index(register: u16, size: SizeCode, style: ShiftStyle, shift: u8) -> Option<Index> {

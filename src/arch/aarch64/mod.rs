@@ -39,6 +39,8 @@ static FACTS: Facts = Facts {
     stack_pointer: gimli::AArch64::SP,
     program_counter: Some(gimli::AArch64::PC),
     call_state: RegSet::of(&[SP, LINK]),
+    return_address: super::ReturnAddress::InRegister(LINK),
+    first_arguments: RegSet::of(&[Reg(0), Reg(1)]),
     plt_clobbers: VENEER,
     scratch: &[
         Reg(16), Reg(17), Reg(15), Reg(14), Reg(13), Reg(12), Reg(11), Reg(10), Reg(9), Reg(8), Reg(7), Reg(6), Reg(5),

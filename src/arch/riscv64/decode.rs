@@ -81,11 +81,12 @@ pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Gues
     for insn in swept.insns.iter().filter(|insn| insn.len <= 4) {
         let word = word_at(insn.addr);
         let low = if matches!(word.opcode(), STORE | STORE_FP) { word.immediate(S) } else { word.immediate(I) };
-        let is_access = matches!(word.opcode(), LOAD | LOAD_FP | STORE | STORE_FP | JALR);
-        if let Some(high) =
-            highs[word.rs1().index()].filter(|&high| word.is_addi() || (is_access && is_near_code(high)))
-        {
-            visit(insn.addr, high.offset(low), Guess::Likely);
+        if let Some(high) = highs[word.rs1().index()] {
+            if word.is_addi() || (word.opcode() == JALR && is_near_code(high)) {
+                visit(insn.addr, high.offset(low), Guess::Likely);
+            } else if matches!(word.opcode(), LOAD | LOAD_FP | STORE | STORE_FP) {
+                visit(insn.addr, high.offset(low), Guess::Accessed);
+            }
         }
         match word.opcode() {
             AUIPC if insn.operand == Operand::High => {

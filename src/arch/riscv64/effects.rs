@@ -3,13 +3,13 @@
 use super::instruction::opcode::*;
 use super::instruction::{I, Instruction, J, S, U, Word};
 use super::{A0, A1, RA, ZERO, decode};
-use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Sum};
+use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
 use crate::ir::Addr;
 
 pub fn effect(Instruction { word, len }: Instruction, addr: Addr) -> Effect {
     let [rd, rs1, rs2] =
         [word.rd(), word.rs1(), word.rs2()].map(|register| RegSet::from(register) & !RegSet::from(ZERO));
-    let none = Effect::none(addr, len);
+    let none = Effect { relation: relation(word), ..Effect::none(addr, len) };
     let computes = |reads| Effect {
         reads,
         writes: rd,
@@ -53,6 +53,20 @@ pub fn effect(Instruction { word, len }: Instruction, addr: Addr) -> Effect {
         (_, OP_FP | OP_V | OP_VE) => Effect { reads: rs1 | rs2, writes: rd, ..none },
         (_, opcode) if FUSED.contains(&opcode) => none,
         _ => Effect::unknown(addr, len),
+    }
+}
+
+fn relation(word: Word) -> Relation {
+    match (word.opcode(), word.funct3(), word.bits(25, 7)) {
+        // blt, bge, bltu and bgeu; slt and sltu.
+        (BRANCH, 4..=7, _) | (OP, 2 | 3, 0) if word.rs1() != ZERO && word.rs2() != ZERO => Relation::Order,
+        (BRANCH, 0 | 1, _) if word.rs1() != ZERO && word.rs2() != ZERO => Relation::Equality,
+        // sub and subw.
+        (OP | OP_32, 0, 0x20) => Relation::Difference(Some(word.rs2())),
+        // beqz and bnez; snez; seqz; czero.eqz and czero.nez.
+        (BRANCH, 0 | 1, _) | (OP, 3, 0) | (OP, 5 | 7, 7) => Relation::Zero,
+        (OP_IMM, 3, _) if word.immediate(I) == 1 => Relation::Zero,
+        _ => Relation::None,
     }
 }
 

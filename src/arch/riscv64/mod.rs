@@ -43,6 +43,8 @@ static FACTS: Facts = Facts {
     stack_pointer: gimli::RiscV::SP,
     program_counter: None,
     call_state: RegSet::of(&[SP, RA]),
+    return_address: super::ReturnAddress::InRegister(RA),
+    first_arguments: RegSet::of(&[A0, A1]),
     plt_clobbers: RegSet::of(&[T1, T3]),
     // The link registers come last, since a jump through one is predicted as a return.
     scratch: &[

@@ -8,7 +8,7 @@ use iced_x86::{
 };
 
 use super::{CARRY, R11, RAX, RCX, RDX, STATUS};
-use crate::arch::{Effect, Extend, Index, Op, Reg, RegSet, Sum};
+use crate::arch::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 use crate::ir::Addr;
 
 const STATUS_BITS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
@@ -80,6 +80,7 @@ fn effect(decoded: &Instruction, factory: &mut InstructionInfoFactory) -> Effect
     let address = address(decoded);
     effect.memory = address.filter(|_| effect.loads || effect.stores);
     effect.op = op(decoded, address).unwrap_or(Op::Other);
+    effect.relation = relation(decoded);
     match decoded.mnemonic() {
         Mnemonic::Call => effect.writes |= RegSet::of(&[RAX, RDX, CARRY, STATUS]),
         Mnemonic::Syscall => {
@@ -90,6 +91,16 @@ fn effect(decoded: &Instruction, factory: &mut InstructionInfoFactory) -> Effect
         _ => {}
     }
     effect
+}
+
+fn relation(decoded: &Instruction) -> Relation {
+    use ConditionCode::{a, ae, b, be, g, ge, l, le};
+    match decoded.mnemonic() {
+        Mnemonic::Sub => Relation::Difference(low_register(decoded, 1).map(|(register, _)| register)),
+        Mnemonic::Adc | Mnemonic::Sbb => Relation::Order,
+        _ if matches!(decoded.condition_code(), a | ae | b | be | g | ge | l | le) => Relation::Order,
+        _ => Relation::None,
+    }
 }
 
 fn flags(decoded: &Instruction, effect: &mut Effect) {

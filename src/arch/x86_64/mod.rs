@@ -21,6 +21,8 @@ const RAX: Reg = Reg(0);
 const RCX: Reg = Reg(1);
 const RDX: Reg = Reg(2);
 const RSP: Reg = Reg(4);
+const RSI: Reg = Reg(6);
+const RDI: Reg = Reg(7);
 const R11: Reg = Reg(11);
 /// The carry flag is apart from the others because `inc` spares it.
 const CARRY: Reg = Reg(32);
@@ -49,6 +51,8 @@ static FACTS: Facts = Facts {
     stack_pointer: gimli::X86_64::RSP,
     program_counter: Some(gimli::X86_64::RA),
     call_state: RegSet::of(&[RSP]),
+    return_address: super::ReturnAddress::OnStack(RSP),
+    first_arguments: RegSet::of(&[RDI, RSI]),
     plt_clobbers: RegSet::of(&[R11, CARRY, STATUS]),
     scratch: &[],
     call_scratch: RegSet::NONE,

@@ -106,7 +106,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     });
     let ports = ports.collect();
     let mut left: Vec<_> = arrangement.left.iter().map(|&id| cfg.block(id).start..cfg.block(id).end()).collect();
-    super::coalesce(&mut left);
+    crate::ir::coalesce(&mut left);
     left.shrink_to_fit();
     Lowered {
         code,

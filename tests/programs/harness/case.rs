@@ -7,6 +7,7 @@
 //! | `//@ key: value` | meaning | default |
 //! | --- | --- | --- |
 //! | `hot` | functions that must be counted, and then moved | |
+//! | `pinned` | `FUNCTION REASON`: it must stay, for a reason with these words; `*` stands for some function | |
 //! | `calls` | `CALLER CALLEE COUNT`: an exact count in the training profile | |
 //! | `arches` | where the case applies | everywhere |
 //! | `flags` | added to the default build | |
@@ -18,7 +19,7 @@
 //! | `target` | the file to rewrite | `prog` |
 //! | `status` | the program's exit status | 0 |
 //!
-//! `calls`, `build`, `require` and `check` may repeat, and a line that ends in `\` continues. Shell commands see
+//! `pinned`, `calls`, `build`, `require` and `check` may repeat, and a line that ends in `\` continues. Shell commands see
 //! `$MAIN` (the file with the comment), `$SRC` (its folder), `$ARCH`, `$CC`, `$CXX`, `$CLANG`, `$CLANGXX` and `$CROSS`
 //! (the prefix of binutils).
 
@@ -35,6 +36,7 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/cases"
 pub struct Case {
     pub main: PathBuf,
     pub hot: Vec<String>,
+    pub pinned: Vec<(String, String)>,
     pub calls: Vec<(String, String, u64)>,
     pub arches: Vec<Arch>,
     pub flags: String,
@@ -69,6 +71,7 @@ impl Case {
         let (key, value) = directive.split_once(": ").unwrap_or_default();
         match (key, &value.split_whitespace().collect::<Vec<_>>()[..]) {
             ("hot", names) => self.hot = names.iter().map(|&name| name.into()).collect(),
+            ("pinned", &[function, ref reason @ ..]) => self.pinned.push((function.into(), reason.join(" "))),
             ("calls", &[caller, callee, n]) => self.calls.push((caller.into(), callee.into(), n.parse().unwrap())),
             ("arches", names) => self.arches.retain(|&arch| names.iter().any(|name| Arch::named(name) == arch)),
             ("flags", _) => self.flags = value.into(),

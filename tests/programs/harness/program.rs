@@ -155,6 +155,16 @@ impl<'a> Program<'a> {
         }
     }
 
+    /// Moves all that can move, with its blocks reversed, and holds what stays to the case's expectations.
+    pub fn check_pins(&self) -> Rewritten {
+        let reversed = self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse -v=1");
+        for (function, reason) in &self.case.pinned {
+            let name = if function == "*" { r"\S+".into() } else { regex::escape(function) + r"(/\S+)?" };
+            super::assert_matches(&reversed.log.stdout, &format!(r"pinned {name} at \w+: .*{}", regex::escape(reason)));
+        }
+        reversed
+    }
+
     /// Instruments, trains, optimizes, reverses, overwrites and changes, and holds each result to the case's expectations.
     pub fn check_whole_cycle(&self) {
         let profile = self.train();
@@ -165,7 +175,7 @@ impl<'a> Program<'a> {
             assert!(profile.has_counts_for(function), "the profile has no counts for {function}: {}", optimized.log);
             assert!(self.has_moved(function, &optimized), "{function} did not move: {}", optimized.log);
         }
-        self.rewrite("reversed", "-lite=0 -reorder-blocks=reverse");
+        self.check_pins();
         self.rewrite("overwritten", &format!("{OPTIMIZE} -use-old-text {CHANGE}"));
         self.rewrite("changed", &format!("{OPTIMIZE} -lite=0 -split-copy-cold=0 {CHANGE}"));
     }
