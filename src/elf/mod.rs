@@ -12,7 +12,7 @@ pub use dynamic::Dynamic;
 pub use functions::{Evidence, Function, Functions};
 pub use image::{Image, Role, Section, Segment};
 pub use names::Names;
-pub use notes::notes;
+pub use notes::{inherited_part, notes};
 use object::LittleEndian;
 pub use symbols::Symbols;
 

@@ -43,3 +43,9 @@ pub(super) fn property(sections: &[Section<'_>], wanted: u32) -> u32 {
     }
     0
 }
+
+/// The bytes of a build-id that an output inherits from its input, so that a recording of one can be told to be of the
+/// other. An id shorter than a UUID has none to spare.
+pub fn inherited_part(build_id: &[u8]) -> Option<std::ops::Range<usize>> {
+    (build_id.len() >= 16).then_some(4..8)
+}

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 use super::file::Piece;
 use super::old::PIECE_SIZE;
 use super::sections::Sections;
-use crate::elf::notes;
+use crate::elf::{inherited_part, notes};
 
 /// The offset and the hash of each piece, in the order in which they were made.
 type Hashes = Arc<Mutex<Vec<(u64, u128)>>>;
@@ -70,6 +70,9 @@ impl BuildId {
         }
         let stream = (0..).flat_map(|seed| xxh3_128_with_seed(&summary, seed).to_le_bytes());
         let mut id: Vec<u8> = stream.take(self.old.len()).collect();
+        if let Some(part) = inherited_part(&self.old) {
+            id[part.clone()].copy_from_slice(&self.old[part]);
+        }
         // `--build-id=0x12` makes an id short enough for this to happen.
         if id == self.old && !id.is_empty() {
             id[0] ^= 1;

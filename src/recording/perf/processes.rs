@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::event::Events;
 use super::header::{BUILD_ID_LIMIT, Header};
 use super::stream::{Record, kind};
-use crate::elf::{Segment, string_at};
+use crate::elf::{Segment, inherited_part, string_at};
 use crate::ir::Addr;
 use crate::options::RecordingOptions;
 use crate::recording::{Sampled, hex};
@@ -236,11 +236,10 @@ impl Processes {
     /// What to do, if some file was nearly the binary.
     pub fn near_miss(&self, sampled: &Sampled<'_>) -> Option<String> {
         let own = sampled.build_id?;
-        let mut rewritten = own.to_vec();
-        *rewritten.last_mut()? ^= 1;
+        let is_related = |id: &Vec<u8>| inherited_part(own).is_some_and(|part| id.get(part.clone()) == own.get(part));
         let has_id = |ids: &[Vec<u8>], wanted: &[u8]| ids.iter().any(|id| is_same_id(wanted, id));
         let mut others = self.files.iter().enumerate().filter(|(_, (_, ids))| !ids.is_empty() && !has_id(ids, own));
-        if let Some((index, _)) = others.clone().find(|(_, (_, ids))| has_id(ids, &rewritten)) {
+        if let Some((index, _)) = others.clone().find(|(_, (_, ids))| ids.iter().any(is_related)) {
             let name = self.describe(FileId(index));
             return Some(format!("{name} is its optimized form or its original, so give that file to perf2bolt"));
         }
