@@ -22,50 +22,35 @@
 //! [`inspect`], [`verify`], [`convert`], [`merge`] and [`weigh`] do the jobs of the subcommands. None of them prints.
 //! [`rewrite_uncommitted`] lets the files of several steps appear together, through [`OutputFiles`].
 
+// Each module is a layer, and uses only those below it. `tests/structure.rs` has their order, and
+// `docs/architecture.md` a picture.
 mod arch;
-// The runtime compiles this too.
-#[path = "../runtime/shared/mod.rs"]
-mod counting;
+mod base;
 mod driver;
-mod dwarf;
-mod elf;
-mod hugify;
-mod input;
-mod instrument;
+mod emit;
+mod format;
 mod ir;
-mod layout;
 mod lift;
-mod merge;
+mod optimize;
 mod options;
-mod order;
-mod output_files;
-mod passes;
+mod place;
 mod profile;
 mod program;
-mod recording;
 mod report;
-mod survey;
-mod threads;
-mod transform;
-mod unwind;
+mod runtime;
 mod verify;
-mod weigh;
-mod write;
 
-pub use driver::{inspect, inspect_uncommitted, rewrite, rewrite_uncommitted};
+pub use base::OutputFiles;
+pub use driver::{Weighed, Weights, inspect, inspect_uncommitted, rewrite, rewrite_uncommitted, weigh};
 pub use ir::Obstacle;
-pub use merge::{Merged, merge};
+pub use optimize::measure::{DynoStats, HeatMap, HotBlock, HotFunction, HotSpan};
+pub use optimize::passes::ChangeCounts;
 pub use options::Fitting;
 pub use options::{BlockAlignment, HugePages, Placement};
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
-pub use output_files::OutputFiles;
-pub use passes::ChangeCounts;
-pub use recording::{RecordingReport, convert};
-pub use report::{
-    ChangedFunction, DynoStats, HeatMap, HotBlock, HotFunction, HotSpan, Pinned, ProfileReport, Report,
-    UnmatchedPatterns, demangle, percent,
-};
+pub use profile::merge::{Merged, merge};
+pub use profile::recording::{RecordingReport, convert};
+pub use report::{ChangedFunction, Pinned, ProfileReport, Report, UnmatchedPatterns, demangle, percent};
 pub use verify::{Verdict, verify};
-pub use weigh::{Weighed, Weights, weigh};

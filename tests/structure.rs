@@ -1,4 +1,5 @@
-//! The architecture seam holds: only `src/arch` knows the targets, and each of them implements every hook.
+//! The layers and the architecture seam hold. Each layer uses only those below it, only `src/arch` knows the targets, and
+//! each target implements every required hook.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,6 +7,15 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+
+/// The folders of the library, from the lowest layer to the highest. `cli` is the binary, and sees only public items.
+const LAYERS: [&str; 15] = [
+    "base", "options", "format", "ir", "arch", "program", "runtime", "lift", "profile", "optimize", "place", "emit",
+    "verify", "report", "driver",
+];
+
+/// All that the verifier may use. It must not share the rewriter's reading of a file, or it would share its mistakes.
+const VERIFIER_USES: [&str; 4] = ["base", "format", "arch", "verify"];
 
 /// llvm-bolt's own flag names, which only the command line may spell.
 const FLAGS: [&str; 1] = ["riscv_uleb128_reloc"];
@@ -36,6 +46,46 @@ fn arch_trait(source: &str) -> String {
     body[1].to_owned()
 }
 
+/// The first name of each path from the crate's root, in a file that lies `depth` modules below that.
+fn roots_used(source: &str, depth: usize) -> Vec<String> {
+    // Items in a file's own test module are one level deeper.
+    let code = code_of(source);
+    let (items, tests) = code.split_once("mod tests {").unwrap_or((&code, ""));
+    let mut roots = Vec::new();
+    for (code, depth) in [(items, depth), (tests, depth + 1)] {
+        let path = Regex::new(&format!(r"(?:\bcrate::|(?:super::){{{depth}}})(\w+|\{{[^;]*)")).unwrap();
+        let first_names = Regex::new(r"(?:^\{?|,)\s*(\w+)(?:[^,{]*\{[^}]*\})?").unwrap();
+        for found in path.captures_iter(code) {
+            roots.extend(first_names.captures_iter(&found[1]).map(|name| name[1].to_owned()));
+        }
+    }
+    roots
+}
+
+#[test]
+fn every_folder_is_a_layer() {
+    let mut entries: Vec<_> =
+        fs::read_dir(SOURCE).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+    let mut expected = [&LAYERS[..], &["cli", "lib.rs", "main.rs"]].concat();
+    entries.sort();
+    expected.sort();
+    assert_eq!(entries, expected);
+}
+
+#[test]
+fn each_layer_uses_only_those_below_it() {
+    for (height, layer) in LAYERS.into_iter().enumerate() {
+        let allowed = if layer == "verify" { &VERIFIER_USES[..] } else { &LAYERS[..=height] };
+        for file in rust_files(&Path::new(SOURCE).join(layer)) {
+            let depth = file.strip_prefix(SOURCE).unwrap().components().count() - usize::from(file.ends_with("mod.rs"));
+            let mut used = roots_used(&fs::read_to_string(&file).unwrap(), depth);
+            // A name that `lib.rs` exports again would hide which layer it is from, so those are not allowed either.
+            used.retain(|root| !allowed.contains(&root.as_str()));
+            assert!(used.is_empty(), "{} uses {used:?}", file.display());
+        }
+    }
+}
+
 #[test]
 fn only_arch_names_an_architecture_or_a_decoder() {
     let source = Path::new(SOURCE);
@@ -63,5 +113,7 @@ fn the_checks_see_code_and_not_prose() {
         if name == "aarch64" || machine == EM_X86_64 { iced_foo::decode() }
     "#;
     assert_eq!(target_names(source), ["aarch64", "EM_X86_64", "iced_foo"]);
+    let imports = "use crate::{emit::{a, b}, place}; use super::super::lift::c; use super::d; // crate::report";
+    assert_eq!(roots_used(imports, 2), ["emit", "place", "lift"]);
     assert!(arch_trait("pub trait Arch: Sync { fn a(&self); fn b(&self) { panic!() } }").contains('{'));
 }

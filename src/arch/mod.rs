@@ -4,22 +4,17 @@
 //! of [`Insn`], [`Effect`] and [`LinkKind`]. The trait has no default methods: a missing hook does not compile.
 
 mod aarch64;
-mod effect;
-mod insn;
-mod link;
 mod riscv64;
 pub mod verify;
 mod x86_64;
 
 use std::ops::Range;
 
-pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
-pub use insn::{Insn, Kind, Operand, Outline};
-pub use link::{Dispatch, Encoded, Encoding, Guard, Hook, LinkKind, Span, TargetTest};
 use object::elf::{Machine, RelocationType};
 
-use crate::ir::Addr;
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Outline, Reg, RegSet, TargetTest};
 
 const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
 
@@ -85,17 +80,6 @@ pub enum ReturnAddress {
     InRegister(Reg),
     /// In the word that this register points to.
     OnStack(Reg),
-}
-
-/// What one file may use or must respect, beyond its architecture's baseline.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Features {
-    /// An indirect branch must arrive at a landing pad.
-    pub landing_pads: bool,
-    /// A return must go back to its call.
-    pub shadow_stack: bool,
-    /// Instructions may take their compressed forms.
-    pub compressed: bool,
 }
 
 /// A function's bytes, as the survey has swept them.

@@ -7,7 +7,7 @@ use object::elf;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::ir::Addr;
+use crate::base::Addr;
 
 pub fn reader_for(machine: u16) -> Option<&'static dyn Reader> {
     match elf::Machine(machine) {

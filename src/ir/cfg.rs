@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::code::Boundary;
-use super::{Addr, BlockId};
-use crate::arch::{Dispatch, Insn, Reg, RegSet};
-use crate::unwind::Frame;
+use super::{Dispatch, Frame, Insn, Reg, RegSet};
+use crate::base::{Addr, BlockId};
 
 pub struct Cfg {
     /// The entry first, then the other lifted blocks by part and address, then any that passes have added.

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::Addr;
-use crate::arch::{Hook, LinkKind, Reg};
+use super::{Hook, LinkKind, Reg};
+use crate::base::Addr;
 
 #[derive(Default)]
 pub struct Code {

@@ -1,11 +1,17 @@
-//! The values that the phases hand to each other.
+//! rbolt's picture of code: instructions and their effects, a unit's control-flow graph with its unwind state, and new
+//! code that has no address yet. None of it depends on a target or on a file.
 
 pub mod cfg;
 pub mod code;
-mod ids;
+mod effect;
+mod frame;
+mod frame_tables;
+mod insn;
+mod link;
 mod pin;
-mod ranges;
 
-pub use ids::{Addr, BlockId, FuncId, UnitId};
+pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
+pub use frame::Frame;
+pub use insn::{Insn, Kind, Operand, Outline};
+pub use link::{Dispatch, Encoded, Encoding, Features, Guard, Hook, LinkKind, Span, TargetTest};
 pub use pin::{Obstacle, Pin};
-pub use ranges::{RangeSet, coalesce};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Addr;
+use crate::base::Addr;
 
 /// A function that could not be proved safe to move. This is an ordinary result, not an error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::Lifter;
 use super::tables::Jump;
-use crate::arch::{Insn, Kind, Operand};
+use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
-use crate::ir::{Addr, BlockId};
-use crate::survey::How;
+use crate::ir::{Insn, Kind, Operand};
+use crate::program::survey::How;
 
 /// Compilers pad loops to at least this.
 const LOOP_ALIGNMENT: u32 = 8;

@@ -1,11 +1,10 @@
 //! Which registers hold a known constant where each block starts. Compilers hoist a table's address out of loops.
 
 use super::effects;
-use crate::arch::{Effect, Op, Reg, RegSet, Sum};
-use crate::ir::BlockId;
+use crate::base::BlockId;
 use crate::ir::cfg::{Cfg, Entrance};
+use crate::ir::{Effect, Frame, Op, Reg, RegSet, Sum};
 use crate::program::Program;
-use crate::unwind::Frame;
 
 pub type Values = [Option<u64>; Reg::GENERAL];
 

@@ -1,8 +1,8 @@
 //! The effects of a block's instructions, corrected by what is known of the rest of the program.
 
-use crate::arch::{Effect, Op, Operand, RegSet};
-use crate::ir::Addr;
+use crate::base::Addr;
 use crate::ir::cfg::{Block, Cfg, Site};
+use crate::ir::{Effect, Op, Operand, RegSet};
 use crate::program::Program;
 
 pub fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Effect>) {

@@ -2,9 +2,9 @@
 
 use super::constants::{Constants, evaluate, step};
 use super::effects;
-use crate::arch::{Kind, Op, RegSet};
+use crate::base::{Addr, BlockId};
 use crate::ir::cfg::Cfg;
-use crate::ir::{Addr, BlockId};
+use crate::ir::{Kind, Op, RegSet};
 use crate::program::Program;
 
 /// A slot's address is formed from a value no further from it than this.

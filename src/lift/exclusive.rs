@@ -3,8 +3,8 @@
 //! On real processors a memory access between the two can make the store fail for ever, and RISC-V promises
 //! progress only to a short loop that runs forward. So such blocks get no counters, and stay together.
 
-use crate::arch::Kind;
-use crate::ir::BlockId;
+use crate::base::BlockId;
+use crate::ir::Kind;
 use crate::ir::cfg::{Cfg, Exit};
 
 /// Far more blocks than any window that a processor would tolerate.

@@ -8,11 +8,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::arch::{Insn, Kind, Operand};
-use crate::elf::Function;
+use crate::base::{Addr, UnitId};
 use crate::ir::cfg::Entrance;
-use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::ir::{Insn, Kind, Obstacle, Operand, Pin};
 use crate::program::Program;
+use crate::program::elf::Function;
 
 /// No instruction, or pair that acts as one, is longer.
 const LONGEST: u64 = 16;

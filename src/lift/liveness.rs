@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use super::effects;
-use crate::arch::{Effect, Op, RegSet};
+use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Dest, Exit};
-use crate::ir::{Addr, BlockId};
+use crate::ir::{Effect, Op, RegSet};
 use crate::program::Program;
 
 pub struct Liveness {

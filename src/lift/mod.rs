@@ -22,13 +22,14 @@ use std::collections::BTreeMap;
 
 use self::listing::Listing;
 use self::tables::{Jump, Prover};
-use crate::arch::Kind;
-use crate::elf::Function;
+use crate::base::{Addr, UnitId};
+use crate::format::unwind::{FdeId, Personality};
 use crate::ir::cfg::{Cfg, Entrance};
-use crate::ir::{Addr, Obstacle, Pin, UnitId};
+use crate::ir::{Frame, Kind, Obstacle, Pin};
 use crate::program::Program;
-use crate::survey::{Reference, pinning};
-use crate::unwind::{FdeId, Frame, Personality};
+use crate::program::elf::Function;
+use crate::program::read_frame;
+use crate::program::survey::{Reference, pinning};
 
 /// Offsets in new code have 32 bits, and counters can make code many times larger.
 const SIZE_LIMIT: u64 = 64 << 20;
@@ -57,8 +58,8 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     let described = described.collect::<Result<Vec<_>, _>>()?;
     let is_known = described.iter().all(|&(_, fde)| program.survey.pins.knows_personality(program.frames, fde));
     let personality = if is_known { Personality::Known } else { Personality::Unknown };
-    let read_frame = || Frame::read(program.image, program.frames, &described, personality);
-    let frame = (!described.is_empty()).then(read_frame).transpose()?;
+    let read = || read_frame(program.image, program.frames, &described, personality);
+    let frame = (!described.is_empty()).then(read).transpose()?;
     let references =
         program.parts(unit).flat_map(|part| program.survey.references(part.start..part.limit)).copied().collect();
     let mut lifter =

@@ -4,11 +4,10 @@
 //! way in, the patch itself makes the old body dead, and the body's own jumps do not count.
 
 use super::Lifter;
-use crate::survey::pinning::lifted::Lifted as _;
-
+use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Entrance, Port, Table};
-use crate::ir::{Addr, BlockId};
-use crate::survey::How;
+use crate::program::survey::How;
+use crate::program::survey::pinning::lifted::Lifted as _;
 
 /// No jump needs more.
 const MOST_ROOM: u64 = 16;

@@ -2,10 +2,10 @@
 
 use super::Lifter;
 use super::tables::Jump;
-use crate::arch::{Insn, Operand};
-use crate::ir::Addr;
-use crate::survey::pinning::lifted::Lifted;
-use crate::survey::{How, Reference, Usage};
+use crate::base::Addr;
+use crate::ir::{Insn, Operand};
+use crate::program::survey::pinning::lifted::Lifted;
+use crate::program::survey::{How, Reference, Usage};
 
 impl Lifter<'_> {
     /// The references to anything but the entry.

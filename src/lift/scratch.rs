@@ -6,8 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::arch::{Effect, Insn, Kind, Reg, RegSet};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Effect, Insn, Kind, Reg, RegSet};
 use crate::program::Program;
 
 /// How many bytes are read ahead in all, and at a time.

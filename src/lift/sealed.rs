@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use super::tables::{Jump, ProvedTable};
-use crate::survey::pinning::lifted::Lifted as _;
+use crate::program::survey::pinning::lifted::Lifted as _;
 
 impl Lifter<'_> {
     /// Whether every way into the old body is a reference that the survey lists, or a link of the new code.

@@ -5,7 +5,7 @@
 //! was learned of one register holds for every copy.
 
 use super::constants::Values;
-use crate::arch::{Effect, Extend, Op, Reg, RegSet, Sum};
+use crate::ir::{Effect, Extend, Op, Reg, RegSet, Sum};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Value {

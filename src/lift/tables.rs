@@ -14,11 +14,10 @@ use super::constants::{Constants, UNKNOWN, Values};
 use super::listing::Listing;
 use super::symbolic::{AtomId, Machine, Origin, Registers, Term, Value};
 use super::{effects, scratch};
-use crate::arch::{Dispatch, Effect, Extend, Guard, Op, Reg, RegSet, Span};
+use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Dest, Entrance, Exit};
-use crate::ir::{Addr, BlockId};
+use crate::ir::{Dispatch, Effect, Extend, Frame, Guard, Op, Reg, RegSet, Span};
 use crate::program::Program;
-use crate::unwind::Frame;
 
 /// How many blocks, and how many bytes of them, the path to a jump is followed back for.
 const PATH_BLOCKS: usize = 4;

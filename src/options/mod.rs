@@ -33,7 +33,7 @@ pub struct Options {
     pub output: PathBuf,
     /// An fdata or YAML profile of the input, or a counter file.
     pub profile: Option<PathBuf>,
-    /// More profiles, whose counts are added to those of `profile` as [`merge`](crate::merge) adds them.
+    /// More profiles, whose counts are added to those of `profile` as [`merge`](crate::profile::merge) adds them.
     pub more_profiles: Vec<PathBuf>,
     /// How to read the profile, if it is perf.data or pre-aggregated text.
     pub recording: RecordingOptions,
@@ -178,7 +178,7 @@ impl Options {
     /// Checks the options, and runs `work` on as many threads as they ask for.
     pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
         self.check()?;
-        crate::threads::with_pool(self.threads, work)
+        crate::base::threads::with_pool(self.threads, work)
     }
 
     fn check(&self) -> anyhow::Result<()> {

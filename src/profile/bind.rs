@@ -4,9 +4,9 @@
 //! address, an instruction may be named by any of its bytes, and fall-throughs that were left out are inferred.
 
 use super::{NOWHERE, Profile, Transfer, samples, within};
-use crate::arch::Kind;
+use crate::base::{Addr, BlockId, UnitId};
+use crate::ir::Kind;
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Entrance, Exit};
-use crate::ir::{Addr, BlockId, UnitId};
 use crate::program::Program;
 
 /// A record from an instruction to the next spans no more than this, with any padding between them.

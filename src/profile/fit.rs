@@ -3,12 +3,13 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::stale::{self, Old};
-use super::yaml::{self, Document, Hashes, Space};
-use super::{NOWHERE, Profile, Records, hash, samples};
-use crate::ir::FuncId;
+use super::from_yaml::Space;
+use super::stale::Old;
+use super::{NOWHERE, Profile, Records, hash, samples, stale};
+use super::{from_yaml, to_yaml};
+use crate::base::{FuncId, OutputFiles};
+use crate::format::yaml::{Document, Hashes};
 use crate::options::{Fitting, Options};
-use crate::output_files::OutputFiles;
 use crate::program::Program;
 
 impl Profile {
@@ -27,7 +28,7 @@ impl Profile {
             self.fit_document(program, document, functions, &options.fitting);
         }
         if let Some(path) = &options.fitting.write_yaml {
-            let document = yaml::record(program, self, &options.input, options.fitting.number_depth_first);
+            let document = to_yaml::record(program, self, &options.input, options.fitting.number_depth_first);
             files.add_streamed(path, &options.input, |out| document.print(out))?;
         }
         if !self.samples.is_empty() {
@@ -62,7 +63,7 @@ impl Profile {
 
     fn fit_entry(&self, program: Program<'_>, function: FuncId, old: Old<'_>, how: &Fitting) -> Records {
         let (Old { header, entry, functions, .. }, unit) = (old, program.survey.units.of(function));
-        let by_offsets = |space| yaml::by_offsets(program, &space, (header, entry), functions);
+        let by_offsets = |space| from_yaml::by_offsets(program, &space, (header, entry), functions);
         let stale = if header.hashes != Hashes::Own {
             let records = by_offsets(Space::of_function(program.functions.get(function)));
             if records.transfers.iter().all(|it| it.to != NOWHERE) || program.survey.units.leader(unit) != function {

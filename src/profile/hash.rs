@@ -1,20 +1,18 @@
 //! Hashes of code that do not depend on where it, or anything that it refers to, was put.
 //!
 //! Users store these in YAML profiles. Any change to what they come to, here or in [`Arch::outline`], needs a new
-//! [`VERSION`], and the old one must still be read.
+//! [`HASH_VERSION`](crate::format::yaml::HASH_VERSION), and the old one must still be read.
 //!
 //! [`Arch::outline`]: crate::arch::Arch::outline
 
 use bstr::ByteSlice;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::yaml::Space;
-use crate::arch::{Insn, Kind, Operand, Outline};
+use super::from_yaml::Space;
+use crate::base::{Addr, BlockId, UnitId};
 use crate::ir::cfg::{Block, Cfg, Exit};
-use crate::ir::{Addr, BlockId, UnitId};
+use crate::ir::{Insn, Kind, Operand, Outline};
 use crate::program::Program;
-
-pub const VERSION: u32 = 1;
 
 /// What stands for the operations that linkers choose the form of.
 const JUMP: u32 = u32::MAX;

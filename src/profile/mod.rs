@@ -1,27 +1,32 @@
 //! Profiles, by input address. Every format ends in this one type.
 
 mod bind;
-pub mod counter_file;
-pub mod fdata;
 mod fit;
 mod flow;
+mod from_yaml;
 pub mod hash;
+pub mod merge;
+pub mod recording;
 mod samples;
 mod stale;
-pub mod yaml;
+mod to_yaml;
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use bind::{Call, Detail, Heat, bind};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use self::fdata::{Location, Record};
-use crate::elf::{Function, Functions, Names};
-use crate::ir::{Addr, FuncId, UnitId};
+use self::recording::{Original, RecordingReport};
+use crate::base::{Addr, FuncId, UnitId};
+use crate::format::fdata::{Location, Record};
+use crate::format::{counter_file, fdata, yaml};
+use crate::options::Options;
+use crate::program::Binary;
 use crate::program::Program;
+use crate::program::elf::{Function, Functions, Names};
 
 /// Stands for a place that is not in the binary, or not known.
 const OUTSIDE: Addr = Addr(u64::MAX);
@@ -96,6 +101,19 @@ enum Resolved {
 }
 
 impl Profile {
+    /// Reads the profiles that `options` name, if any. If there is one and it is a recording, its report comes too.
+    pub fn read(binary: Binary<'_>, options: &Options) -> Result<(Option<Self>, Option<RecordingReport>)> {
+        let Some(path) = &options.profile else { return Ok((None, None)) };
+        let Binary { image, functions, names, .. } = binary;
+        let original = Original::new(image, functions, names);
+        let (bytes, recording) = if options.more_profiles.is_empty() {
+            recording::open(path, &original, options)?
+        } else {
+            (merge::sum_of_profiles(path, &options.more_profiles, &original, options)?, None)
+        };
+        Ok((Some(Self::parse(&bytes, functions, names).with_context(|| path.display().to_string())?), recording))
+    }
+
     /// The result is whole only after [`Profile::fit`].
     pub fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
         let mut profile = Self { active: vec![false; functions.len()], ..Self::default() };

@@ -3,12 +3,11 @@
 use rayon::prelude::*;
 
 use super::bind::BlockFinder;
-use super::flow::{self, Estimate};
-use super::{Profile, Records};
-use crate::arch::Insn;
-use crate::ir::UnitId;
+use super::flow::Estimate;
+use super::{Profile, Records, flow};
+use crate::base::{Addr, BlockId, UnitId};
+use crate::ir::Insn;
 use crate::ir::cfg::{Cfg, Dest, Exit};
-use crate::ir::{Addr, BlockId};
 use crate::lift::lift;
 use crate::program::Program;
 

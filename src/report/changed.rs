@@ -4,10 +4,12 @@ use std::cell::Cell;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Obstacle, UnitId};
-use crate::layout::{Layout, Moved, patches};
+use super::Pinned;
+use crate::base::UnitId;
+use crate::ir::Obstacle;
+use crate::optimize::Moved;
 use crate::options::Patterns;
-use crate::report::Pinned;
+use crate::place::{Layout, patches};
 
 /// A function that moves, or that stays and has an instruction patched.
 #[derive(Debug, Clone)]
@@ -30,7 +32,7 @@ pub fn changed_functions(layout: &Layout<'_>, pinned: &[Pinned]) -> Vec<ChangedF
     units.extend(patches(layout).iter().flatten().filter_map(|patch| program.unit_at(patch.at)));
     // A function that was out of reach may move after all, once a search makes the new code smaller.
     let out_of_reach = pinned.iter().filter(|pinned| pinned.reason == Obstacle::OutOfReach);
-    units.extend(out_of_reach.filter_map(|pinned| program.unit_at(crate::ir::Addr(pinned.address))));
+    units.extend(out_of_reach.filter_map(|pinned| program.unit_at(crate::base::Addr(pinned.address))));
     units.sort_unstable_by_key(|&unit| program.entry(unit));
     units.dedup();
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{DynoStats, Report, demangle};
+use super::{Report, demangle};
+use crate::optimize::measure::DynoStats;
 
 const VERSION: u32 = 1;
 

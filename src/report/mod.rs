@@ -1,9 +1,6 @@
 //! What a run tells its caller.
 
-mod cfg;
 mod changed;
-mod dyno;
-mod heat;
 mod html;
 mod json;
 mod profile;
@@ -11,15 +8,13 @@ mod summary;
 mod text;
 
 use anyhow::{Context, bail};
-pub(crate) use cfg::print_cfg;
 pub use changed::ChangedFunction;
-pub use dyno::DynoStats;
-pub use heat::{HeatMap, HotBlock, HotFunction, HotSpan};
 pub use profile::ProfileReport;
 pub(crate) use summary::summarize;
 pub use text::{demangle, percent};
 
 use crate::ir::Obstacle;
+use crate::optimize::measure::{DynoStats, HeatMap, HotFunction};
 use crate::options::Options;
 
 /// The outcome of [`rewrite`](crate::rewrite).
@@ -47,7 +42,7 @@ pub struct Report {
     /// How many of those have a cold fragment.
     pub split: usize,
     /// How often each change to the code was made.
-    pub changes: crate::ChangeCounts,
+    pub changes: crate::optimize::passes::ChangeCounts,
     /// The size of the new hot code, in bytes.
     pub hot_bytes: u64,
     /// The size of the new warm code, in bytes.
@@ -83,7 +78,7 @@ pub struct Report {
     /// How the profile fitted, if there was one.
     pub profile: Option<ProfileReport>,
     /// What the recording held, if the profile was one.
-    pub recording: Option<crate::RecordingReport>,
+    pub recording: Option<crate::profile::recording::RecordingReport>,
     /// How many edge counters an instrumented output has.
     pub counters: u64,
     /// How many indirect calls and jumps record their targets in an instrumented output.
@@ -91,7 +86,7 @@ pub struct Report {
     /// Profile-weighted counts before and after, if they were asked for.
     pub dyno_stats: Option<[DynoStats; 2]>,
     /// What the verifier found, if it was asked for.
-    pub verdict: Option<crate::Verdict>,
+    pub verdict: Option<crate::verify::Verdict>,
     /// Each function's control flow, if it was asked for.
     pub cfgs: Vec<String>,
     /// Whether the input had debug information, which the output lacks.

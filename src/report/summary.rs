@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::changed::changed_functions;
-use super::{DynoStats, Pinned, ProfileReport, Report, UnmatchedPatterns};
-use crate::dwarf::sections::is_debug_section;
-use crate::ir::{FuncId, Pin, UnitId};
-use crate::layout::{Layout, Moved, Temperature};
+use super::{Pinned, ProfileReport, Report, UnmatchedPatterns};
+use crate::base::{FuncId, UnitId};
+use crate::format::debug_sections::is_debug_section;
+use crate::ir::Pin;
+use crate::optimize::Moved;
+use crate::optimize::measure::DynoStats;
+use crate::optimize::pipeline::{Findings, Transformer};
 use crate::options::{HugePages, Options};
+use crate::place::{Layout, Temperature};
 use crate::program::Program;
-use crate::transform::{Findings, Transformer};
 
 pub fn summarize(
     transformer: Transformer<'_>,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::ir::Addr;
+use crate::base::Addr;
 
 pub struct Addresses {
     /// They may be gigabytes apart, so the bits of the second follow those of the first at once.

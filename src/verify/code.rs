@@ -8,7 +8,7 @@ use super::flow::Checker;
 use super::map::{Fragment, Run};
 use super::tables::Widened;
 use crate::arch::verify::{Op, Step};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// How far a fragment has been checked.
 pub struct Cursor<'a> {

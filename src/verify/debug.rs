@@ -8,8 +8,8 @@ use gimli::{EndianSlice, LittleEndian};
 use rayon::prelude::*;
 
 use super::{Subject, Verdict};
-use crate::dwarf::sections::DebugSections;
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::format::debug_sections::DebugSections;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 

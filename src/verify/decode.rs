@@ -7,7 +7,7 @@
 use capstone::{Capstone, DisasmIter};
 
 use crate::arch::verify::{Completion, Line, Op, Reader, Step};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// Where instructions are decoded, so that an answer holds at any address.
 const BASE: Addr = Addr(1 << 40);

@@ -9,7 +9,7 @@ use gimli::constants::*;
 use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader as _};
 
 use super::file::File;
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// A damaged chain of actions may loop.
 const LONGEST_CHAIN: usize = 1 << 16;

@@ -9,7 +9,7 @@ use super::Subject;
 use super::file::File;
 use super::flow::{Checker, MOST_JUMPS};
 use crate::arch::verify::{Line, Op, Step};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// An address, a comparison and a branch take no more instructions.
 const LONGEST_TEST: usize = 4;

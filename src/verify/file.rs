@@ -10,7 +10,7 @@ use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::section_header::*;
 use goblin::elf::{Dyn, Dynamic, Elf, Header, ProgramHeader, SectionHeader, Sym, Symtab, dynamic};
 
-use crate::ir::Addr;
+use crate::base::Addr;
 
 const SYMBOL_SIZE: u64 = 24;
 pub const SHT_RELR: u32 = 19;

@@ -12,7 +12,7 @@ use super::map::{Fragment, Run, holding};
 use super::reuse::NOWHERE;
 use super::{Subject, Verdict};
 use crate::arch::verify::{Op, Step};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// A longer chain of jumps is taken for an endless loop.
 pub const MOST_JUMPS: u32 = 1 << 12;

@@ -10,7 +10,7 @@ use super::Subject;
 use super::flow::Checker;
 use super::unwind::Frame;
 use crate::arch::verify::Op;
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// Sets of instructions of the original, from each of which on the same happens.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use super::file::word;
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// The kinds of section that have an entry for each dynamic symbol.
 pub const TABLES: [u32; 4] = [SHT_DYNSYM, SHT_GNU_HASH, SHT_HASH, SHT_GNU_VERSYM];

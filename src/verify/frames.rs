@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::file::{File, word};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub type Fde<'a> = FrameDescriptionEntry<Slice<'a>>;

@@ -8,9 +8,8 @@ use object::elf::Machine;
 use super::file::{File, range_of, word};
 use super::structure::header_table_size;
 use crate::arch;
-use crate::ir::Addr;
-
-pub const SECTION: &str = ".text.phdr";
+use crate::base::Addr;
+use crate::format::verifier_map::HEADER_STUB_SECTION;
 
 pub struct Stub {
     pub code: Range<Addr>,
@@ -20,11 +19,11 @@ pub struct Stub {
 
 /// Gives the stub, if there is one, once it has been found to be rbolt's own and to lead to a true copy.
 pub fn check(output: &File<'_>) -> Result<Option<Stub>> {
-    let Some(section) = output.section(SECTION) else { return Ok(None) };
+    let Some(section) = output.section(HEADER_STUB_SECTION) else { return Ok(None) };
     let template = arch::for_machine(Machine(output.header.e_machine)).and_then(|arch| arch.facts().header_stub);
     let words = template.and_then(|code| output.contents(section).strip_prefix(code)).filter(|rest| rest.len() == 16);
-    let (copy, next) = words.with_context(|| format!("{SECTION} is not this rbolt's stub"))?.split_at(8);
-    ensure!(output.header.e_entry == section.sh_addr, "its entry point is not the stub in {SECTION}");
+    let (copy, next) = words.with_context(|| format!("{HEADER_STUB_SECTION} is not this rbolt's stub"))?.split_at(8);
+    ensure!(output.header.e_entry == section.sh_addr, "its entry point is not the stub in {HEADER_STUB_SECTION}");
 
     let (copy, size) = (Addr(word(copy)), header_table_size(output));
     let table = &output.bytes[output.header.e_phoff as usize..][..size as usize];

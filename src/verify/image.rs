@@ -8,13 +8,12 @@ use goblin::elf::program_header::*;
 use goblin::elf::section_header::*;
 use goblin::elf::{ProgramHeader, SectionHeader};
 
-use super::Subject;
 use super::file::{File, MOVABLE, range_of};
-use super::frame_names;
-use super::header_stub::{self, Stub};
+use super::header_stub::Stub;
 use super::old::Stretch;
 use super::structure::{TABLES, header_table_size};
-use crate::ir::Addr;
+use super::{Subject, frame_names, header_stub};
+use crate::base::Addr;
 
 /// Long stretches are cut up, so that threads can share them.
 const STRETCH_SIZE: u64 = 1 << 18;

@@ -7,15 +7,10 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 use rustc_hash::FxHashMap;
 
 use super::placement::Claims;
-use super::reuse::{OVERWRITTEN, Reuse, SHARED_TRAP};
-use crate::ir::Addr;
-
-pub const SECTION: &str = ".rbolt.map";
-pub const VERSION: u8 = 2;
-/// The tags of the records that end a map of version 2.
-pub const FOLDS: u64 = 1;
-pub const EXPANSIONS: u64 = 2;
-pub const OLD_DEBUG_INFO: u64 = 3;
+use super::reuse::Reuse;
+use crate::base::Addr;
+use crate::format::verifier_map::{EXPANSIONS, FOLDS, OLD_DEBUG_INFO, SECTION, VERSION};
+use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
 /// No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;

@@ -16,10 +16,10 @@ mod frame_names;
 mod frames;
 mod header_stub;
 mod image;
-pub mod map;
+mod map;
 mod old;
-pub mod placement;
-pub mod reuse;
+mod placement;
+mod reuse;
 mod structure;
 mod tables;
 mod unwind;
@@ -30,7 +30,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use header_stub::SECTION as HEADER_STUB_SECTION;
 use tracing::info_span;
 pub use verdict::Verdict;
 
@@ -42,8 +41,8 @@ use self::frames::{Entry, Frames};
 use self::map::{Entrance, Fragment, Map, Table};
 use self::old::Stretch;
 use crate::arch::verify::{Reader, reader_for};
-use crate::input::Input;
-use crate::ir::Addr;
+use crate::base::{Addr, Input};
+use crate::format::verifier_map;
 
 /// How many small claims a thread takes at a time.
 const BATCH: usize = 32;
@@ -82,7 +81,7 @@ enum Task<'a> {
 pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
     let (before, after) = (Input::open(original)?, Input::open(output)?);
     File::parse(&before).with_context(|| original.display().to_string())?;
-    crate::threads::with_pool(None, || {
+    crate::base::threads::with_pool(None, || {
         check(&before, &after).with_context(|| format!("{} fails verification", output.display()))
     })
 }
@@ -90,8 +89,8 @@ pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
 pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
     let _span = info_span!("phase", name = "verify").entered();
     let (original, output) = (File::parse(original).context("the original")?, File::parse(output)?);
-    let section = output.section(map::SECTION).with_context(|| {
-        format!("it has no {} section: rbolt did not write it, or it has been stripped since", map::SECTION)
+    let section = output.section(verifier_map::SECTION).with_context(|| {
+        format!("it has no {} section: rbolt did not write it, or it has been stripped since", verifier_map::SECTION)
     })?;
     structure::check(&original, &output)?;
     let reader = reader_for(output.header.e_machine).context("its architecture is not supported")?;

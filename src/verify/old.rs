@@ -8,7 +8,7 @@ use super::Subject;
 use super::flow::Checker;
 use super::map::holding;
 use crate::arch::verify::Op;
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// How many bytes are compared at once while looking for a difference.
 const STRIDE: usize = 32;

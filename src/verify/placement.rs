@@ -9,14 +9,13 @@ use object::elf::Machine;
 
 use super::Subject;
 use super::file::{File, RELOCATION_SIZE, range_of};
-use crate::arch::{self, Arch};
-use crate::hugify;
-use crate::ir::Addr;
+use crate::arch;
+use crate::arch::Arch;
+use crate::base::Addr;
+use crate::format::verifier_map::{HOT_BOUNDS, START_HOOK};
 
-/// The tags of their records in the map.
-pub const HOT_BOUNDS: u64 = 16;
-pub const START_HOOK: u64 = 17;
-
+/// The hook ends in three words: the distances to its pages, to their end, and to where it goes on.
+const HOOK_PARAMETERS: usize = 24;
 const BOUND_NAMES: [&str; 2] = ["__hot_start", "__hot_end"];
 
 #[derive(Default)]
@@ -54,8 +53,10 @@ impl Subject<'_> {
     /// Where the hook is, once it has been found to be rbolt's own and to lead on to what it replaced.
     pub(super) fn check_hook(&self) -> Result<Option<Range<Addr>>> {
         let Some([replaced, start]) = self.map.placement.hook else { return Ok(None) };
-        let code = self.arch().and_then(hugify::code).context("the embedded hook is damaged")?;
-        let (len, end) = (code.len() - hugify::PARAMETERS, start + code.len() as u64);
+        let image = self.arch().and_then(|arch| File::parse(arch.facts().hugify).ok());
+        let code = image.and_then(|image| Some(image.contents(image.section(".text")?)));
+        let code = code.context("the embedded hook is damaged")?;
+        let (len, end) = (code.len() - HOOK_PARAMETERS, start + code.len() as u64);
         let is_same = self.output.read(start..end).is_some_and(|bytes| bytes[..len] == code[..len]);
         ensure!(is_same, "the code at {start} is not this rbolt's start-up hook");
         let base = start + len as u64;

@@ -18,11 +18,8 @@ use super::flow::{Checker, MOST_JUMPS};
 use super::frames::Entry;
 use super::map::{Table, holding};
 use crate::arch::verify::{Op, Step};
-use crate::ir::Addr;
-
-/// The tags of the records in the map.
-pub const OVERWRITTEN: u64 = 18;
-pub const SHARED_TRAP: u64 = 19;
+use crate::base::Addr;
+use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
 /// What the shared trap stands for, which is no address of the original.
 pub const NOWHERE: Addr = Addr(u64::MAX);

@@ -10,7 +10,7 @@ use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::file::{File, range_of};
 use super::header_stub;
-use crate::ir::Addr;
+use crate::base::Addr;
 
 const SMALLEST_PAGE: u64 = 1 << 12;
 const DT_RELRSZ: u64 = 35;

@@ -7,7 +7,7 @@ use super::code::Cursor;
 use super::flow::Checker;
 use super::map::Table;
 use crate::arch::verify::{Lookup, Step, Whereabouts};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// A guard, a far jump and a load take no more instructions.
 const LONGEST_LOOKUP: usize = 16;

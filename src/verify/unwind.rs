@@ -14,7 +14,7 @@ use super::flow::Checker;
 use super::frames::{Entry, Fde, Frames, Row};
 use super::map::{Fragment, Run, holding};
 use crate::arch::verify::{Op, Step};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// All that one FDE says.
 pub struct Frame<'a> {

@@ -1,8 +1,9 @@
 //! Control flow and addresses. The encodings that matter here are few, and quickest matched by mask.
 
 use super::words::{NOP, Word, first, words};
-use crate::arch::{Guess, Insn, Kind, Operand, Reg, Swept};
-use crate::ir::Addr;
+use crate::arch::{Guess, Swept};
+use crate::base::Addr;
+use crate::ir::{Insn, Kind, Operand, Reg};
 
 pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
     let mut offset = 0;

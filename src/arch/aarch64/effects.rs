@@ -5,8 +5,8 @@ use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand, ShiftSt
 
 use super::words::Word;
 use super::{FLAGS, LINK, SP, VENEER, decode};
-use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
 
 /// x0 to x7 may hold results.
 const RESULTS: RegSet = RegSet(0xff);

@@ -10,8 +10,8 @@
 
 use super::words::{B, BL, NOP, Word, add, adr, adrp, first};
 use super::{LINK, SP};
-use crate::arch::{Encoded, Encoding, LinkKind, Reg};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Encoded, Encoding, LinkKind, Reg};
 
 const BR: Word = Word(0xd61f_0000);
 const BLR: Word = Word(0xd63f_0000);
@@ -108,7 +108,7 @@ fn far_load(encoding: &Encoding<'_>, literal: Word) -> Option<Encoded> {
 mod tests {
     use super::*;
     use crate::arch::aarch64::decode::sweep;
-    use crate::arch::{Features, Kind, Operand};
+    use crate::ir::{Features, Kind, Operand};
 
     #[test]
     fn every_form_reaches_its_target() {

@@ -1,7 +1,7 @@
 //! Instructions without their addresses.
 
 use super::words::first;
-use crate::arch::Outline;
+use crate::ir::Outline;
 
 pub fn of(bytes: &[u8]) -> Outline {
     let word = first(bytes);

@@ -3,9 +3,9 @@
 
 use super::words::{B, BL, Word, add, adrp, bytes_of, first};
 use super::{CALLER_SAVED, LINK, SP};
-use crate::arch::{Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
-use crate::ir::Addr;
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Spill, Target};
+use crate::ir::{Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 const NONE: Reg = Reg(0);
 
@@ -85,7 +85,7 @@ pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
     let load = first(bytes);
     let Some(index) = index_of(dispatch, load) else { return false };
     // Narrow entries are widened, so the one instruction that uses the entry must change too.
-    let adds_entry = |sum: crate::arch::Span| {
+    let adds_entry = |sum: crate::ir::Span| {
         let word = first(&bytes[(sum.addr - dispatch.load.addr) as usize..]);
         word.is(0xff00_0000, 0x8b00_0000) && word.rm() == load.rd() && word.rn() != load.rd()
     };

@@ -3,7 +3,7 @@
 use capstone::prelude::*;
 
 use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 /// Each condition beside its opposite.
 const CONDITIONS: [&str; 14] = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"];

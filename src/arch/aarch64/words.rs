@@ -1,7 +1,7 @@
 //! The fields and encodings of the few instructions that rbolt reads by mask or writes.
 
-use crate::arch::{Extend, Reg};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Extend, Reg};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Word(pub u32);

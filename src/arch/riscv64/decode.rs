@@ -6,8 +6,9 @@
 use super::instruction::opcode::*;
 use super::instruction::{B, I, ILLEGAL, Instruction, J, OPAQUE, S, U, Word, first};
 use super::{RA, T0, ZERO};
-use crate::arch::{Guess, Insn, Kind, Operand, Reg, Swept};
-use crate::ir::Addr;
+use crate::arch::{Guess, Swept};
+use crate::base::Addr;
+use crate::ir::{Insn, Kind, Operand, Reg};
 
 pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
     let mut offset = 0;

@@ -3,8 +3,8 @@
 use super::instruction::opcode::*;
 use super::instruction::{I, Instruction, J, S, U, Word};
 use super::{A0, A1, RA, ZERO, decode};
-use crate::arch::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
 
 pub fn effect(Instruction { word, len }: Instruction, addr: Addr) -> Effect {
     let [rd, rs1, rs2] =

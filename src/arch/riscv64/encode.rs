@@ -10,7 +10,7 @@
 use super::ZERO;
 use super::instruction::opcode::*;
 use super::instruction::{B, CB, CJ, I, J, U, Word, addi, first};
-use crate::arch::{Encoded, Encoding, LinkKind, Reg};
+use crate::ir::{Encoded, Encoding, LinkKind, Reg};
 
 fn full(word: Word) -> Encoded {
     Encoded::of(&[&word.0.to_le_bytes()])
@@ -73,8 +73,8 @@ fn transfer(link: Reg, scratch: Option<Reg>, distance: i64, at_least: u8) -> Opt
 mod tests {
     use super::*;
     use crate::arch::riscv64::decode::sweep;
-    use crate::arch::{Features, Kind};
-    use crate::ir::Addr;
+    use crate::base::Addr;
+    use crate::ir::{Features, Kind};
 
     #[test]
     fn every_form_reaches_its_target() {

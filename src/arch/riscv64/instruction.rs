@@ -2,8 +2,8 @@
 //! else has only those to know.
 
 use super::{RA, SP, ZERO};
-use crate::arch::{Extend, Reg};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Extend, Reg};
 
 pub mod opcode {
     pub const LOAD: u32 = 0x03;

@@ -12,11 +12,10 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{
-    Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept, TargetTest,
-};
-use crate::ir::Addr;
+use super::{Arch, Facts, Guess, Relocation, Swept};
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Reg, RegSet, TargetTest};
 
 const ZERO: Reg = Reg(0);
 const RA: Reg = Reg(1);
@@ -116,7 +115,7 @@ impl Arch for RiscV64 {
         self.effects(bytes, address, out);
     }
 
-    fn outline(&self, _: &Insn, bytes: &[u8]) -> super::Outline {
+    fn outline(&self, _: &Insn, bytes: &[u8]) -> crate::ir::Outline {
         outline::of(bytes)
     }
 

@@ -3,7 +3,7 @@
 use super::ZERO;
 use super::instruction::opcode::*;
 use super::instruction::{B, I, S, U, first};
-use crate::arch::Outline;
+use crate::ir::Outline;
 
 pub fn of(bytes: &[u8]) -> Outline {
     // A pair that acts as one instruction does what its second half does.

@@ -3,9 +3,9 @@
 use super::instruction::opcode::*;
 use super::instruction::{I, S, Word, addi, first};
 use super::{A0, A1, CALLER_SAVED, RA, SP, ZERO};
-use crate::arch::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
-use crate::ir::Addr;
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Spill, Target};
+use crate::ir::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 fn put(code: &mut Code, words: &[Word]) {
     code.bytes.extend(words.iter().flat_map(|word| word.0.to_le_bytes()));

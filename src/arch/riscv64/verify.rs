@@ -4,7 +4,7 @@ use capstone::prelude::*;
 use smallvec::SmallVec;
 
 use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
-use crate::ir::Addr;
+use crate::base::Addr;
 
 pub struct Text;
 

@@ -2,8 +2,8 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 
-use crate::arch::{Insn, Kind, Operand};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Insn, Kind, Operand};
 
 /// Nothing is mapped below this, so smaller numbers are not addresses.
 const LOWEST_ADDRESS: u64 = 0x1_0000;

@@ -8,8 +8,8 @@ use iced_x86::{
 };
 
 use super::{CARRY, R11, RAX, RCX, RDX, STATUS};
-use crate::arch::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
-use crate::ir::Addr;
+use crate::base::Addr;
+use crate::ir::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 
 const STATUS_BITS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
 

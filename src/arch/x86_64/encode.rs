@@ -1,6 +1,6 @@
 //! Branch forms and displacements.
 
-use crate::arch::{Encoded, Encoding, LinkKind};
+use crate::ir::{Encoded, Encoding, LinkKind};
 
 pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
     let template = encoding.template;
@@ -72,8 +72,8 @@ fn branch(template: &[u8]) -> Branch<'_> {
 mod tests {
     use super::*;
     use crate::arch::x86_64::decode::sweep;
-    use crate::arch::{Insn, Kind};
-    use crate::ir::Addr;
+    use crate::base::Addr;
+    use crate::ir::{Insn, Kind};
 
     /// Follows the encoded instructions, taking each branch or not, and says where control leaves them.
     fn leaves_at(insns: &[Insn], taken: bool) -> Addr {

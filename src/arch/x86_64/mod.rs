@@ -11,11 +11,10 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{
-    Arch, Dispatch, Effect, Encoded, Encoding, Facts, Features, Guess, Insn, Reg, RegSet, Relocation, Swept, TargetTest,
-};
-use crate::ir::Addr;
+use super::{Arch, Facts, Guess, Relocation, Swept};
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Reg, RegSet, TargetTest};
 
 const RAX: Reg = Reg(0);
 const RCX: Reg = Reg(1);
@@ -113,7 +112,7 @@ impl Arch for X86_64 {
         effects::sweep_flags(bytes, address, out);
     }
 
-    fn outline(&self, insn: &Insn, bytes: &[u8]) -> super::Outline {
+    fn outline(&self, insn: &Insn, bytes: &[u8]) -> crate::ir::Outline {
         outline::of(insn, bytes)
     }
 

@@ -1,6 +1,6 @@
 //! Takes apart an instruction with a one-byte opcode, a ModRM operand and no immediate, so as to change the operand.
 
-use crate::arch::Encoded;
+use crate::ir::Encoded;
 
 pub fn is_prefix(byte: u8) -> bool {
     matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3)

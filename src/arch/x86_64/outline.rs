@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::arch::{Insn, Outline};
+use crate::ir::{Insn, Outline};
 
 /// A mnemonic's number changes with the decoder's version, and its name does not.
 static OPERATIONS: LazyLock<Vec<u32>> =

@@ -2,9 +2,9 @@
 
 use super::modrm::Parts;
 use super::{CARRY, STATUS};
-use crate::arch::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
-use crate::ir::Addr;
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
 
 /// A function may keep data this far below the stack pointer.
 const RED_ZONE: u8 = 128;

@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use smallvec::{SmallVec, smallvec};
 
 use self::network::{Network, UNBOUNDED};
-use crate::ir::BlockId;
+use crate::base::BlockId;
 use crate::ir::cfg::{Cfg, Entrance, Exit};
 
 const ELSEWHERE: usize = 0;

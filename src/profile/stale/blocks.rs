@@ -10,10 +10,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Old;
-use crate::ir::BlockId;
+use crate::base::BlockId;
+use crate::format::yaml::Hashes;
 use crate::ir::cfg::{Cfg, Exit};
-use crate::profile::hash::{self, BlockHash};
-use crate::profile::yaml::{Hashes, Space};
+use crate::profile::from_yaml::Space;
+use crate::profile::hash;
+use crate::profile::hash::BlockHash;
 use crate::program::Program;
 
 /// How many candidates are tried on each side of the expected place.

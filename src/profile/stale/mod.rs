@@ -7,12 +7,12 @@ mod renames;
 
 pub(super) use renames::find_renamed;
 
-use super::flow::{self, Estimate};
-use super::yaml::{Entry, Header};
-use super::{OUTSIDE, Profile, Records, hash, samples};
-use crate::arch::Kind;
+use super::flow::Estimate;
+use super::{OUTSIDE, Profile, Records, flow, hash, samples};
+use crate::base::{BlockId, FuncId, UnitId};
+use crate::format::yaml::{Entry, Header};
+use crate::ir::Kind;
 use crate::ir::cfg::{Cfg, Exit};
-use crate::ir::{BlockId, FuncId, UnitId};
 use crate::lift::lift;
 use crate::program::Program;
 

@@ -6,10 +6,12 @@
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{FuncId, UnitId};
+use crate::base::{FuncId, UnitId};
+use crate::format::yaml::{Document, Entry, Hashes};
 use crate::lift::lift;
-use crate::profile::hash::{self, BlockHash};
-use crate::profile::yaml::{Document, Entry, Hashes, Space};
+use crate::profile::from_yaml::Space;
+use crate::profile::hash;
+use crate::profile::hash::BlockHash;
 use crate::program::Program;
 
 /// How many candidates of each kind are looked at.

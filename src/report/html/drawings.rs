@@ -5,7 +5,7 @@ use std::fmt::Write;
 use indicatif::HumanBytes;
 
 use super::number;
-use crate::report::{HeatMap, HotFunction};
+use crate::optimize::measure::{HeatMap, HotFunction};
 
 /// The style sheet has a colour for each.
 const LEVELS: usize = 8;

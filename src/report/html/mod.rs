@@ -5,7 +5,8 @@ mod drawings;
 use std::fmt::Write;
 
 use super::text::percent;
-use super::{HeatMap, HotFunction, Report, demangle};
+use super::{Report, demangle};
+use crate::optimize::measure::{HeatMap, HotFunction};
 
 const STYLE: &str = include_str!("style.css");
 const FUNCTIONS_SHOWN: usize = 25;

@@ -1,0 +1,83 @@
+//! The tables that lead from an address to its unit. The indexes of names lead to entries, and those have not moved.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use gimli::{DebugAranges, SectionId};
+
+use super::addresses_of;
+use super::edit::{set_word, word};
+use crate::base::{Addr, coalesce};
+use crate::format::debug_sections::DebugSections;
+use crate::place::AddressMap;
+
+pub const GDB_INDEX: &str = ".gdb_index";
+
+fn moved(addresses: &AddressMap, old: impl Iterator<Item = Range<Addr>>) -> Vec<Range<Addr>> {
+    let mut ranges = Vec::new();
+    for range in old.filter(|range| range.start != Addr(0)) {
+        addresses.copies(&range, &mut ranges);
+        ranges.extend(addresses.remains(&range));
+    }
+    coalesce(&mut ranges);
+    ranges
+}
+
+/// `units` are the offsets of those that have changed, in order.
+pub fn address_ranges(
+    sections: &DebugSections<'_>,
+    addresses: &AddressMap,
+    units: &[usize],
+) -> Result<Option<Vec<u8>>> {
+    let (section, mut out) = (sections.reader(SectionId::DebugAranges, ""), Vec::new());
+    for header in DebugAranges::from(section).headers() {
+        let header = header?;
+        let size = header.length() + usize::from(header.encoding().format.initial_length_size());
+        let unit = header.debug_info_offset().0;
+        if units.binary_search(&unit).is_err() {
+            out.extend(&section.slice()[header.offset().0..][..size]);
+            continue;
+        }
+        let old = header.entries().map(|entry| Ok(addresses_of(entry?.range()))).collect::<Result<Vec<_>>>()?;
+        let ranges = moved(addresses, old.into_iter());
+        // The header is padded to the size of an entry, and an empty entry ends the set.
+        let mut set = vec![0; 16];
+        set_word(&mut set, 0, 16 * (ranges.len() + 2) - 4)?;
+        set_word(&mut set, 6, unit)?;
+        (set[4], set[10]) = (2, 8);
+        out.extend(set);
+        out.extend(
+            ranges.iter().flat_map(|it| [it.start.0, it.end - it.start]).chain([0, 0]).flat_map(u64::to_le_bytes),
+        );
+    }
+    Ok((!out.is_empty()).then_some(out))
+}
+
+/// The header gives the offsets of the lists of units and of type units, of the addresses, and of later parts.
+pub fn gdb_index(sections: &DebugSections<'_>, addresses: &AddressMap, units: &[usize]) -> Result<Option<Vec<u8>>> {
+    const ENTRY_SIZE: usize = 20;
+    let index = sections.get(GDB_INDEX);
+    let Some(version) = word(index, 0) else { return Ok(None) };
+    ensure!((5..=9).contains(&version), "it has the unknown version {version}");
+    let words = if version < 9 { 6 } else { 7 };
+    let header: Option<Vec<_>> = (0..words).map(|at| Some(word(index, 4 * at)? as usize)).collect();
+    let header = header.filter(|it| it[1] >= 4 * words && it[1..].is_sorted() && it[words - 1] <= index.len());
+    let header = header.context("its header is damaged")?;
+
+    let number = |bytes: &[u8]| bytes.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    let (unit_list, mut out) = (index[header[1]..header[2]].as_chunks::<16>().0, index[..header[3]].to_vec());
+    for entries in index[header[3]..header[4]].as_chunks::<ENTRY_SIZE>().0.chunk_by(|a, b| a[16..] == b[16..]) {
+        let unit = word(&entries[0], 16).unwrap_or(0);
+        if unit_list.get(unit as usize).is_none_or(|it| units.binary_search(&(number(it) as usize)).is_err()) {
+            out.extend(entries.as_flattened());
+            continue;
+        }
+        for range in moved(addresses, entries.iter().map(|it| Addr(number(it))..Addr(number(&it[8..])))) {
+            out.extend([range.start.0, range.end.0].into_iter().flat_map(u64::to_le_bytes).chain(unit.to_le_bytes()));
+        }
+    }
+    let end = out.len();
+    (4..words).try_for_each(|at| set_word(&mut out, 4 * at, header[at] - header[4] + end))?;
+    out.extend(&index[header[4]..]);
+    Ok(Some(out))
+}

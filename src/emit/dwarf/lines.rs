@@ -1,0 +1,226 @@
+//! A unit's new line program: its old header, its old rows, and rows for the new code.
+//!
+//! A debugger puts a line's breakpoint on the lowest row in each scope that starts a statement. Old code lies lower,
+//! so the rows of a function that has moved keep their lines but start no statement.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use gimli::constants::*;
+use gimli::{ColumnType, IncompleteLineProgram, LineEncoding, LineRow, Section};
+
+use super::Reader;
+use super::edit::set_word;
+use crate::base::{Addr, put_sleb, put_uleb};
+use crate::format::debug_sections::Dwarf;
+use crate::place::{AddressMap, Piece};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Row {
+    address: Addr,
+    place: Place,
+    marks: Marks,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Place {
+    file: u32,
+    line: u32,
+    column: u32,
+    discriminator: u32,
+}
+
+/// What a debugger may do at a row.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+struct Marks {
+    starts_statement: bool,
+    ends_prologue: bool,
+    begins_epilogue: bool,
+}
+
+/// Some new code, and the rows of the old sequence that it comes from.
+struct Part<'a> {
+    piece: &'a Piece,
+    old: Range<Addr>,
+    rows: Range<usize>,
+}
+
+impl Row {
+    fn of(row: &LineRow) -> Self {
+        let column = match row.column() {
+            ColumnType::LeftEdge => 0,
+            ColumnType::Column(column) => column.get() as u32,
+        };
+        let (file, line) = (row.file_index() as u32, row.line().map_or(0, |line| line.get() as u32));
+        let marks = Marks {
+            starts_statement: row.is_stmt(),
+            ends_prologue: row.prologue_end(),
+            begins_epilogue: row.epilogue_begin(),
+        };
+        Self {
+            address: Addr(row.address()),
+            place: Place { file, line, column, discriminator: row.discriminator() as u32 },
+            marks,
+        }
+    }
+}
+
+pub fn rewrite(
+    dwarf: &Dwarf<'_>,
+    program: IncompleteLineProgram<Reader<'_>>,
+    addresses: &AddressMap,
+) -> Result<Vec<u8>> {
+    let header = program.header();
+    ensure!(
+        header.format() == gimli::Format::Dwarf32 && header.opcode_base() >= 10,
+        "its header is of an unknown kind"
+    );
+    let header_size = 4 + header.unit_length() - header.raw_program_buf().len();
+    let bytes = dwarf.debug_line.reader().slice()[header.offset().0..][..header_size].to_vec();
+    let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
+    let mut writer = Writer { bytes, encoding, opcode_base, last: None };
+
+    let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<Row>::new(), Vec::new(), 0);
+    while let Some((_, row)) = reader.next_row()? {
+        if !row.end_sequence() {
+            rows.push(Row::of(row));
+        } else if let Some(start) = rows.get(first) {
+            let (old, own) = (start.address..Addr(row.address()), first..rows.len());
+            writer.old_sequence(&rows[own.clone()], &old, addresses);
+            parts.extend(addresses.pieces(&old).map(|piece| {
+                let old = old.start.max(piece.old.start)..old.end.min(piece.old.end);
+                Part { piece, old, rows: own.clone() }
+            }));
+            first = rows.len();
+        }
+    }
+    ensure!(reader.header().file_names().len() == files, "it defines files as it goes");
+
+    parts.sort_unstable_by_key(|part| part.piece.position(part.old.start));
+    let mut end = Addr(0);
+    for Part { piece, old, rows: own } in parts {
+        let new = piece.position(old.start)..piece.position(old.end);
+        if new.start != end {
+            writer.end_sequence(end);
+        }
+        // An instruction that has another form is one row, wherever rows fell within its old one.
+        let old = if piece.is_copy { old } else { old.start..old.start + 1 };
+        for row in covering(&rows[own], &old) {
+            let marks = if piece.is_own { row.marks } else { Marks::default() };
+            writer.row(Row { address: piece.position(row.address), marks, ..row });
+        }
+        end = new.end;
+    }
+    writer.end_sequence(end);
+    let length = writer.bytes.len() - 4;
+    set_word(&mut writer.bytes, 0, length)?;
+    Ok(writer.bytes)
+}
+
+/// The rows for a range, the first of which is at its start.
+fn covering<'a>(rows: &'a [Row], range: &Range<Addr>) -> impl Iterator<Item = Row> + use<'a> {
+    let (before, rest) = rows.split_at(rows.partition_point(|row| row.address < range.start));
+    let inherited = before.last().filter(|_| rest.first().is_none_or(|row| row.address > range.start));
+    let (inherited, end) =
+        (inherited.map(|&row| Row { address: range.start, marks: Marks::default(), ..row }), range.end);
+    inherited.into_iter().chain(rest.iter().copied().take_while(move |row| row.address < end))
+}
+
+struct Writer {
+    bytes: Vec<u8>,
+    encoding: LineEncoding,
+    opcode_base: u8,
+    /// The last row of the open sequence.
+    last: Option<Row>,
+}
+
+impl Writer {
+    fn old_sequence(&mut self, rows: &[Row], range: &Range<Addr>, addresses: &AddressMap) {
+        let has_changed = addresses.has_changed(range);
+        let quieted = |row: Row| match has_changed && addresses.is_superseded(row.address) {
+            true => Row { marks: Marks::default(), ..row },
+            false => row,
+        };
+        for part in addresses.remains(range) {
+            covering(rows, &part).for_each(|row| self.row(quieted(row)));
+            self.end_sequence(part.end);
+        }
+    }
+
+    fn extended(&mut self, opcode: gimli::DwLne, operand: &[u8]) {
+        self.bytes.extend([0, 1 + operand.len() as u8, opcode.0].iter().chain(operand));
+    }
+
+    fn set(&mut self, opcode: gimli::DwLns, value: u64) {
+        self.bytes.push(opcode.0);
+        put_uleb(&mut self.bytes, value);
+    }
+
+    /// The number of steps to an address, which is 0 if it had to be set outright.
+    fn steps_to(&mut self, address: Addr) -> u64 {
+        let step = u64::from(self.encoding.minimum_instruction_length);
+        match self.last.filter(|last| last.address <= address).map(|last| address - last.address) {
+            Some(distance) if distance % step == 0 => distance / step,
+            _ => {
+                self.extended(DW_LNE_set_address, &address.0.to_le_bytes());
+                0
+            }
+        }
+    }
+
+    fn row(&mut self, row: Row) {
+        if self.last.is_some_and(|last| last.place == row.place && row.marks == Marks::default()) {
+            return;
+        }
+        let mut steps = self.steps_to(row.address);
+        let initial = (Place { file: 1, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
+        let (before, was_statement) = self.last.map_or(initial, |last| (last.place, last.marks.starts_statement));
+        let Row { place, marks, .. } = row;
+        for (opcode, old, new) in
+            [(DW_LNS_set_file, before.file, place.file), (DW_LNS_set_column, before.column, place.column)]
+        {
+            if old != new {
+                self.set(opcode, new.into());
+            }
+        }
+        if place.discriminator != 0 {
+            self.extended(
+                DW_LNE_set_discriminator,
+                gimli::leb128::write::Leb128::unsigned(place.discriminator.into()).bytes(),
+            );
+        }
+        let flags = [
+            (DW_LNS_negate_stmt, marks.starts_statement != was_statement),
+            (DW_LNS_set_prologue_end, marks.ends_prologue),
+            (DW_LNS_set_epilogue_begin, marks.begins_epilogue),
+        ];
+        self.bytes.extend(flags.iter().filter(|flag| flag.1).map(|flag| flag.0.0));
+
+        let mut lines = i64::from(place.line) - i64::from(before.line);
+        if self.special(lines, 0).is_none() && lines != 0 {
+            self.bytes.push(DW_LNS_advance_line.0);
+            put_sleb(&mut self.bytes, std::mem::take(&mut lines));
+        }
+        if self.special(lines, steps).is_none() && steps != 0 {
+            self.set(DW_LNS_advance_pc, std::mem::take(&mut steps));
+        }
+        self.bytes.push(self.special(lines, steps).unwrap_or(DW_LNS_copy.0));
+        self.last = Some(row);
+    }
+
+    /// The one opcode that advances both ways and adds a row.
+    fn special(&self, lines: i64, steps: u64) -> Option<u8> {
+        let range = u64::from(self.encoding.line_range);
+        let lines = u64::try_from(lines - i64::from(self.encoding.line_base)).ok().filter(|&lines| lines < range)?;
+        u8::try_from(steps.checked_mul(range)?.checked_add(lines + u64::from(self.opcode_base))?).ok()
+    }
+
+    fn end_sequence(&mut self, end: Addr) {
+        if self.last.is_some() {
+            let steps = self.steps_to(end);
+            self.set(DW_LNS_advance_pc, steps);
+            self.extended(DW_LNE_end_sequence, &[]);
+            self.last = None;
+        }
+    }
+}

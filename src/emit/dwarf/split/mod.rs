@@ -1,0 +1,235 @@
+//! Split DWARF, whose entries are in other files. Those are never changed: new `.dwo` files are written, which the
+//! output names, or else a new `.dwp` beside the output.
+
+mod file;
+mod package;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use gimli::constants::{DW_AT_GNU_dwo_name, DW_AT_dwo_name};
+use gimli::{AttributeValue, DebugInfo, DwoId, Section, SectionId, UnitType};
+
+use self::package::Package;
+use super::edit::{Appendix, Edit, INDEX_SIZE, set_padded, set_word};
+use super::{Reader, Unit, unit};
+use crate::base::Input;
+use crate::format::debug_sections::{DebugSections, Dwarf};
+use crate::options;
+use crate::options::Options;
+use crate::place::AddressMap;
+
+const SUFFIX: &str = ".dwo";
+/// The sections that a unit adds to in its own file.
+const OWN: [SectionId; 4] =
+    [SectionId::DebugAbbrev, SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugRngLists];
+
+/// Where split units are read from and written to.
+pub struct SplitFiles<'a> {
+    package: Option<Result<Package<'a>>>,
+    options: &'a Options,
+    how: &'a options::DebugInfo,
+}
+
+/// A new `.dwo` or `.dwp` file.
+pub struct SplitFile {
+    pub path: PathBuf,
+    /// The file that it is an updated copy of.
+    pub source: PathBuf,
+    pub bytes: Vec<u8>,
+}
+
+pub struct SplitUnit {
+    id: DwoId,
+    edit: Edit,
+    /// What the skeleton says that its ranges and addresses count from.
+    ranges_base: usize,
+    address_base: usize,
+    /// `None` if the unit is in the package.
+    own_file: Option<OwnFile>,
+}
+
+struct OwnFile {
+    path: PathBuf,
+    new_path: PathBuf,
+    /// The index of the section that holds the unit, and its offset there.
+    place: (usize, usize),
+    name: NameField,
+}
+
+/// The word that leads to a skeleton's name for its `.dwo` file.
+enum NameField {
+    InUnit(usize),
+    InOffsets(usize),
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Debuggers look for a package under the program's own name.
+fn package_path(options: &Options, how: &options::DebugInfo) -> PathBuf {
+    how.package.clone().unwrap_or_else(|| with_suffix(&options.input, ".dwp"))
+}
+
+/// A package that the user has named must exist. Otherwise there need not be one.
+pub fn open_package(options: &Options, how: &options::DebugInfo) -> Option<Result<Input>> {
+    let path = package_path(options, how);
+    (how.package.is_some() || path.is_file()).then(|| Input::open(&path))
+}
+
+impl<'a> SplitFiles<'a> {
+    pub fn new(package: Option<&'a Result<Input>>, options: &'a Options, how: &'a options::DebugInfo) -> Self {
+        let package = package.map(|input| Package::read(input.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?));
+        Self { package, options, how }
+    }
+
+    pub fn rewrite(
+        &self,
+        parent: &Dwarf<'_>,
+        skeleton: &Unit<'_>,
+        id: DwoId,
+        addresses: &AddressMap,
+    ) -> Result<SplitUnit> {
+        let (edit, own_file) = match &self.package {
+            Some(Ok(package)) => (rewrite_in(&package.dwarf(id, parent)?, skeleton, addresses)?.0, None),
+            Some(Err(error)) => bail!("its package: {error:#}"),
+            None => {
+                let (name, field) = name_of(parent, skeleton)?;
+                let path = self.find(skeleton, name);
+                let (edit, place) =
+                    rewrite_file(&path, parent, skeleton, addresses).context(path.display().to_string())?;
+                let folder = self.how.folder.clone().unwrap_or_else(|| with_suffix(&self.options.output, ".dwos"));
+                let file = format!("{}-{:016x}{SUFFIX}", name.file_stem().unwrap_or_default().display(), id.0);
+                (edit, Some(OwnFile { path, new_path: path::absolute(folder.join(file))?, place, name: field }))
+            }
+        };
+        Ok(SplitUnit { id, edit, ranges_base: skeleton.rnglists_base.0, address_base: skeleton.addr_base.0, own_file })
+    }
+
+    fn find(&self, skeleton: &Unit<'_>, name: &Path) -> PathBuf {
+        let built_in = Path::new(OsStr::from_bytes(skeleton.comp_dir.unwrap_or_default().slice()));
+        let named = self.how.build_folder.as_deref().unwrap_or(built_in).join(name);
+        let beside = self.options.input.with_file_name(name.file_name().unwrap_or_default());
+        if !named.is_file() && beside.is_file() { beside } else { named }
+    }
+
+    pub fn finish(self, units: Vec<SplitUnit>) -> Result<Vec<SplitFile>> {
+        match self.package {
+            Some(Ok(package)) => Ok(vec![SplitFile {
+                path: with_suffix(&self.options.output, ".dwp"),
+                source: package_path(self.options, self.how),
+                bytes: package.rewritten(units)?,
+            }]),
+            _ => units.into_iter().filter_map(|unit| Some(unit.own_file?.rewritten(unit.edit))).collect(),
+        }
+    }
+}
+
+fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, NameField)> {
+    let mut entries = skeleton.entries_raw(None)?;
+    for &specification in entries.read_abbreviation()?.context("the skeleton is empty")?.attributes() {
+        let (at, attribute) = (entries.next_offset().0, entries.read_attribute(specification)?);
+        let field = match attribute.value() {
+            _ if ![DW_AT_dwo_name, DW_AT_GNU_dwo_name].contains(&attribute.name()) => continue,
+            AttributeValue::DebugStrRef(_) => NameField::InUnit(at),
+            AttributeValue::DebugStrOffsetsIndex(index) => {
+                NameField::InOffsets(skeleton.str_offsets_base.0.wrapping_add(index.0.wrapping_mul(4)))
+            }
+            _ => bail!("the name of its file has the form {}, which cannot be replaced", specification.form()),
+        };
+        return Ok((Path::new(OsStr::from_bytes(dwarf.attr_string(skeleton, attribute.value())?.slice())), field));
+    }
+    bail!("the skeleton names no file")
+}
+
+/// gcc gives each type unit a section of its own, of the same name as the main one.
+fn rewrite_file(
+    path: &Path,
+    parent: &Dwarf<'_>,
+    skeleton: &Unit<'_>,
+    addresses: &AddressMap,
+) -> Result<(Edit, (usize, usize))> {
+    ensure!(path.is_file(), "there is no such file; -comp-dir-override or -dwp can say where it is");
+    let input = Input::open(path)?;
+    let sections = DebugSections::read(&input)?;
+    let mut dwarf = sections.dwarf(SUFFIX)?;
+    dwarf.make_dwo(parent);
+    let mut holders = sections.0.iter().filter(|section| section.name == ".debug_info.dwo");
+    let holder = holders.find(|section| {
+        dwarf.debug_info = DebugInfo::new(&section.bytes, gimli::LittleEndian);
+        dwarf.units().flatten().any(|header| is_compiled(&header))
+    });
+    let index = holder.context("it has no compilation unit")?.index;
+    rewrite_in(&dwarf, skeleton, addresses).map(|(edit, offset)| (edit, (index, offset)))
+}
+
+fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
+    matches!(header.type_(), UnitType::Compilation | UnitType::SplitCompilation(_))
+}
+
+/// Also gives the unit's offset.
+fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &AddressMap) -> Result<(Edit, usize)> {
+    let headers: Vec<_> = dwarf.units().flatten().filter(is_compiled).collect();
+    let [header] = headers[..] else { bail!("it has {} compilation units, and not one", headers.len()) };
+    let mut unit = dwarf.unit(header)?;
+    ensure!(unit.dwo_id == skeleton.dwo_id, "it is from another build");
+    unit.copy_relocated_attributes(skeleton);
+    Ok((unit::rewrite(dwarf, &unit, dwarf.debug_info.reader().slice(), addresses)?, header.offset().0))
+}
+
+impl SplitUnit {
+    /// Adds what the unit keeps in the main file, and makes its skeleton name the new file.
+    pub fn join(&mut self, skeleton: &mut Edit, main: &mut Appendix<'_>) -> Result<()> {
+        let edit = &mut self.edit;
+        main.set_addresses(&edit.addresses);
+        if edit.added.contains_key(&SectionId::DebugRanges) {
+            let ranges = main.section(SectionId::DebugRanges);
+            ranges.resize(ranges.len().max(self.ranges_base), 0);
+            ranges.extend(edit.take(SectionId::DebugRanges, ranges.len() - self.ranges_base)?);
+        }
+        if let Some((added, lists)) =
+            edit.added.remove(&SectionId::DebugAddr).zip(edit.added.get_mut(&SectionId::DebugLoc))
+        {
+            // Such a table has no header, so an index may reach past other units' tables to the end of the section.
+            let table = main.section(SectionId::DebugAddr);
+            let first = table.len().saturating_sub(self.address_base).div_ceil(8);
+            table.resize(self.address_base + 8 * first, 0);
+            table.extend(added);
+            for (&at, index) in edit.address_indexes.iter().zip(first as u64..) {
+                set_padded(&mut lists[at..][..INDEX_SIZE], index);
+            }
+        }
+        let Some(file) = &self.own_file else { return Ok(()) };
+        let strings = main.section(SectionId::DebugStr);
+        let offset = strings.len();
+        strings.extend(file.new_path.as_os_str().as_bytes().iter().chain(&[0]));
+        match file.name {
+            NameField::InUnit(at) => set_word(&mut skeleton.info, at, offset),
+            NameField::InOffsets(at) => set_word(main.section(SectionId::DebugStrOffsets), at, offset),
+        }
+    }
+}
+
+impl OwnFile {
+    fn rewritten(self, mut edit: Edit) -> Result<SplitFile> {
+        let input = Input::open(&self.path)?;
+        let (sections, mut changed) = (DebugSections::read(&input)?, Vec::new());
+        for id in OWN.into_iter().filter(|id| edit.added.contains_key(id)).collect::<Vec<_>>() {
+            // Type units go on using the old abbreviations. The old lists were this unit's alone.
+            let kept = if id == SectionId::DebugAbbrev { sections.reader(id, SUFFIX).slice() } else { &[] };
+            let bytes = [kept, &edit.take(id, kept.len())?].concat();
+            changed.push(sections.replace(&[id.name(), SUFFIX].concat(), bytes)?);
+        }
+        let holder = sections.0.iter().find(|section| section.index == self.place.0);
+        let mut info = holder.map(|it| it.bytes.to_vec()).unwrap_or_default();
+        let unit = info.get_mut(self.place.1..self.place.1 + edit.info.len());
+        unit.with_context(|| format!("{} has changed", self.path.display()))?.copy_from_slice(&edit.info);
+        changed.extend(holder.map(|holder| holder.replace(info)).transpose()?);
+        Ok(SplitFile { path: self.new_path, source: self.path, bytes: file::with_sections(&input, changed)? })
+    }
+}

@@ -1,0 +1,162 @@
+//! Makes room for more program headers.
+//!
+//! strip and objcopy lay a file out afresh, with the table straight after the ELF header, so that is where it must
+//! grow. The interpreter's name and the notes slide up, which keeps the build-id in the first page, and the dynamic
+//! tables after them give way, as `packing.rs` describes. A static executable has no such tables, so its first segment
+//! grows downward instead.
+//!
+//! On RISC-V a static executable starts at the lowest address that can be mapped. Its table then gets a page of the
+//! file that is not mapped at all. The kernel reads the table from the file, but the C library reads it from memory, so
+//! a stub at the entry point directs the library to a copy.
+
+use std::ops::Range;
+
+use object::elf;
+
+use super::cut::Cut;
+use super::packing::{MOVABLE_ALIGNMENT, Packing, Tables};
+use crate::base::Addr;
+use crate::program::Program;
+use crate::program::elf::{FileHeader, Image, ProgramHeader, Section};
+
+pub const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
+
+/// Many systems set `vm.mmap_min_addr` to this.
+const LOWEST_MAPPING: Addr = Addr(0x1_0000);
+
+#[derive(Debug, Default)]
+pub struct Room {
+    pub table_size: u64,
+    /// How far all old bytes move in the file.
+    pub shift: u64,
+    /// The notes and the interpreter's name, by index, and how far their addresses slide.
+    notes: Vec<usize>,
+    slide: i64,
+    /// The old file offsets that they and the program headers leave.
+    vacated: Range<u64>,
+    pub tables: Packing,
+    /// The least size that the first segment needs, before any shift.
+    pub first_size: u64,
+    pub cut: Cut,
+    pub place: TablePlace,
+}
+
+/// Where the program headers are.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TablePlace {
+    /// After the ELF header, in the first segment.
+    #[default]
+    First,
+    /// After the ELF header and before the first segment, with a copy in the new read-only segment.
+    Unmapped,
+    /// In the new read-only segment, where they do not survive strip.
+    End,
+}
+
+impl Room {
+    /// `resized` lists the dynamic tables that change size, by index, with their new sizes.
+    pub fn make(program: Program<'_>, headers: usize, resized: &[(usize, u64)], page_size: u64) -> Self {
+        let (image, table_size) = (program.image, (headers * size_of::<ProgramHeader>()) as u64);
+        let mut loaded: Vec<_> = (0..image.sections.len())
+            .filter(|&index| image.sections[index].is_loaded() && !image.sections[index].data.is_empty())
+            .collect();
+        loaded.sort_by_key(|&index| image.sections[index].offset);
+        let leading = loaded.iter().take_while(|&&index| is_slidable(&image.sections[index])).count();
+        let is_referenced = !program.survey.head_references.is_empty();
+        let notes = &loaded[..if is_referenced { 0 } else { leading }];
+        let tables = Tables::new(image, &loaded[leading..], resized, page_size);
+        let starts_file = image.loads().next().is_some_and(|first| first.offset == 0);
+        let room = || Self { table_size, notes: notes.to_vec(), ..Self::default() };
+        // Notes that something refers to stay, so the table must end before them.
+        let is_blocked =
+            is_referenced && loaded.first().is_some_and(|&it| image.sections[it].offset < HEADER_SIZE + table_size);
+        let staying = loaded[notes.len()..leading].last().map(|&last| &image.sections[last]);
+        let notes_end = staying.map_or(0, |last| last.offset + last.size);
+        let in_place = if starts_file && !is_blocked { room().in_place(image, &tables, notes_end) } else { None };
+        let room = in_place.unwrap_or_else(|| {
+            let downward = if starts_file {
+                room().downward(image, page_size).or_else(|| room().unmapped(image, page_size))
+            } else {
+                None
+            };
+            let room = downward.unwrap_or(Self { table_size, place: TablePlace::End, ..Self::default() });
+            let tables = tables.pack_where_they_are();
+            Self {
+                first_size: tables.end.saturating_sub(image.loads().next().map_or(0, |it| it.offset)),
+                tables,
+                ..room
+            }
+        });
+        Self { cut: Cut::find(program, &room, page_size).unwrap_or_default(), ..room }
+    }
+
+    /// Where an offset of the input's loaded bytes goes, if its section does not slide.
+    pub fn offset(&self, old: u64) -> u64 {
+        self.cut.offset(old).wrapping_add(self.shift)
+    }
+
+    /// How far a section moves within the first segment, or `None` if it is written along with that segment.
+    pub fn slide_of(&self, index: usize) -> Option<i64> {
+        let table = self.tables.slid.iter().find(|it| it.0 == index).map(|it| it.1);
+        table.or(self.notes.contains(&index).then_some(self.slide))
+    }
+
+    /// The old file offsets whose contents have gone elsewhere.
+    pub fn vacated(&self, image: &Image<'_>) -> Vec<Range<u64>> {
+        let tables = self.tables.slid.iter().map(|it| it.0).chain(self.tables.evicted.iter().copied());
+        let tables = tables.map(|index| &image.sections[index]).map(|it| it.offset..it.offset + it.size);
+        tables.chain([self.vacated.clone()]).collect()
+    }
+
+    /// Whether the table has to go in the new read-only segment, where it does not survive strip.
+    pub fn is_at_end(&self) -> bool {
+        self.place == TablePlace::End
+    }
+
+    /// How far the first segment grows downward.
+    pub fn descent(&self) -> u64 {
+        if self.place == TablePlace::First { self.shift } else { 0 }
+    }
+
+    /// The old offsets of the sections that slide, and the least distance past the table that keeps their alignment.
+    fn block(&self, image: &Image<'_>) -> (Range<u64>, i64) {
+        let (table_end, sections) =
+            (HEADER_SIZE + self.table_size, self.notes.iter().map(|&index| &image.sections[index]));
+        let start = sections.clone().next().map_or(table_end, |first| first.offset);
+        let end = sections.clone().next_back().map_or(table_end, |last| last.offset + last.size);
+        let alignment = sections.map(|section| section.alignment).fold(1, u64::max);
+        (start..end, table_end.wrapping_sub(start).wrapping_add(alignment - 1) as i64 & -(alignment as i64))
+    }
+
+    fn in_place(mut self, image: &Image<'_>, tables: &Tables<'_>, notes_end: u64) -> Option<Self> {
+        let (block, distance) = self.block(image);
+        self.slide = distance.max(0);
+        self.tables = tables.pack(notes_end.max(block.end + self.slide as u64))?;
+        self.first_size = self.tables.end;
+        self.vacated = HEADER_SIZE..block.end;
+        Some(self)
+    }
+
+    fn downward(mut self, image: &Image<'_>, page_size: u64) -> Option<Self> {
+        let first = image.loads().next()?;
+        let (block, distance) = self.block(image);
+        self.shift = block.end.checked_add_signed(distance)?.next_multiple_of(first.alignment.max(page_size));
+        self.slide = distance - self.shift as i64;
+        self.vacated = HEADER_SIZE..if self.notes.is_empty() { HEADER_SIZE } else { block.end };
+        (!image.is_position_independent() && first.address >= LOWEST_MAPPING + self.shift).then_some(self)
+    }
+
+    fn unmapped(self, image: &Image<'_>, page_size: u64) -> Option<Self> {
+        let is_static = !image.is_position_independent() && image.segment(elf::PT_DYNAMIC).is_none();
+        let alignment = image.loads().map(|load| load.alignment).fold(page_size, u64::max);
+        // The stub has a segment of its own.
+        let table_size = self.table_size + size_of::<ProgramHeader>() as u64;
+        let shift = (HEADER_SIZE + table_size).next_multiple_of(alignment);
+        let room = Self { table_size, shift, place: TablePlace::Unmapped, ..Self::default() };
+        (is_static && image.arch.facts().header_stub.is_some()).then_some(room)
+    }
+}
+
+fn is_slidable(section: &Section<'_>) -> bool {
+    (section.kind == elf::SHT_NOTE || section.name == b".interp") && section.alignment <= MOVABLE_ALIGNMENT
+}

@@ -1,0 +1,220 @@
+//! The symbol tables. A moved function's symbol names its new copy, `F.cold.0` its cold part and `F.org.0` its old body.
+
+use std::ops::Range;
+
+use object::elf::{self, SymbolInfo, SymbolOther, SymbolSection};
+use object::pod::bytes_of_slice;
+use object::{U16, U32, U64};
+use rayon::prelude::*;
+
+use super::frame_names::FrameNames;
+use super::old::Old;
+use super::sections::{Contents, Sections};
+use crate::base::Addr;
+use crate::optimize::Moved;
+use crate::place::Layout;
+use crate::program::Program;
+use crate::program::elf::{Evidence, LE, Sym, Symbols};
+use crate::program::hot_bounds::BOUND_NAMES;
+use crate::runtime::Runtime;
+
+struct Updater<'a, 'b> {
+    sections: &'a Sections<'b>,
+    program: Program<'a>,
+    layout: &'a Layout<'a>,
+    /// The sections of new code, by their index in the list.
+    text: Range<usize>,
+}
+
+pub fn update(
+    old: &mut Old<'_>,
+    sections: &mut Sections<'_>,
+    layout: &Layout<'_>,
+    frame_names: FrameNames,
+    runtime: Option<&Runtime>,
+    text: Range<usize>,
+) {
+    let (program, image) = (layout.program, layout.program.image);
+    let dynamic = Updater { sections, program, layout, text: text.clone() }.dynsym(&frame_names);
+    if !frame_names.duplicates.is_empty() {
+        sections.list[image.dynsym.section].set_bytes(dynamic);
+    } else if !dynamic.is_empty() {
+        old.replace(image.sections[image.dynsym.section].address, dynamic);
+    }
+    for (index, bytes) in frame_names.tables {
+        sections.list[index].set_bytes(bytes);
+    }
+    let updater = Updater { sections, program, layout, text };
+    let strings = image.sections[image.symtab.section].link as usize;
+    let is_kept = sections.number_of(image.symtab.section) != 0;
+    if is_kept
+        && !image.symtab.entries.is_empty()
+        && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded())
+    {
+        let (entries, locals, names) = updater.symtab(runtime);
+        let table = &mut sections.list[image.symtab.section];
+        table.set_bytes(bytes_of_slice(&entries).to_vec());
+        table.info = locals as u32;
+        let strings = &mut sections.list[strings];
+        (strings.size, strings.contents) = (strings.size + names.len() as u64, Contents::Extended(names));
+    }
+}
+
+/// Drops the full table, with its strings unless they name sections too.
+pub fn remove(sections: &mut Sections<'_>) {
+    let names = usize::from(sections.image.header.e_shstrndx.get(LE).0);
+    for (index, section) in sections.list.iter_mut().enumerate().filter(|(_, section)| !section.is_loaded()) {
+        if section.kind == elf::SHT_SYMTAB || (section.name == b".strtab" && index != names) {
+            section.contents = Contents::Dropped;
+        }
+    }
+}
+
+impl Updater<'_, '_> {
+    fn dynsym(&self, frame_names: &FrameNames) -> Vec<u8> {
+        let table = self.program.image.dynsym;
+        let entries = table.entries.iter().map(|symbol| {
+            // A dynamic symbol is the function's identity, and changes only with every other reference.
+            let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.pointer(address) != address);
+            self.updated(symbol, is_redirected).unwrap_or(*symbol)
+        });
+        let duplicates = frame_names.duplicates.iter().map(|duplicate| duplicate.symbol(table));
+        bytes_of_slice(&entries.chain(duplicates).collect::<Vec<_>>()).to_vec()
+    }
+
+    /// The entries, how many of them are local, and the names to add.
+    fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
+        let table = self.program.image.symtab;
+        // Assemblers' labels were kept for the sake of the static relocations, which are gone.
+        let kept = table
+            .entries
+            .par_iter()
+            .filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
+        let kept = kept.filter(|symbol| !self.is_overwritten(symbol));
+        let (mut entries, globals): (Vec<_>, Vec<_>) =
+            kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
+
+        let mut names = Vec::new();
+        let mut add = |name: &[&[u8]], range: Range<Addr>, section: u16| {
+            entries.push(Sym {
+                st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),
+                st_info: SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
+                st_other: SymbolOther(0),
+                st_shndx: U16::new(LE, SymbolSection(section)),
+                st_value: U64::new(LE, range.start.0),
+                st_size: U64::new(LE, range.end - range.start),
+            });
+            name.iter().for_each(|part| names.extend_from_slice(part));
+            names.push(0);
+        };
+        for (moved, unit) in self.layout.moved.iter().flat_map(|moved| moved.units().map(move |unit| (moved, unit))) {
+            let function = self.program.functions.get(self.program.survey.units.leader(unit));
+            let symbols = self
+                .program
+                .functions
+                .symbols(function)
+                .iter()
+                .filter_map(|&symbol| table.entries.get(symbol as usize));
+            // Of several names for one address, symbolizers take the last.
+            let Some(symbol) =
+                symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
+            else {
+                continue;
+            };
+            let name = table.name(symbol);
+            let left = self.layout.old_text.iter().flat_map(|it| it.spans_over(function.range())).next();
+            let left = function.start..left.map_or(function.end, |span| span.start.max(function.start));
+            if !left.is_empty() {
+                add(&[name, b".org.0"], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
+            }
+            let mut ranges = moved.ranges().skip(1).filter(|_| unit == moved.unit);
+            if let Some(range) = moved.lowered.has_warm.then(|| ranges.next()).flatten() {
+                add(&[name, b".warm"], range.clone(), self.section_at(range.start));
+            }
+            for (index, range) in ranges.enumerate() {
+                add(&[name, format!(".cold.{index}").as_bytes()], range.clone(), self.section_at(range.start));
+            }
+        }
+        for (name, offset, size) in runtime.into_iter().flat_map(Runtime::functions) {
+            let start = self.layout.regions.runtime.start + offset;
+            add(&[b"__", name], start..start + size, self.section_at(start));
+        }
+        let hook = self.layout.regions.hook.clone();
+        if !hook.is_empty() {
+            add(&[b"__rbolt_hugify"], hook.clone(), self.section_at(hook.start));
+        }
+        let locals = entries.len();
+        if self.layout.bounds.is_some() {
+            entries.extend(globals.into_iter().filter(|symbol| !table.is_named(symbol, &BOUND_NAMES)));
+            let hot = self.layout.hot_range();
+            for (name, bound) in BOUND_NAMES.into_iter().zip([hot.start, hot.end]) {
+                entries.push(Sym {
+                    st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),
+                    st_info: SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE),
+                    st_shndx: U16::new(LE, elf::SHN_ABS),
+                    st_value: U64::new(LE, bound.0),
+                    ..Sym::default()
+                });
+                names.extend(name.iter().chain(&[0]));
+            }
+        } else {
+            entries.extend(globals);
+        }
+        (entries, locals, names)
+    }
+
+    /// Whether it would be left naming other code. Mapping symbols go on saying that code is there.
+    fn is_overwritten(&self, symbol: &Sym) -> bool {
+        let (Some(old_text), Some(address)) = (&self.layout.old_text, Symbols::address(symbol)) else { return false };
+        let is_name = symbol.st_type() != elf::STT_SECTION && !self.program.image.symtab.is_marker(symbol);
+        let is_in_code = self
+            .program
+            .image
+            .sections
+            .get(usize::from(symbol.st_shndx.get(LE).0))
+            .is_some_and(|it| it.range().contains(&address));
+        is_name && is_in_code && old_text.covers(address..address + 1) && self.named(symbol).is_none()
+    }
+
+    fn section_at(&self, address: Addr) -> u16 {
+        let index = self.text.clone().rfind(|&index| self.sections.list[index].address <= address);
+        let in_old_text =
+            || self.program.image.sections.iter().position(|it| it.is_code() && it.range().contains(&address));
+        self.sections.number_of(index.or_else(in_old_text).unwrap_or(0))
+    }
+
+    /// The moved unit whose entry this symbol names. A plain label on a typed function stays, as a bound would.
+    fn named(&self, symbol: &Sym) -> Option<&Moved> {
+        let address = Symbols::address(symbol)?;
+        let function = self.program.functions.get(self.program.functions.starting_at(address)?);
+        let is_label = symbol.st_type() == elf::STT_NOTYPE && !self.program.image.symtab.is_marker(symbol);
+        let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
+        self.layout.moved_at(address).filter(|_| {
+            names_it && self.program.unit_at(address).is_some_and(|unit| self.program.entry(unit) == address)
+        })
+    }
+
+    /// `None` if its section has been dropped.
+    fn updated(&self, symbol: &Sym, follows_code: bool) -> Option<Sym> {
+        let index = symbol.st_shndx.get(LE);
+        if index == elf::SHN_UNDEF || index.is_reserved() {
+            return Some(*symbol);
+        }
+        let (mut updated, index) = (*symbol, usize::from(index.0));
+        if let Some(range) = self.named(symbol).filter(|_| follows_code).and_then(|moved| moved.ranges().next()) {
+            updated.st_value.set(LE, range.start.0);
+            updated.st_size.set(LE, range.end - range.start);
+            updated.st_shndx.set(LE, SymbolSection(self.section_at(range.start)));
+            return Some(updated);
+        }
+        let (old, number) = (self.program.image.sections.get(index)?, self.sections.number_of(index));
+        // The linker gives symbols such as __ehdr_start to the first section, though they lie before it.
+        if old.range().contains(&Addr(symbol.st_value.get(LE))) {
+            updated
+                .st_value
+                .set(LE, symbol.st_value.get(LE).wrapping_add(self.sections.list[index].address - old.address));
+        }
+        updated.st_shndx.set(LE, SymbolSection(number));
+        (number != 0).then_some(updated)
+    }
+}

@@ -1,0 +1,13 @@
+//! The file formats that rbolt reads and writes: their constants and codecs, and no knowledge of any program.
+
+pub mod bat;
+pub mod counter_file;
+// The runtime compiles this too.
+#[path = "../../runtime/shared/mod.rs"]
+pub mod counting;
+pub mod debug_sections;
+pub mod fdata;
+pub mod perf;
+pub mod unwind;
+pub mod verifier_map;
+pub mod yaml;

@@ -1,0 +1,24 @@
+//! The section in which an output tells the verifier where its new code came from. `docs/verify.md` gives its format.
+
+pub const SECTION: &str = ".rbolt.map";
+pub const VERSION: u8 = 2;
+
+// A map of version 2 ends in records. Each has one of these tags, and holds pairs of numbers.
+
+/// The entries of two identical functions that share one copy.
+pub const FOLDS: u64 = 1;
+/// The start and length of new code that stands, as a whole, for one instruction of the original.
+pub const EXPANSIONS: u64 = 2;
+/// Present if some debug information still describes only the old code.
+pub const OLD_DEBUG_INFO: u64 = 3;
+/// The values of `__hot_start` and `__hot_end`.
+pub const HOT_BOUNDS: u64 = 16;
+/// The start-up code that the huge-page hook runs before, and the hook's address.
+pub const START_HOOK: u64 = 17;
+/// A range of old code that has been written over.
+pub const OVERWRITTEN: u64 = 18;
+/// The trap that stands for whatever followed a call that never returns.
+pub const SHARED_TRAP: u64 = 19;
+
+/// The section of the start-up code that tells a static program where its program headers are.
+pub const HEADER_STUB_SECTION: &str = ".text.phdr";

@@ -1,0 +1,289 @@
+//! Lays a unit's blocks end to end: copies their bytes, and replaces their jumps to suit the new order.
+
+mod additions;
+mod relax;
+
+use std::ops::Range;
+
+pub use relax::{ELSEWHERE, encoding};
+use rustc_hash::FxHashMap;
+
+use self::relax::relax_within;
+use crate::arch::Arch;
+use crate::base::{Addr, BlockId};
+use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Site, Splice};
+use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Dispatch, Frame, Insn, Kind, LinkKind, Operand};
+use crate::program::Program;
+
+/// A unit's new code, and the little of its graph that is needed after that is gone.
+pub struct Lowered {
+    pub code: Code,
+    pub frame: Option<Frame>,
+    pub tables: Vec<TableCopy>,
+    /// The blocks that can be entered from outside, by old address.
+    pub entrances: Vec<(Addr, Label)>,
+    pub ports: Vec<Port>,
+    /// The links of kind [`LinkKind::Fragile`].
+    pub fragile: Vec<u32>,
+    /// The start and end of the code for each call or jump that was replaced by more.
+    pub expansions: Vec<[Label; 2]>,
+    /// The old code that still runs in place of a copy, in order.
+    pub left: Vec<Range<Addr>>,
+    pub has_warm: bool,
+    pub entry_follows: bool,
+    pub labels_follow: bool,
+    pub is_sealed: bool,
+}
+
+pub struct TableCopy {
+    pub dispatch: Dispatch,
+    pub targets: Vec<Target>,
+    /// How many entries it has. Those beyond `targets` lead where the original's bytes do.
+    pub len: u32,
+    /// Whether the profile saw a jump through it.
+    pub is_used: bool,
+    /// From the first table of all.
+    pub offset: u64,
+}
+
+/// Old bytes that may be replaced by a jump to `skip` bytes after `label`.
+#[derive(Clone)]
+pub struct Port {
+    pub bytes: Range<Addr>,
+    pub label: Label,
+    pub skip: u8,
+}
+
+struct Lowering<'a> {
+    program: Program<'a>,
+    cfg: &'a Cfg,
+    code: Code,
+    tables: Vec<TableCopy>,
+    /// Each of an interpreter's jumps goes through the same table, and can share one copy.
+    shared: FxHashMap<Addr, u32>,
+    /// The guarded dispatches, whose original sequences go at the end.
+    fallbacks: Vec<(Label, BlockId, Addr)>,
+    /// Where each promoted call is made in its original form, and where that comes back to.
+    other_calls: Vec<(Label, Insn, Label)>,
+    expansions: Vec<[Label; 2]>,
+}
+
+pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
+    let size = cfg.blocks.iter().map(|block| block.size() as usize + 4).sum::<usize>() + 32 * cfg.splices.len();
+    let code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.splices.len());
+    let mut lowering = Lowering {
+        program,
+        cfg: &cfg,
+        code,
+        tables: Vec::new(),
+        shared: FxHashMap::default(),
+        fallbacks: Vec::new(),
+        other_calls: Vec::new(),
+        expansions: Vec::new(),
+    };
+    let count = arrangement.fragments().count();
+    for (index, blocks) in arrangement.fragments().enumerate() {
+        for (position, &id) in blocks.iter().enumerate() {
+            arrangement.boundary(id).into_iter().for_each(|boundary| lowering.code.pad(boundary));
+            lowering.block(id, blocks.get(position + 1).copied());
+        }
+        lowering.other_calls();
+        if index + 1 == count {
+            lowering.fallbacks();
+        }
+        lowering.code.end_fragment();
+    }
+    let Lowering { mut code, tables, expansions, .. } = lowering;
+    let fragile = mark_fragile(program.arch, &mut code);
+    relax_within(program.image, &mut code);
+    code.shrink_to_fit();
+
+    let entered = cfg.ids().filter(|&id| cfg.block(id).entrance != Entrance::None);
+    let mut entrances: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
+    entrances.sort_unstable_by_key(|&(address, _)| address);
+    let ports = cfg.ports.iter().map(|port| {
+        let start = cfg.block(port.block).start + port.skip.into();
+        Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip }
+    });
+    let ports = ports.collect();
+    let mut left: Vec<_> = arrangement.left.iter().map(|&id| cfg.block(id).start..cfg.block(id).end()).collect();
+    crate::base::coalesce(&mut left);
+    left.shrink_to_fit();
+    Lowered {
+        code,
+        frame: cfg.frame.take(),
+        tables,
+        entrances,
+        ports,
+        fragile,
+        expansions,
+        left,
+        has_warm: arrangement.has_warm,
+        entry_follows: cfg.entry_follows,
+        labels_follow: cfg.labels_follow,
+        is_sealed: cfg.is_sealed,
+    }
+}
+
+fn mark_fragile(arch: &dyn Arch, code: &mut Code) -> Vec<u32> {
+    let mut fragile = Vec::new();
+    for (link, index) in code.links.iter_mut().zip(0..) {
+        if matches!(link.kind, LinkKind::Operand { .. }) && arch.is_fragile(&code.bytes[link.at as usize..]) {
+            link.kind = LinkKind::Fragile;
+            fragile.push(index);
+        }
+    }
+    fragile
+}
+
+impl Lowered {
+    pub fn is_left(&self, address: Addr) -> bool {
+        self.left.get(self.left.partition_point(|left| left.end <= address)).is_some_and(|left| left.start <= address)
+    }
+
+    /// The new address of an old one at which the unit can be entered.
+    pub fn entrance(&self, address: Addr) -> Option<Addr> {
+        let index = self.entrances.binary_search_by_key(&address, |&(old, _)| old).ok()?;
+        Some(self.code.address(self.entrances[index].1))
+    }
+}
+
+fn target(dest: Dest) -> Target {
+    match dest {
+        Dest::Block(block) => Target::Label(Label(block.0)),
+        Dest::Outside(address) => Target::Code(address),
+    }
+}
+
+impl<'a> Lowering<'a> {
+    fn bytes(&self, insn: &Insn) -> &'a [u8] {
+        self.program.image.code(insn.addr..insn.end())
+    }
+
+    fn block(&mut self, id: BlockId, next: Option<BlockId>) {
+        let (cfg, block) = (self.cfg, self.cfg.block(id));
+        self.code.bind(Label(id.0));
+        let splices = &cfg.splices[cfg.splices.partition_point(|splice| splice.block < id)..];
+        let splices = &splices[..splices.iter().take_while(|splice| splice.block == id).count()];
+        let mut at = block.start;
+        if let Exit::Table(table) = block.exit {
+            let load = cfg.tables[table as usize].dispatch.load.addr;
+            let (before, after) = splices.split_at(splices.partition_point(|splice| splice.at <= load));
+            at = self.splices(block, before, at);
+            at = self.dispatch(id, table, at);
+            at = self.splices(block, after, at);
+        } else {
+            at = self.splices(block, splices, at);
+        }
+        self.copy(block, at..block.span_end());
+
+        let (branch, jump) = cfg.jumps(id, next);
+        if let Some(Branch { edge, inverted }) = branch {
+            self.code.copying(block.last.addr);
+            self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), target(edge.to));
+        }
+        if let Some(edge) = jump {
+            self.jump(block, target(edge.to));
+        }
+    }
+
+    /// The jump that ends a block, which may be one that the block had.
+    fn jump(&mut self, block: &Block, target: Target) {
+        match block.exit {
+            Exit::FallThrough => self.code.adding(block.end()),
+            Exit::Branch => self.code.adding(block.last.addr),
+            _ => self.code.replacing(block.last.addr, block.last.len),
+        }
+        self.code.link(LinkKind::Jump, self.program.arch.jump(), target);
+    }
+
+    /// Copies a block from `at` through these splices, and returns where that ends.
+    fn splices(&mut self, block: &Block, splices: &[Splice], at: Addr) -> Addr {
+        splices.iter().fold(at, |at, splice| {
+            self.copy(block, at..splice.at);
+            self.splice(splice)
+        })
+    }
+
+    /// Copies part of a block's span.
+    fn copy(&mut self, block: &Block, range: Range<Addr>) {
+        if !range.is_empty() {
+            self.code.copying(range.start);
+            self.put(self.cfg.sites(block), range);
+        }
+    }
+
+    /// Emits the input's instructions, with a link for each of those `sites` that needs one.
+    fn put(&mut self, sites: &[Site], range: Range<Addr>) {
+        let bytes = self.program.image.code(range.clone());
+        let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
+        let mut copied = 0;
+        for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
+            let link = match (insn.kind, insn.operand) {
+                (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
+                (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
+                (_, Operand::Memory | Operand::High) => {
+                    Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
+                }
+                (_, Operand::Displaced) => None,
+                _ => continue,
+            };
+            let start = (insn.addr - range.start) as usize;
+            self.code.put(&bytes[copied..start]);
+            copied = start + usize::from(insn.len);
+            match link {
+                Some((kind, target)) => self.code.link(kind, &bytes[start..copied], target),
+                None => self.code.put(self.program.image.code(insn.target..insn.target + insn.len.into())),
+            }
+        }
+        self.code.put(&bytes[copied..]);
+    }
+
+    /// Copies a block from `at` through the instructions that read its table, and returns where that ends.
+    fn dispatch(&mut self, id: BlockId, table: u32, mut at: Addr) -> Addr {
+        let (arch, block, table) = (self.program.arch, self.cfg.block(id), &self.cfg.tables[table as usize]);
+        let dispatch = &table.dispatch;
+        let edges = self.cfg.edges(block);
+        let copy = self.table(
+            *dispatch,
+            table.entries.iter().map(|&edge| target(edges[edge as usize].to)).collect(),
+            table.len,
+        );
+        self.tables[copy as usize].is_used |= block.count > 0;
+        for span in [Some(dispatch.load), dispatch.sum].into_iter().flatten() {
+            self.copy(block, at..span.addr);
+            self.code.replacing(span.addr, span.len);
+            if span == dispatch.load && dispatch.guard.is_some() {
+                let fallback = self.code.new_label();
+                self.fallbacks.push((fallback, id, span.addr));
+                arch.guard(&mut self.code, dispatch, fallback);
+            }
+            at = span.addr + span.len.into();
+            arch.dispatch(&mut self.code, dispatch, copy, span.addr, self.program.image.code(span.addr..at));
+        }
+        at
+    }
+
+    fn table(&mut self, dispatch: Dispatch, targets: Vec<Target>, len: u32) -> u32 {
+        let format = |dispatch: &Dispatch| (dispatch.entry, dispatch.anchor, dispatch.shift);
+        let is_same = |copy: &TableCopy| {
+            (format(&copy.dispatch), copy.len) == (format(&dispatch), len) && copy.targets == targets
+        };
+        if let Some(&copy) = self.shared.get(&dispatch.table).filter(|&&copy| is_same(&self.tables[copy as usize])) {
+            return copy;
+        }
+        self.shared.insert(dispatch.table, self.tables.len() as u32);
+        self.tables.push(TableCopy { dispatch, targets, len, is_used: false, offset: 0 });
+        self.tables.len() as u32 - 1
+    }
+
+    /// An index beyond the copy goes through the original table, to old code.
+    fn fallbacks(&mut self) {
+        for (label, id, load) in std::mem::take(&mut self.fallbacks) {
+            let block = self.cfg.block(id);
+            self.code.bind(label);
+            self.copy(block, load..block.span_end());
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Sends branches past the jumps that they lead to, and drops those that decide nothing.
+
+use crate::base::{Addr, BlockId};
+use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, Entrance, Exit, Splice};
+use crate::ir::{Encoding, LinkKind};
+use crate::optimize::lower::ELSEWHERE;
+use crate::options::Changes;
+use crate::program::Program;
+
+/// Ends the search in a loop of jumps. Compilers leave no chain nearly as long.
+const LONGEST_CHAIN: usize = 8;
+
+/// Gives the number of changes.
+pub fn simplify(program: Program<'_>, cfg: &mut Cfg, how: &Changes) -> u64 {
+    let mut changes = 0;
+    for id in cfg.ids() {
+        let block = cfg.block(id).clone();
+        // A table's targets may need their landing pads.
+        if block.exclusive || matches!(block.exit, Exit::Table(_)) {
+            continue;
+        }
+        for edge in block.edges.clone() {
+            changes += u64::from(shorten(program, cfg, &block, edge as usize, how));
+        }
+        if let (true, Exit::Branch, &[taken, other]) = (how.drop_useless_branches, block.exit, cfg.edges(&block))
+            && taken.to == other.to
+            && only_branches(program, &block)
+        {
+            cfg.edges[block.edges.start as usize].count = taken.count.saturating_add(other.count);
+            let block = &mut cfg.blocks[id.index()];
+            (block.exit, block.edges.end) = (Exit::Jump, block.edges.start + 1);
+            changes += 1;
+        }
+    }
+    changes
+}
+
+fn shorten(program: Program<'_>, cfg: &mut Cfg, from: &Block, edge: usize, how: &Changes) -> bool {
+    let Edge { to: first, count } = cfg.edges[edge];
+    for _ in 0..LONGEST_CHAIN {
+        let Dest::Block(next) = cfg.edges[edge].to else { break };
+        let jump = cfg.block(next);
+        let (0, Exit::Jump, false, &[onward]) = (jump.len, jump.exit, jump.exclusive, cfg.edges(jump)) else { break };
+        let is_tail_call = from.exit == Exit::Branch && onward.to.block().is_none();
+        if !(if is_tail_call {
+            how.conditional_tail_calls && reaches_far(program, from)
+        } else {
+            how.shorten_double_jumps
+        }) {
+            break;
+        }
+        let skipped = jump.edges.start as usize;
+        cfg.edges[skipped].count = onward.count.saturating_sub(count);
+        cfg.blocks[next.index()].count = cfg.block(next).count.saturating_sub(count);
+        cfg.edges[edge].to = onward.to;
+    }
+    cfg.edges[edge].to != first
+}
+
+/// A branch that cannot reach another function would become its opposite over a jump, and be taken where it was not.
+fn reaches_far(program: Program<'_>, block: &Block) -> bool {
+    let (template, features) = (program.image.code(block.last.addr..block.end()), program.image.features);
+    let (kind, site, mut insns) = (LinkKind::Branch { inverted: false }, Addr(0), Vec::new());
+    let far = Encoding { kind, template, site, target: site + ELSEWHERE, at_least: 0, scratch: None, features };
+    program.arch.encode(&far).iter().for_each(|encoded| program.arch.decode(encoded.bytes(), site, &mut insns));
+    insns.len() == 1
+}
+
+/// Some branches also count down, or start a transaction.
+fn only_branches(program: Program<'_>, block: &Block) -> bool {
+    let mut effects = Vec::new();
+    program.arch.effects(program.image.code(block.last.addr..block.end()), block.last.addr, &mut effects);
+    effects.iter().all(|effect| effect.writes.is_empty())
+}
+
+/// Takes out of an order the jumps that every edge now passes by. Lifting has left out all other unreachable code.
+pub fn drop_unreachable(cfg: &Cfg, order: &mut Vec<BlockId>) {
+    let mut is_reached: Vec<_> = cfg.blocks.iter().map(|it| it.len > 0 || it.entrance != Entrance::None).collect();
+    let mut pending: Vec<_> = cfg.ids().filter(|id| is_reached[id.index()]).collect();
+    while let Some(id) = pending.pop() {
+        let next = cfg.edges(cfg.block(id)).iter().filter_map(|edge| edge.to.block());
+        pending.extend(next.filter(|next| !std::mem::replace(&mut is_reached[next.index()], true)));
+    }
+    order.retain(|id| is_reached[id.index()]);
+}
+
+pub fn add_traps(cfg: &mut Cfg) {
+    let jumps = cfg.ids().zip(&cfg.blocks).filter(|(_, block)| block.exit == Exit::Indirect);
+    cfg.splices.extend(jumps.map(|(block, it)| Splice { block, at: it.span_end(), what: Addition::Trap }));
+}

@@ -1,0 +1,160 @@
+//! Where the new segments go: code, then writable data, then read-only data, all above the input's.
+//!
+//! Read-only data is last because the unwind tables in it can be sized only after the code has its addresses. In
+//! the file each segment follows the one before at once, so neither `.bss` nor page alignment costs any bytes.
+
+use std::ops::Range;
+
+use super::Temperature;
+use crate::base::Addr;
+use crate::optimize::instrument::MAIN_THREAD_SIZE;
+use crate::options::{HugePages, Options};
+use crate::program::elf::Image;
+use crate::runtime::Runtime;
+
+/// New segments start on a cache line.
+const START_ALIGNMENT: u64 = 64;
+/// The output loads with any page size that the input does.
+const SMALLEST_PAGE: u64 = 1 << 12;
+/// A segment that asks for more wants huge pages, and is no reason to space the new ones out.
+const LARGEST_PAGE: u64 = 1 << 16;
+const HUGE_PAGE: u64 = 1 << 21;
+
+/// The sizes that are known before code is placed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Demand {
+    pub runtime: u64,
+    /// Initialized, writable data.
+    pub data: u64,
+    /// Each copy of the counting memory, and the edge counters at its start.
+    pub state: u64,
+    pub counters: u64,
+    /// Whether the main thread has a copy too.
+    pub is_gated: bool,
+    pub jump_tables: u64,
+    /// The hook that asks for huge pages.
+    pub hook: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Regions {
+    pub page_size: u64,
+    /// Where the input's loaded bytes end in the file.
+    pub old_end: u64,
+    /// The address that the first segment gives to the start of the file.
+    base: Addr,
+    /// The executable segment, and what its address and its offset agree modulo.
+    pub code: Range<Addr>,
+    pub code_alignment: u64,
+    /// What hot code starts on, and what the segment must reach a multiple of beyond that code.
+    hot_alignment: u64,
+    hot_page: u64,
+    /// Whether nothing else may lie among the hot code.
+    pub(super) keeps_hot_apart: bool,
+    /// Whether the output is to ask the kernel for huge pages.
+    pub(super) wants_hook: bool,
+    pub hot: Range<Addr>,
+    pub warm: Range<Addr>,
+    pub cold: Range<Addr>,
+    pub hook: Range<Addr>,
+    /// Traps that complete the last huge page.
+    pub padding: Range<Addr>,
+    pub runtime: Range<Addr>,
+    pub data: Range<Addr>,
+    /// Zero-filled, and a whole number of pages, so that the runtime can map something else there.
+    pub counters: Range<Addr>,
+    pub sites: Addr,
+    /// The size of each copy in there, and the word after them all, which tells the main thread to use its own.
+    pub state_size: u64,
+    pub gate: Addr,
+    /// These open the read-only segment.
+    pub jump_tables: Range<Addr>,
+}
+
+impl Regions {
+    /// Decides where code starts.
+    pub(super) fn new(image: &Image<'_>) -> Self {
+        let asked = image.loads().map(|load| load.alignment.min(LARGEST_PAGE));
+        let page_size = asked.fold(SMALLEST_PAGE, u64::max);
+        let old_end =
+            image.loads().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size).max().unwrap_or(0);
+        let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default();
+        let start = old_top.align_up(page_size) + old_end.next_multiple_of(START_ALIGNMENT) % page_size;
+        let base = image.loads().next().map_or(Addr(0), |first| Addr(first.address.0.saturating_sub(first.offset)));
+        Self { page_size, old_end, base, code: start..start, ..Self::default() }
+    }
+
+    /// Moves that start up to a larger boundary, if one is asked for or worth its padding.
+    pub(super) fn align(&mut self, hot_size: u64, is_remapped: bool, options: &Options) {
+        let placement = &options.placement;
+        let is_remapped = is_remapped || placement.hot_text == Some(true);
+        let is_huge = match placement.huge_pages {
+            HugePages::Never => false,
+            HugePages::IfUseful if is_remapped => true,
+            HugePages::IfUseful => {
+                let is_profiled = options.profile.is_some() && options.instrument.is_none();
+                is_profiled && placement.align_text.is_none() && !placement.use_old_text && hot_size >= HUGE_PAGE / 2
+            }
+            HugePages::AtStartUp => true,
+        };
+        self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
+        // A seccomp filter may kill the program for the hook's system calls, so only the user can ask for it.
+        self.wants_hook = options.instrument.is_none() && placement.huge_pages == HugePages::AtStartUp;
+        self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
+        self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
+        self.code_alignment = self.hot_alignment.max(self.page_size);
+        // Program headers that move to the end of the file must lie as far above their offset as the first segment does.
+        let least = self.base + self.old_end.next_multiple_of(self.hot_alignment);
+        let start = if self.hot_alignment > 1 { self.code.start.max(least) } else { self.code.start };
+        self.code.start = start.align_up(self.hot_alignment);
+    }
+
+    /// Where code of this temperature starts, if other code ends at `next`.
+    pub(super) fn start_of(&self, temperature: Temperature, next: Addr) -> Addr {
+        if temperature == Temperature::Hot { next.align_up(self.hot_alignment) } else { next }
+    }
+
+    pub(super) fn set(&mut self, temperature: Temperature, range: Range<Addr>) {
+        *[&mut self.hot, &mut self.warm, &mut self.cold][temperature as usize] = range;
+    }
+
+    /// The whole pages that hold hot code.
+    pub fn hot_pages(&self) -> Range<Addr> {
+        self.hot.start..self.hot.end.align_up(self.hot_page)
+    }
+
+    pub fn is_aligned_for_huge_pages(&self) -> bool {
+        self.hot_page == HUGE_PAGE
+    }
+
+    /// Where the last fragment ends.
+    pub fn fragments_end(&self) -> Addr {
+        self.hot.end.max(self.cold.end)
+    }
+
+    /// Places the rest, given where the fragments end.
+    pub(super) fn follow(&mut self, end: Addr, demand: &Demand) {
+        let sized = |start: Addr, size: u64| start..start + size;
+        self.runtime = sized(end.align_up(if demand.runtime > 0 { Runtime::ALIGNMENT } else { 1 }), demand.runtime);
+        self.hook = sized(self.runtime.end.align_up(if demand.hook > 0 { START_ALIGNMENT } else { 1 }), demand.hook);
+        self.code.end = self.hook.end.max(self.hot_pages().end);
+        self.padding = self.hook.end..self.code.end;
+        let (mut top, mut file_end) = (self.code.end, self.code.end);
+        if demand.data > 0 {
+            self.data = sized(self.after(top, file_end), demand.data);
+            let start = self.data.end.align_up(self.page_size);
+            self.state_size = demand.state.next_multiple_of(self.page_size);
+            self.gate = start + (2 + u64::from(demand.is_gated)) * self.state_size;
+            // The runtime reads the gate even where it is never opened.
+            self.counters = start..self.gate + if demand.is_gated { MAIN_THREAD_SIZE as u64 } else { self.page_size };
+            self.sites = self.counters.start + 8 * demand.counters;
+            (top, file_end) = (self.counters.end, self.data.end);
+        }
+        self.jump_tables = sized(self.after(top, file_end), demand.jump_tables);
+    }
+
+    /// The start of a segment above `top`, whose bytes follow in the file those that end at `file_end`.
+    fn after(&self, top: Addr, file_end: Addr) -> Addr {
+        top.align_up(self.page_size) + file_end.align_up(START_ALIGNMENT).0 % self.page_size
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns what a sampling profiler saw into fdata, so that everything after that is shared with other profiles.
+//!
+//! A reader ([`perf`] or [`preaggregated`]) adds a recording up into a [`Tally`], by the sampled binary's link-time
+//! addresses. [`walk`] follows each of its traces through the original program, by way of the [`bat`] note if the
+//! sampled binary was an optimized one. [`records`] then names the edges that were taken.
+
+pub mod bat;
+mod convert;
+mod original;
+mod perf;
+mod preaggregated;
+mod records;
+mod tally;
+mod walk;
+
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+pub use convert::convert;
+use object::elf;
+
+use self::bat::AddressMap;
+pub use self::original::Original;
+use self::tally::Tally;
+use crate::base::Input;
+use crate::options::Options;
+use crate::program::elf::{Image, notes};
+
+/// What a recording held, and how much of it was of use.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct RecordingReport {
+    /// How many samples were read. Pre-aggregated text gives the sum of its counts.
+    pub samples: u64,
+    /// How many of them touch the binary.
+    pub samples_in_binary: u64,
+    /// How many branches all the samples' stacks hold.
+    pub branches: u64,
+    /// How many of those were mispredicted.
+    pub mispredicted: u64,
+    /// The most branches in one stack.
+    pub deepest_stack: u64,
+    /// How many traces in the binary its code cannot have made. A few are normal.
+    pub mismatched: u64,
+    /// How many traces there are in the binary. A trace is a branch, and the straight run to the next.
+    pub traces: u64,
+    /// What the user should know about how it was read, one line each.
+    pub notes: Vec<String>,
+}
+
+/// The binary that was running.
+struct Sampled<'a> {
+    image: &'a Image<'a>,
+    /// The file names that it may have been run by.
+    names: Vec<Vec<u8>>,
+    build_id: Option<&'a [u8]>,
+}
+
+impl<'a> Sampled<'a> {
+    fn new(image: &'a Image<'a>, path: &Path) -> Self {
+        // The kernel reports where a symbolic link leads.
+        let paths = [Some(path.to_owned()), path.canonicalize().ok()].into_iter().flatten();
+        let names = paths.filter_map(|path| Some(path.file_name()?.to_owned().into_vec())).collect();
+        let mut all = image.sections.iter().flat_map(notes);
+        let note = all.find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID);
+        Self { image, names, build_id: note.map(|note| note.contents) }
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Opens a profile. A recording of the input comes back as fdata, with a report, and any other file as it is.
+pub fn open(path: &Path, original: &Original<'_>, options: &Options) -> Result<(Input, Option<RecordingReport>)> {
+    open_through(path, original, None, options)
+}
+
+fn open_through(
+    path: &Path,
+    original: &Original<'_>,
+    map: Option<&AddressMap>,
+    options: &Options,
+) -> Result<(Input, Option<RecordingReport>)> {
+    let (input, more) = perf::open(path)?;
+    let (sampled, how) = (Sampled::new(original.image, &options.input), &options.recording);
+    let tally = if perf::is_recording(&input) {
+        perf::read(&input, &more, &sampled, how)
+    } else if how.pre_aggregated || preaggregated::is_recording(&input) {
+        preaggregated::read(&input, &sampled, how)
+    } else {
+        return Ok((input, None));
+    };
+    let (text, report) =
+        tally.and_then(|tally| to_fdata(tally, original, map, options)).with_context(|| path.display().to_string())?;
+    Ok((Input::Read(text), Some(report)))
+}
+
+fn to_fdata(
+    mut tally: Tally,
+    original: &Original<'_>,
+    map: Option<&AddressMap>,
+    options: &Options,
+) -> Result<(Vec<u8>, RecordingReport)> {
+    let (how, identity) = (&options.recording, AddressMap::default());
+    let (is_translated, map) = (map.is_some(), map.unwrap_or(&identity));
+    let is_sampled = how.plain_samples || tally.traces.is_empty();
+    let records = if is_sampled {
+        if !how.plain_samples {
+            let note = "the recording has no history of branches in this binary, so it is used as plain samples";
+            tally.report.notes.push(note.into());
+        }
+        records::samples(original, tally.samples.iter().map(|(&at, &count)| (map.origin(at), count)))
+    } else {
+        if how.impute_fall_through {
+            tally.impute();
+        }
+        let flow = walk::follow(original, map, &tally.traces);
+        tally.report.traces = tally.traces.values().fold(0, |sum, counts| sum.saturating_add(counts.count));
+        tally.report.mismatched = flow.mismatched;
+        records::branches(original, flow)
+    };
+    ensure!(
+        !records.is_empty(),
+        "it has no {} in any function of {}; it holds {} samples and {} branches",
+        if is_sampled { "plain samples" } else { "branches" },
+        options.input.display(),
+        tally.report.samples,
+        tally.report.branches
+    );
+    let headers = crate::format::fdata::headers(is_sampled.then_some(&tally.events), is_translated);
+    Ok(([headers, records].concat(), tally.report))
+}

@@ -1,0 +1,248 @@
+//! Where the binary was in each process, at each moment.
+//!
+//! One mapping of the binary's code gives the distance by which all of it was moved, its *bias*. Addresses are then
+//! translated by that and not by mappings, so code that a program copies onto huge pages still counts as its own.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+use gimli::Reader as _;
+use indexmap::IndexSet;
+use object::elf;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use crate::base::{Addr, reader, string_at};
+use crate::format::perf::event::Events;
+use crate::format::perf::header::{BUILD_ID_LIMIT, Header};
+use crate::format::perf::stream::{Record, kind};
+use crate::options::RecordingOptions;
+use crate::profile::recording::{Sampled, hex};
+use crate::program::elf::{Segment, inherited_part};
+
+/// One bit of a record's flags says that a mapping is of data, that a new name comes from `exec`, or that a fork is
+/// only perf's way to announce a process that was running already.
+const VARIANT: u16 = 1 << 13;
+const HAS_BUILD_ID: u16 = 1 << 14;
+/// The kernel's own mappings have this for a process id.
+const NO_PROCESS: u32 = u32::MAX;
+/// glibc loads no library more often than this at once.
+const COPY_LIMIT: usize = 16;
+
+/// A recording without times is taken to be in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub time: u64,
+    pub samples_before: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(usize);
+
+#[derive(PartialEq, Eq, Hash)]
+struct File {
+    path: Vec<u8>,
+    build_id: Option<Vec<u8>>,
+}
+
+enum Change {
+    Map { range: Range<u64>, offset: u64, file: FileId },
+    Name { name: FileId, is_exec: bool },
+    Fork { parent: u32 },
+}
+
+/// The changes to every process, in the recording's order.
+#[derive(Default)]
+pub struct History {
+    changes: Vec<(Moment, u32, Change)>,
+    files: IndexSet<File, FxBuildHasher>,
+}
+
+/// What matters about a process's addresses.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Space {
+    /// One for each copy of the binary.
+    biases: SmallVec<[u64; 1]>,
+    /// The process's name, or the file that it has that name from.
+    pub program: Option<FileId>,
+}
+
+pub struct Processes {
+    timelines: FxHashMap<u32, Vec<(Moment, Space)>>,
+    /// From the binary's first executable byte to its last.
+    code: Range<u64>,
+    /// Each file's path and build-ids.
+    files: Vec<(Vec<u8>, Vec<Vec<u8>>)>,
+}
+
+impl History {
+    /// `None` if the record is damaged.
+    pub fn add(&mut self, record: Record<'_>, events: &Events, samples_before: u64) -> Option<()> {
+        let (mut body, is_variant) = (reader(record.body), record.misc & VARIANT != 0);
+        if !matches!((record.kind, is_variant), (kind::MMAP | kind::MMAP2 | kind::FORK, false) | (kind::COMM, _)) {
+            return Some(());
+        }
+        let (pid, second) = (body.read_u32().ok()?, body.read_u32().ok()?);
+        let change = match record.kind {
+            _ if pid == NO_PROCESS => None,
+            kind::COMM => (second == pid).then(|| {
+                let name = File { path: string_at(body.slice(), 0).into(), build_id: None };
+                Change::Name { name: FileId(self.files.insert_full(name).0), is_exec: is_variant }
+            }),
+            // A new thread changes nothing.
+            kind::FORK => (second != pid).then_some(Change::Fork { parent: second }),
+            _ => {
+                let (start, len, offset) = (body.read_u64().ok()?, body.read_u64().ok()?, body.read_u64().ok()?);
+                // The file's identity, and then the mapping's protection and flags.
+                let extra = body.split(if record.kind == kind::MMAP2 { 32 } else { 0 }).ok()?.slice();
+                let build_id = match extra {
+                    [len @ 1..=u8::MAX, _, _, _, id @ ..] if record.misc & HAS_BUILD_ID != 0 => {
+                        Some(id[..BUILD_ID_LIMIT.min((*len).into())].to_vec())
+                    }
+                    _ => None,
+                };
+                let path = string_at(body.slice(), 0);
+                is_file(path).then(|| {
+                    let file = FileId(self.files.insert_full(File { path: path.into(), build_id }).0);
+                    Change::Map { range: start..start.saturating_add(len), offset, file }
+                })
+            }
+        };
+        let moment = Moment { time: events.time(record.body).unwrap_or(0), samples_before };
+        self.changes.extend(change.map(|change| (moment, pid, change)));
+        Some(())
+    }
+
+    pub fn replay(mut self, header: &Header<'_>, sampled: &Sampled<'_>, how: &RecordingOptions) -> Processes {
+        let is_code = |load: &&Segment| load.flags.0 & elf::PF_X.0 != 0 && load.file_size > 0;
+        let segments: Vec<_> = sampled.image.loads().filter(is_code).collect();
+        let start = segments.iter().map(|load| load.address.0).min().unwrap_or(0);
+        let code = start..segments.iter().map(|load| load.end().0).max().unwrap_or(0);
+        let files = self.files.into_iter().map(|File { path, build_id }| {
+            let listed = || header.build_ids.get(&path).into_iter().flatten().take(COPY_LIMIT).cloned().collect();
+            let ids = build_id.map_or_else(listed, |id| vec![id]);
+            (path, ids)
+        });
+        let mut processes = Processes { timelines: FxHashMap::default(), code, files: files.collect() };
+        let is_binary: Vec<_> = processes.files.iter().map(|(path, ids)| is_binary(path, ids, sampled, how)).collect();
+
+        if !header.events.are_timed() {
+            self.changes.iter_mut().for_each(|(moment, ..)| moment.time = 0);
+        }
+        self.changes.sort_by_key(|&(moment, ..)| moment);
+        for (moment, pid, change) in self.changes {
+            let current = |pid| processes.space(pid, moment).cloned().unwrap_or_default();
+            let mut space = current(pid);
+            match change {
+                Change::Name { name, is_exec: true } => space = Space { program: Some(name), ..Space::default() },
+                Change::Name { name, is_exec: false } => space.program = Some(name),
+                Change::Fork { parent } => space = current(parent),
+                Change::Map { range, offset, file } => {
+                    let path = |file: FileId| &processes.files[file.0].0;
+                    // The kernel cuts a process's name short.
+                    if space.program.is_none_or(|name| file_name(path(file)).starts_with(path(name))) {
+                        space.program = Some(file);
+                    }
+                    let bias = is_binary[file.0].then(|| bias(&segments, &range, offset, &space, sampled)).flatten();
+                    space.map(&range, bias, &processes.code);
+                }
+            }
+            let timeline = processes.timelines.entry(pid).or_default();
+            if timeline.last().is_none_or(|(_, last)| *last != space) {
+                timeline.push((moment, space));
+            }
+        }
+        processes
+    }
+}
+
+/// The kernel makes up paths for anonymous memory.
+fn is_file(path: &[u8]) -> bool {
+    let made_up = ["[", "//anon", "/anon_hugepage", "/dev/zero", "/SYSV"];
+    !made_up.iter().any(|prefix| path.starts_with_str(prefix))
+}
+
+fn file_name(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path).rsplit_str("/").next().unwrap_or(path)
+}
+
+fn has_name(path: &[u8], sampled: &Sampled<'_>) -> bool {
+    sampled.names.iter().any(|own| own == file_name(path))
+}
+
+fn is_same_id(own: &[u8], recorded: &[u8]) -> bool {
+    let own = &own[..own.len().min(BUILD_ID_LIMIT)];
+    recorded.strip_prefix(own).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+}
+
+/// Build-ids decide where both sides have one, and otherwise names do.
+fn is_binary(path: &[u8], ids: &[Vec<u8>], sampled: &Sampled<'_>, how: &RecordingOptions) -> bool {
+    match sampled.build_id.filter(|_| !ids.is_empty()) {
+        Some(own) => ids.iter().any(|id| is_same_id(own, id)) || (how.ignore_build_id && has_name(path, sampled)),
+        None => has_name(path, sampled),
+    }
+}
+
+/// The bias that an executable mapping of the binary implies.
+fn bias(segments: &[&Segment], range: &Range<u64>, offset: u64, space: &Space, sampled: &Sampled<'_>) -> Option<u64> {
+    if !sampled.image.is_position_independent() {
+        return Some(0);
+    }
+    let end = offset.saturating_add(range.end - range.start);
+    let mapped = segments.iter().filter(|load| load.offset < end && offset < load.offset + load.file_size);
+    let mut biases =
+        mapped.map(|load| range.start.wrapping_sub(offset).wrapping_add(load.offset).wrapping_sub(load.address.0));
+    // Segments may share a page of the file, and a stripped copy may have a later segment at another offset.
+    let lies_in_segment = |&bias: &u64| {
+        let (start, end) = (range.start.wrapping_sub(bias), range.end.wrapping_sub(bias));
+        segments.iter().skip(1).any(|load| start <= load.address.0 && load.end().0 <= end)
+    };
+    let known = biases.clone().find(|bias| space.biases.contains(bias));
+    known
+        .or_else(|| space.biases.iter().copied().find(lies_in_segment).filter(|_| offset > 0))
+        .or_else(|| biases.next())
+}
+
+impl Space {
+    /// A mapping ends any copy of the binary that it overlaps and is no part of.
+    fn map(&mut self, range: &Range<u64>, bias: Option<u64>, code: &Range<u64>) {
+        self.biases.retain(|&mut old| {
+            Some(old) == bias || range.end <= code.start.wrapping_add(old) || code.end.wrapping_add(old) <= range.start
+        });
+        if let Some(bias) = bias.filter(|bias| !self.biases.contains(bias)) {
+            self.biases.truncate(COPY_LIMIT - 1);
+            self.biases.insert(0, bias);
+        }
+    }
+}
+
+impl Processes {
+    pub fn space(&self, pid: u32, moment: Moment) -> Option<&Space> {
+        let timeline = self.timelines.get(&pid)?;
+        timeline[..timeline.partition_point(|&(since, _)| since <= moment)].last().map(|(_, space)| space)
+    }
+
+    /// The link-time address, if it is in the binary.
+    pub fn translate(&self, space: &Space, address: u64) -> Option<Addr> {
+        space.biases.iter().map(|&bias| address.wrapping_sub(bias)).find(|at| self.code.contains(at)).map(Addr)
+    }
+
+    pub fn describe(&self, file: FileId) -> String {
+        let (path, ids) = &self.files[file.0];
+        format!("{}{}", path.as_bstr(), ids.first().map_or(String::new(), |id| format!(" (build-id {})", hex(id))))
+    }
+
+    /// What to do, if some file was nearly the binary.
+    pub fn near_miss(&self, sampled: &Sampled<'_>) -> Option<String> {
+        let own = sampled.build_id?;
+        let is_related = |id: &Vec<u8>| inherited_part(own).is_some_and(|part| id.get(part.clone()) == own.get(part));
+        let has_id = |ids: &[Vec<u8>], wanted: &[u8]| ids.iter().any(|id| is_same_id(wanted, id));
+        let mut others = self.files.iter().enumerate().filter(|(_, (_, ids))| !ids.is_empty() && !has_id(ids, own));
+        if let Some((index, _)) = others.clone().find(|(_, (_, ids))| ids.iter().any(is_related)) {
+            let name = self.describe(FileId(index));
+            return Some(format!("{name} is its optimized form or its original, so give that file to perf2bolt"));
+        }
+        let (index, _) = others.find(|(_, (path, _))| has_name(path, sampled))?;
+        Some(format!("{} is another build, which -ignore-build-id would accept", self.describe(FileId(index))))
+    }
+}

@@ -1,0 +1,99 @@
+//! The dynamic section and the relocations that are applied at load time.
+
+use anyhow::{Context, Result, ensure};
+use object::elf::{self, DynamicTag, RelocationType};
+use object::{LittleEndian, U64};
+
+use super::{Dyn, Image, LE, Rela, records};
+use crate::base::Addr;
+
+#[derive(Default)]
+pub struct Dynamic<'a> {
+    /// The entries before the terminator.
+    pub entries: &'a [Dyn],
+    /// `DT_RELA`'s table, less any part that `DT_JMPREL` covers too.
+    pub eager: Table<'a>,
+    /// `DT_JMPREL`'s table, or the IFUNC relocations of a static executable.
+    pub lazy: Table<'a>,
+    packed: &'a [U64<LittleEndian>],
+}
+
+#[derive(Default, Clone, Copy)]
+pub struct Table<'a> {
+    pub address: Addr,
+    pub entries: &'a [Rela],
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct DynamicRelocation {
+    pub place: Addr,
+    pub kind: RelocationType,
+    pub symbol: u32,
+    pub addend: i64,
+    /// Where the addend is stored. For a packed relocation that is the place itself.
+    pub addend_at: Addr,
+}
+
+impl<'a> Dynamic<'a> {
+    pub(super) fn read(image: &Image<'a>) -> Result<Self> {
+        let Some(segment) = image.segment(elf::PT_DYNAMIC) else {
+            let section = image.loaded_sections().find(|section| section.kind == elf::SHT_RELA);
+            let lazy = section.map(|section| Table { address: section.address, entries: records(section.data) });
+            return Ok(Self { lazy: lazy.unwrap_or_default(), ..Self::default() });
+        };
+        let all: &[Dyn] = records(image.read(segment.address, segment.file_size).context("damaged dynamic section")?);
+        let count = all.iter().position(|entry| entry.d_tag.get(LE) == elf::DT_NULL);
+        let mut dynamic = Self { entries: &all[..count.context("damaged dynamic section")?], ..Self::default() };
+        // Android's packed forms, and CREL.
+        let unreadable =
+            |tag: i64| matches!(tag, 0x6000_000f | 0x6000_0011 | 0x6fff_e000 | 0x4000_0026) || tag == elf::DT_REL.0;
+        let readable = !dynamic.entries.iter().any(|entry| unreadable(entry.d_tag.get(LE).0));
+        ensure!(readable, "its dynamic relocations are in neither RELA nor RELR form");
+        let range = |address, size| (Addr(dynamic.value(address).unwrap_or(0)), dynamic.value(size).unwrap_or(0));
+        let read = |(address, size)| match size {
+            0 => Ok(&[][..]),
+            _ => image.read(address, size).context("a dynamic relocation table lies outside the file"),
+        };
+        let (mut eager, lazy) = (range(elf::DT_RELA, elf::DT_RELASZ), range(elf::DT_JMPREL, elf::DT_PLTRELSZ));
+        if lazy.1 > 0 && lazy.0 - eager.0 < eager.1 {
+            eager.1 = lazy.0 - eager.0;
+        }
+        dynamic.packed = records(read(range(elf::DT_RELR, elf::DT_RELRSZ))?);
+        dynamic.eager = Table { address: eager.0, entries: records(read(eager)?) };
+        dynamic.lazy = Table { address: lazy.0, entries: records(read(lazy)?) };
+        Ok(dynamic)
+    }
+
+    pub fn value(&self, tag: DynamicTag) -> Option<u64> {
+        self.entries.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+
+    /// Every dynamic relocation, once.
+    pub fn relocations<'b>(&'b self, image: &'b Image<'a>) -> impl Iterator<Item = DynamicRelocation> + 'b {
+        let listed = [self.eager, self.lazy].into_iter().flat_map(|table| {
+            table.entries.iter().enumerate().map(move |(index, rela)| DynamicRelocation {
+                place: Addr(rela.r_offset.get(LE)),
+                kind: rela.r_type(LE, false),
+                symbol: rela.r_sym(LE, false),
+                addend: rela.r_addend.get(LE),
+                addend_at: table.address + (index * size_of::<Rela>() + 16) as u64,
+            })
+        });
+        let kind = image.arch.facts().relative_relocation;
+        listed.chain(self.packed_places().map(move |place| {
+            let addend = image.word(place, 8).unwrap_or(0) as i64;
+            DynamicRelocation { place, kind, symbol: 0, addend, addend_at: place }
+        }))
+    }
+
+    /// An even entry is a place. An odd one is a bitmap of the 63 words that follow those already described.
+    fn packed_places(&self) -> impl Iterator<Item = Addr> {
+        let mut next = Addr(0);
+        self.packed.iter().flat_map(move |entry| {
+            let entry = entry.get(LE);
+            let (first, bits, words) = if entry & 1 == 0 { (Addr(entry), 1, 1) } else { (next, entry >> 1, 63) };
+            next = first + words * 8;
+            (0..words).filter(move |word| bits >> word & 1 == 1).map(move |word| first + word * 8)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Opens a file, checks it, and finds its functions. Every command that reads a program starts here.
+
+use anyhow::{Context, Result, ensure};
+use object::elf;
+
+use super::Program;
+use super::elf::{Functions, Image, Names};
+use super::survey::Survey;
+use crate::base::{Input, phase};
+use crate::format::unwind::FrameTable;
+use crate::options::Options;
+
+/// A file and its functions. That is enough to read a profile, which in turn says what the survey must look at.
+#[derive(Clone, Copy)]
+pub struct Binary<'a> {
+    pub input: &'a Input,
+    pub image: &'a Image<'a>,
+    pub frames: &'a FrameTable<'a>,
+    pub functions: &'a Functions,
+    pub names: &'a Names<'a>,
+}
+
+/// What a file is loaded for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It must be as the linker left it.
+    Rewriting,
+    /// It may be an output of rbolt, or have data appended.
+    Reading,
+}
+
+/// Loads `options.input` and hands it to `work`. Its parts borrow from each other, so they cannot be returned.
+pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>) -> Result<T>) -> Result<T> {
+    let input = &Input::open(&options.input)?;
+    let read = phase("read", || read(input, options, purpose));
+    let (image, frames) = &read.with_context(|| options.input.display().to_string())?;
+    let functions = &phase("discover", || Functions::discover(image, frames));
+    let names = &phase("name", || Names::new(image, functions));
+    work(Binary { input, image, frames, functions, names })
+}
+
+impl<'a> Binary<'a> {
+    /// `wanted` says which functions may move or be lifted.
+    pub fn survey(&self, wanted: &[bool]) -> Survey {
+        phase("survey", || Survey::take(self.image, self.frames, self.functions, wanted))
+    }
+
+    pub fn program(&self, survey: &'a Survey) -> Program<'a> {
+        let Self { image, frames, functions, names, .. } = *self;
+        Program { arch: image.arch, image, frames, functions, names, survey }
+    }
+}
+
+fn read<'a>(bytes: &'a [u8], options: &Options, purpose: Purpose) -> Result<(Image<'a>, FrameTable<'a>)> {
+    let mut image = Image::parse(bytes)?;
+    if purpose == Purpose::Rewriting {
+        check_rewritable(&image, options)?;
+        image.has_relocations &= options.relocs != Some(false);
+    }
+    let frames = image.frames(false)?;
+    Ok((image, frames))
+}
+
+fn check_rewritable(image: &Image<'_>, options: &Options) -> Result<()> {
+    /// Some linkers write a search table even when it lists nothing.
+    const EMPTY_SEARCH_TABLE_SIZE: u64 = 12;
+    ensure!(
+        !image.is_rewritten(),
+        "it has already been rewritten by rbolt or llvm-bolt; start from the linker's output"
+    );
+    ensure!(
+        image.has_relocations || options.relocs != Some(true),
+        "it has no static relocations; link it with --emit-relocs"
+    );
+    let appended = image.appended().len();
+    ensure!(
+        appended == 0,
+        "{appended} bytes have been appended to it, which would be lost; rewrite it before packing it"
+    );
+    match image.section(".eh_frame") {
+        Some(section) => ensure!(
+            !image.dynamic.relocations(image).any(|relocation| section.range().contains(&relocation.place)),
+            "its .eh_frame has dynamic relocations"
+        ),
+        None => ensure!(
+            image.segment(elf::PT_GNU_EH_FRAME).is_none_or(|table| table.file_size <= EMPTY_SEARCH_TABLE_SIZE),
+            "it has unwind tables but no .eh_frame section"
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Everything that is known about the input before any function is lifted.
+
+pub mod elf;
+mod frames;
+pub mod hot_bounds;
+mod load;
+pub mod survey;
+
+pub use frames::read_frame;
+pub use load::{Binary, Purpose, load};
+
+use self::elf::{Function, Functions, Image, Names};
+use self::survey::{Behaviour, Survey};
+use crate::arch::Arch;
+use crate::base::{Addr, UnitId};
+use crate::format::unwind::FrameTable;
+use crate::ir::{Encoding, LinkKind};
+use crate::options::Patterns;
+
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    pub arch: &'static dyn Arch,
+    pub image: &'a Image<'a>,
+    pub frames: &'a FrameTable<'a>,
+    pub functions: &'a Functions,
+    pub names: &'a Names<'a>,
+    pub survey: &'a Survey,
+}
+
+impl<'a> Program<'a> {
+    /// A unit's functions, the one with its entry first.
+    pub fn parts(&self, unit: UnitId) -> impl Iterator<Item = &'a Function> + Clone + use<'a> {
+        let functions = self.functions;
+        self.survey.units.parts(unit).iter().map(move |&part| functions.get(part))
+    }
+
+    pub fn entry(&self, unit: UnitId) -> Addr {
+        self.functions.get(self.survey.units.leader(unit)).start
+    }
+
+    pub fn size(&self, unit: UnitId) -> u64 {
+        self.parts(unit).map(|part| part.end - part.start).sum()
+    }
+
+    pub fn unit_at(&self, address: Addr) -> Option<UnitId> {
+        self.functions.around(address).map(|function| self.survey.units.of(function))
+    }
+
+    pub fn name(&self, unit: UnitId) -> String {
+        self.names.display(self.survey.units.leader(unit))
+    }
+
+    /// Whether the address or any name of any of a unit's parts matches.
+    pub fn matches(&self, unit: UnitId, patterns: &Patterns) -> bool {
+        self.survey.units.parts(unit).iter().any(|&part| {
+            patterns.has_address(self.functions.get(part).start.0)
+                || self.names.any(part, |name| patterns.matches(name))
+        })
+    }
+
+    pub fn callee(&self, address: Addr) -> Behaviour {
+        self.survey.callee(self.functions, address)
+    }
+
+    /// The size of a jump between old and new code, if it needs no register however far apart they are.
+    pub fn port_size(&self) -> Option<u8> {
+        let (kind, template, features) = (LinkKind::Jump, self.arch.jump(), self.image.features);
+        let far =
+            Encoding { kind, template, site: Addr(0), target: Addr(1 << 30), at_least: 0, scratch: None, features };
+        self.arch.encode(&far).map(|encoded| encoded.size())
+    }
+
+    pub fn is_plt(&self, address: Addr) -> bool {
+        self.functions.around(address).is_some_and(|function| self.functions.get(function).is_plt())
+    }
+}

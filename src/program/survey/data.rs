@@ -1,0 +1,295 @@
+//! References to code from data, relocations, dynamic symbols and notes.
+//!
+//! The bytes are the truth. A static relocation counts only if it reproduces them.
+
+use std::ops::Range;
+
+use object::elf;
+use rayon::prelude::*;
+
+use super::{Behaviour, How, Reference, Survey, next_base};
+use crate::arch::Relocation;
+use crate::base::{Addr, FuncId};
+use crate::ir::Obstacle;
+use crate::program::elf::{Functions, Image, LE, Rela, Section, Symbols, notes};
+
+/// The nearest address that code takes may be a neighbour's, biased into the middle of a table.
+const BASES_TRIED: usize = 32;
+/// In bytes, which is room for a thousand virtual functions.
+const LARGEST_VTABLE: u64 = 1 << 12;
+
+#[derive(Default)]
+pub struct Findings {
+    pub references: Vec<Reference>,
+    pub distances: Vec<Distance>,
+    pub head_references: Vec<Addr>,
+}
+
+/// A 32-bit word in data that a relocation says is a distance to code.
+pub struct Distance {
+    pub place: Addr,
+    stored: i32,
+    symbol: Addr,
+    /// Whether the relocation names a function, where a label would be named by its section.
+    names_function: bool,
+    /// The symbol plus the addend.
+    named: Addr,
+}
+
+struct Scanner<'a> {
+    image: &'a Image<'a>,
+    functions: &'a Functions,
+    found: Findings,
+}
+
+/// The interpreter's name and the notes, which may have to slide to make room for more program headers.
+pub fn head(image: &Image<'_>) -> Range<Addr> {
+    let mut sections = image.loaded_sections().take_while(|it| it.kind == elf::SHT_NOTE || it.name == b".interp");
+    sections.next().map_or(Addr(0)..Addr(0), |first| first.address..sections.last().unwrap_or(first).end())
+}
+
+pub fn scan(image: &Image<'_>, functions: &Functions) -> Findings {
+    let scanner = || Scanner { image, functions, found: Findings::default() };
+    let lists: Vec<_> =
+        image.static_relocations().filter(|(section, _)| !describes_frames(section) && !lists_traps(section)).collect();
+    let chunks =
+        lists.par_iter().flat_map(|&(section, list)| list.par_chunks(1 << 14).map(move |chunk| (section, chunk)));
+    let chunks = chunks.map(|(section, chunk)| {
+        let mut scanner = scanner();
+        chunk.iter().for_each(|rela| scanner.static_relocation(section, rela));
+        scanner.found
+    });
+    let chunks: Vec<_> = chunks.collect();
+    let mut scanner = scanner();
+    scanner.dynamic_relocations();
+    scanner.exports();
+    scanner.probes();
+    for section in image.loaded_sections().filter(|section| holds_data(section)) {
+        scanner.words(section);
+    }
+    for chunk in chunks {
+        scanner.found.references.extend(chunk.references);
+        scanner.found.distances.extend(chunk.distances);
+    }
+    scanner.found
+}
+
+/// Such sections go on describing the old code, and new ones are written for the new.
+pub fn describes_frames(section: &Section<'_>) -> bool {
+    [&b".eh_frame"[..], b".gcc_except_table", b".sframe"].iter().any(|name| section.name.starts_with(name))
+}
+
+/// Only the Linux kernel's trap handler reads this list of `-fsanitize=kcfi`'s checks. A program cannot find it.
+fn lists_traps(section: &Section<'_>) -> bool {
+    section.name == b".kcfi_traps"
+}
+
+fn holds_data(section: &Section<'_>) -> bool {
+    let kinds = [elf::SHT_PROGBITS, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
+    kinds.contains(&section.kind) && !section.is_code() && !describes_frames(section)
+}
+
+/// A section with no leading dot is one whose bounds the program can take, to walk it.
+fn is_registry(section: &Section<'_>) -> bool {
+    !section.name.starts_with(b".")
+}
+
+impl Scanner<'_> {
+    fn refer(&mut self, target: Addr, site: Addr, how: How) {
+        if self.functions.span.contains(&target) {
+            self.found.references.push(Reference::new(target, site, how));
+        }
+    }
+
+    /// A pointer of `len` bytes at `site`, which the program sees at `place`.
+    fn pointer(&mut self, target: Addr, site: Addr, len: u8, place: Addr) {
+        let Some(function) = self.functions.around(target).map(|id| self.functions.get(id)) else { return };
+        let section = self.image.section_at(place);
+        let how = if section.is_some_and(|section| section.name == b"__patchable_function_entries") {
+            if target >= function.end {
+                self.refer(function.limit, site, How::Pins(Obstacle::TracingPad));
+            }
+            How::TracingPad
+        } else if section.is_some_and(|section| section.name == b".llvm_stackmaps") {
+            // A collector adds offsets from this table to the function's address.
+            How::Pins(Obstacle::ForeignRuntime)
+        } else {
+            How::Word { ordinary: !section.is_some_and(is_registry) }
+        };
+        self.found.references.push(Reference { len, ..Reference::new(target, site, how) });
+    }
+
+    fn static_relocation(&mut self, section: &Section<'_>, rela: &Rela) {
+        let fixed = !self.image.is_position_independent();
+        let class = self.image.arch.relocation(rela.r_type(LE, false));
+        match class {
+            Relocation::Harmless => return,
+            Relocation::Distance(_) if section.is_code() => return,
+            Relocation::Absolute(_) | Relocation::Relaxable if !fixed => return,
+            _ => {}
+        }
+        let place = Addr(rela.r_offset.get(LE));
+        let symbol = self.image.symtab.entries.get(rela.r_sym(LE, false) as usize);
+        let is_named = symbol.is_some_and(|symbol| symbol.st_type() != elf::STT_SECTION);
+        let names_function = symbol.is_some_and(Symbols::is_function);
+        let symbol = symbol.map_or(Addr(0), |symbol| Addr(symbol.st_value.get(LE)));
+        let named = symbol.offset(rela.r_addend.get(LE));
+        let stored = |width| self.image.word(place, width).map_or(Addr(0), Addr);
+        match class {
+            Relocation::Absolute(width) if stored(width) == named => self.pointer(named, place, width, place),
+            Relocation::Absolute(width) => self.refer(stored(width), place, How::Maybe),
+            Relocation::Relaxable if stored(4) == symbol => self.pointer(symbol, place, 4, place),
+            Relocation::Relaxable => {}
+            // The sweep explains this if it has found the whole pair.
+            Relocation::Half(back) => self.refer(named, place.offset(-i64::from(back)), How::Maybe),
+            Relocation::Distance(4) if self.functions.span.contains(&symbol) => {
+                let symbol = if is_named { symbol } else { named };
+                self.found.distances.push(Distance {
+                    place,
+                    stored: stored(4).0 as i32,
+                    symbol,
+                    names_function,
+                    named,
+                });
+            }
+            // A registry of distances to instructions, as XRay keeps, is used to patch them.
+            _ if is_registry(section) && !section.is_code() && place + stored(8).0 == named => {
+                self.refer(named, place, How::Unexplained);
+            }
+            _ => {
+                self.refer(named, place, How::Maybe);
+                self.refer(if is_named { symbol } else { named }, place, How::Maybe);
+            }
+        }
+    }
+
+    fn dynamic_relocations(&mut self) {
+        let (image, head) = (self.image, head(self.image));
+        for relocation in image.dynamic.relocations(image) {
+            let place = relocation.place;
+            for byte in [place, place + 7] {
+                self.refer(byte, place, How::Pins(Obstacle::TextRelocation));
+            }
+            let value = Addr(relocation.addend as u64);
+            if relocation.kind == image.arch.facts().relative_relocation {
+                self.pointer(value, relocation.addend_at, 8, place);
+                // Some linkers store the value in place as well.
+                if self.functions.span.contains(&value) && image.word(place, 8) == Some(value.0) {
+                    self.pointer(value, place, 8, place);
+                }
+                self.found.head_references.extend(Some(value).filter(|value| head.contains(value)));
+            } else if image.arch.relocation(relocation.kind) == Relocation::Resolver {
+                self.pointer(value, relocation.addend_at, 8, place);
+            } else if relocation.addend != 0
+                && let Some(symbol) = image.dynsym.entries.get(relocation.symbol as usize).and_then(Symbols::address)
+            {
+                self.refer(symbol, place, How::Maybe);
+                self.refer(symbol + value.0, place, How::Unexplained);
+            }
+        }
+    }
+
+    fn exports(&mut self) {
+        let image = self.image;
+        for symbol in image.dynsym.entries.iter().filter(|symbol| symbol.st_type() != elf::STT_SECTION) {
+            if let Some(address) = Symbols::address(symbol) {
+                self.refer(address, Addr(0), if Symbols::is_function(symbol) { How::Export } else { How::Unexplained });
+            }
+        }
+        let tags = [elf::DT_INIT, elf::DT_FINI].into_iter().filter_map(|tag| image.dynamic.value(tag));
+        tags.map(Addr).chain([image.entry()]).for_each(|address| self.refer(address, Addr(0), How::Export));
+    }
+
+    fn probes(&mut self) {
+        for note in self.image.sections.iter().flat_map(notes).filter(|note| note.owner == b"stapsdt") {
+            if let Some(address) = note.contents.first_chunk() {
+                self.refer(Addr(u64::from_le_bytes(*address)), Addr(0), How::Probe);
+            }
+        }
+    }
+
+    /// Looks for addresses that no relocation describes.
+    fn words(&mut self, section: &Section<'_>) {
+        let aligned = |width: u64| {
+            let first = section.address.align_up(width);
+            let data = section.data.get((first - section.address) as usize..).unwrap_or_default();
+            data.chunks_exact(width as usize).zip((0..).map(move |index| first + index * width))
+        };
+        let guessing = !self.image.has_relocations && is_registry(section);
+        if !self.image.is_position_independent() {
+            for (bytes, place) in aligned(8) {
+                let value = bytes.first_chunk().map_or(Addr(0), |bytes| Addr(u64::from_le_bytes(*bytes)));
+                if section.name.starts_with(b".got") {
+                    self.pointer(value, place, 8, place);
+                } else {
+                    self.refer(value, place, if guessing { How::Unexplained } else { How::Maybe });
+                }
+            }
+        }
+        if guessing {
+            for (bytes, place) in aligned(4) {
+                let distance = bytes.first_chunk().map_or(0, |bytes| i32::from_le_bytes(*bytes));
+                self.refer(place.offset(distance.into()), place, How::Unexplained);
+            }
+        }
+    }
+}
+
+/// Where other functions would be entered, if each base were a table of distances from itself.
+pub fn table_entries(
+    image: &Image<'_>,
+    functions: &Functions,
+    bases: &[(Addr, FuncId)],
+    behaviours: &[Behaviour],
+) -> Vec<Reference> {
+    let switching = bases.par_iter().filter(|(_, user)| behaviours[user.index()].switches);
+    let entries = switching.flat_map_iter(|&(base, user)| {
+        let owner = functions.get(user);
+        let targets = (0..(next_base(bases, base) - base) / 4)
+            .map_while(move |index| Some(base.offset((image.word(base + index * 4, 4)? as i32).into())))
+            .take_while(|target| functions.span.contains(target));
+        let foreign = targets.filter(|target| !(owner.start..owner.limit).contains(target));
+        foreign.map(|target| Reference::new(target, owner.start, How::TableEntry))
+    });
+    entries.collect()
+}
+
+/// Explains each distance as an entry of a jump table, or else assumes the worst of it.
+pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: &[Distance]) -> Vec<Reference> {
+    let unit_at = |address| functions.around(address).map(|function| survey.units.of(function));
+    let switches =
+        |user: FuncId| survey.units.parts(survey.units.of(user)).iter().any(|&part| survey.behaviour(part).switches);
+    let references = distances.par_iter().flat_map_iter(|distance| {
+        let before = &survey.bases[..survey.bases.partition_point(|&(base, _)| base <= distance.place)];
+        let nearest = || before.iter().rev().take(BASES_TRIED);
+        let is_case = nearest().any(|&(base, user)| {
+            // An entry for a case that cannot happen may point just past its function.
+            let target = base.offset(distance.stored.into());
+            [target, target.offset(-1)].map(unit_at).contains(&Some(survey.units.of(user))) && switches(user)
+        });
+        let readings = (!is_case).then(|| readings(functions, distance, nearest().map(|&(base, _)| base)));
+        readings.into_iter().flatten().map(|(target, how)| Reference::new(target, distance.place, how))
+    });
+    references.collect()
+}
+
+/// What a distance that is no case of a switch may lead to. `bases` are the addresses that code takes below it, nearest first.
+fn readings(functions: &Functions, distance: &Distance, bases: impl Iterator<Item = Addr> + Clone) -> [(Addr, How); 3] {
+    let from = |base: Addr| base.offset(distance.stored.into());
+    let (from_itself, from_base) = (from(distance.place), from(bases.clone().next().unwrap_or(distance.place)));
+    // A slot of a relative vtable is a function's distance from the table's start. Its relocation reads the same as
+    // that of a distance from the slot itself to a place a few bytes into the function.
+    let mut slot_targets = bases.filter(|&table| distance.place - table < LARGEST_VTABLE).map(from);
+    let slot_target = match distance.names_function {
+        true => Some(distance.symbol),
+        false => slot_targets.find(|&target| functions.starting_at(target).is_some()),
+    };
+    match slot_target {
+        Some(entry) if entry != from_itself => [entry, from_base, from_itself].map(|target| (target, How::Maybe)),
+        _ => [
+            (distance.symbol, How::Maybe),
+            (from_base, How::Maybe),
+            (distance.named, if distance.named == from_itself { How::Unexplained } else { How::Maybe }),
+        ],
+    }
+}
