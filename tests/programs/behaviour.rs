@@ -105,7 +105,9 @@ cases! {
     static_glibc
     switch_without_default
     table_beyond_guard
+    template_sizes
     text_bounds
+    text_end
     threads
     tiny_leaves
     usdt_probes

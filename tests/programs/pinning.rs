@@ -39,6 +39,33 @@ fn a_fault_table_of_distances_is_found_in_any_file() {
 }
 
 #[test]
+fn an_unaligned_fault_table_is_found_where_no_relocation_shows_it() {
+    let build = "$CC -O2 -DUNALIGNED -fno-pie -no-pie $MAIN -o prog";
+    Case { arches: vec![Arch::X86_64], ..Case::load("fault_table") }.built_by(build).each_arch(|program| {
+        program.check_pins();
+    });
+}
+
+#[test]
+fn templates_and_the_end_of_the_text_are_found_in_any_file() {
+    check_bare_builds("template_sizes", "");
+    check_bare_builds("text_end", "");
+}
+
+#[test]
+fn functions_that_clangs_instrumentation_lists_stay() {
+    for option in
+        ["-fxray-instrument -fxray-instruction-threshold=1", "-fsanitize-coverage=func,inline-8bit-counters,pc-table"]
+    {
+        let pinned = vec![("main".into(), "reference to one of its instructions".into())];
+        let case = Case { arches: vec![Arch::X86_64], pinned, ..Case::load("plain") };
+        case.built_by(&format!("$CLANG -O2 {option} $MAIN -o prog")).each_arch(|program| {
+            program.check_pins();
+        });
+    }
+}
+
+#[test]
 fn a_compared_entry_is_found_in_any_file() {
     check_bare_builds("fault_at_entry", "");
 }

@@ -134,6 +134,11 @@ impl<'a> Image<'a> {
         self.loads().next().map_or(Addr(0), |first| first.address)
     }
 
+    /// The end of all that is loaded, which linkers name `_end`.
+    pub fn end(&self) -> Addr {
+        self.loads().map(Segment::end).max().unwrap_or_default()
+    }
+
     /// Whether it can be loaded anywhere, so that every stored pointer has a dynamic relocation.
     pub fn is_position_independent(&self) -> bool {
         self.header.e_type.get(LE) == elf::ET_DYN

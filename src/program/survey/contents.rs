@@ -11,13 +11,16 @@ use crate::program::elf::{Functions, Image, LE, Section, Symbols};
 pub struct CodePointers<'a> {
     image: &'a Image<'a>,
     functions: &'a Functions,
+    /// The addresses that linkers name `__executable_start` and `_end`.
+    image_bounds: [Addr; 2],
     /// By place. In a position-independent file these are all there are.
     relocated: FxHashMap<Addr, Addr>,
 }
 
 impl<'a> CodePointers<'a> {
     pub fn new(image: &'a Image<'a>, functions: &'a Functions) -> Self {
-        let mut pointers = Self { image, functions, relocated: FxHashMap::default() };
+        let mut pointers =
+            Self { image, functions, image_bounds: [image.base(), image.end()], relocated: FxHashMap::default() };
         for relocation in image.dynamic.relocations(image) {
             let base = match relocation.symbol {
                 0 if relocation.kind == image.arch.facts().relative_relocation => Some(Addr(0)),
@@ -36,7 +39,7 @@ impl<'a> CodePointers<'a> {
     /// Whether an address lies in the code, or is one that programs use as a bound of it.
     pub fn concerns_code(&self, address: Addr) -> bool {
         let span = &self.functions.span;
-        (span.start..=span.end).contains(&address) || address == self.image.base()
+        (span.start..=span.end).contains(&address) || self.image_bounds.contains(&address)
     }
 
     /// The address of code that the word at `place` holds. In a fixed-address file it may be a number that only looks so.
@@ -44,7 +47,7 @@ impl<'a> CodePointers<'a> {
         if self.image.is_position_independent() {
             return self.relocated.get(&place).copied();
         }
-        let value = place.0.is_multiple_of(8).then(|| self.image.word(place, 8))??;
+        let value = self.image.word(place, 8)?;
         Some(Addr(value)).filter(|&value| self.concerns_code(value))
     }
 

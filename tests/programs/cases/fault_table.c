@@ -19,10 +19,16 @@ typedef long entry;
 #define ADDRESS(entry) (entry)
 #endif
 
+#ifdef UNALIGNED
+#define MISALIGNMENT ".4byte 0\n"
+#else
+#define MISALIGNMENT ""
+#endif
+
 #define GUARDED_LOAD(value, address)                                                                                   \
   __asm__ goto("1: " LOAD "\n.pushsection " SECTION "\n" ROW "\n.popsection" : "=r"(value) : "r"(address) : "memory" : faulted)
 
-__asm__(".pushsection " SECTION "\n.balign 8\nfaults:\n.popsection");
+__asm__(".pushsection " SECTION "\n.balign 8\n" MISALIGNMENT "faults:\n.popsection");
 extern const entry faults[] __attribute__((visibility("hidden")));
 static volatile int rows = 2;
 

@@ -14,7 +14,7 @@ use super::instructions::Instructions;
 use super::{Clues, Pins};
 use crate::base::{Addr, FuncId, RangeSet, UnitId};
 use crate::ir::Obstacle;
-use crate::program::elf::Evidence;
+use crate::program::elf::{self, Evidence};
 use crate::program::survey::How;
 use crate::program::survey::usage::Purpose;
 
@@ -55,6 +55,8 @@ enum Role {
     Minuend,
     /// The start of the whole file. That is a bound only together with the end of the code: alone, it leads to the headers.
     ImageStart,
+    /// The end of the whole file, which new code lies beyond.
+    ImageEnd,
 }
 
 impl Role {
@@ -81,13 +83,24 @@ pub fn pin(
     let mut bounds: Vec<_> = taken.iter().filter(|it| it.1.is_bound()).map(|it| it.0.target).collect();
     bounds.sort_unstable();
     bounds.dedup();
-    let mut ranges = Vec::new();
+    let (mut ranges, mut extent) = (Vec::new(), Extent::NotTaken);
     for group in taken.chunk_by(|a, b| are_together(a.0.holder, b.0.holder)) {
         pair_up(clues, group, &mut ranges);
+        extent = extent.max(extent_taken(clues, group));
     }
+    ranges.extend(functions_with_end_markers(clues));
     let starts: FxHashSet<_> = ranges.iter().map(|range| range.start).collect();
     for pair in bounds.windows(2).filter(|pair| pair[1] - pair[0] <= LARGEST_GUESSED_RANGE) {
         ranges.push(pair[0]..pair[1]);
+    }
+    match extent {
+        Extent::NotTaken => {}
+        // This is the dynamic loader describing itself to the unwinder, which no leaf's frame is ever shown to.
+        Extent::Kept if clues.image.role() == elf::Role::Library => {
+            let callers = functions.ids().filter(|&id| !clues.survey.behaviour(id).is_leaf);
+            ranges.extend(callers.map(|id| functions.get(id).range()));
+        }
+        Extent::Kept | Extent::Tested => ranges.push(functions.span.clone()),
     }
     // `.init` runs before the program could use any bounds. If it moves, a program whose whole text is pinned still
     // writes a profile, and a build that instruments, trains and optimizes it goes through.
@@ -120,6 +133,7 @@ fn role(clues: &Clues<'_>, Taken { target, purpose, .. }: Taken, instructions: &
     let ends_code = image.section_at(target.offset(-1)).is_some_and(|it| it.is_code() && it.end() == target);
     let is_bound = match function {
         _ if target == image.base() && !functions.span.contains(&target) => return Role::ImageStart,
+        None if target == image.end() && !ends_code => return Role::ImageEnd,
         Some(function) if function.is_plt() => false,
         // Data may start where the code ends, and may lie among it.
         _ if purpose == Purpose::Read || clues.data_in_code.contains(target) => false,
@@ -162,26 +176,81 @@ fn pair_up(clues: &Clues<'_>, group: &[(Taken, Role)], ranges: &mut Vec<Range<Ad
     let (mut last_bound, mut last_entry) = (None, None);
     for (target, role) in points {
         match role {
-            Role::Minuend if last_bound.is_some_and(|(_, earlier)| Role::is_bound(earlier)) => {
-                ranges.extend(last_bound.map(|(start, _)| start..target + 1));
-            }
+            Role::Minuend if last_bound.is_some() => ranges.extend(last_bound.map(|start| start..target + 1)),
             Role::Plain | Role::Minuend => last_entry = functions.starting_at(target).map(|_| target).or(last_entry),
-            Role::ImageStart => last_bound = Some((target, role)),
+            Role::ImageStart | Role::ImageEnd => {}
             Role::Bound | Role::LabelledEntry => {
-                let ends_section = clues.image.section_at(target.offset(-1)).is_some_and(|it| it.end() == target);
-                let start = match last_bound {
-                    Some((start, earlier)) if ends_section || Role::is_bound(earlier) => Some(start),
-                    _ if role == Role::LabelledEntry => None,
-                    // Old start-up code gives gprof the entry point for the start of the text.
-                    _ => last_entry.filter(|&entry| {
-                        target - entry <= LARGEST_RANGE_FROM_ENTRY || (ends_section && entry == clues.image.entry())
-                    }),
-                };
-                ranges.extend(start.map(|start| start..target));
-                (last_bound, last_entry) = (Some((target, role)), None);
+                let is_near = |&entry: &Addr| role == Role::Bound && target - entry <= LARGEST_RANGE_FROM_ENTRY;
+                ranges.extend(last_bound.or(last_entry.filter(is_near)).map(|start| start..target));
+                (last_bound, last_entry) = (Some(target), None);
             }
         }
     }
+}
+
+/// What a program does with the bounds of all its code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Extent {
+    NotTaken,
+    /// It stores them or passes them on, as the start-up code of a `-pg` build does.
+    Kept,
+    /// It tests whether an address lies within them.
+    Tested,
+}
+
+fn extent_taken(clues: &Clues<'_>, group: &[(Taken, Role)]) -> Extent {
+    let image = clues.image;
+    let find = |wanted: &dyn Fn(Addr, Role) -> bool| {
+        group.iter().filter(|(taken, role)| wanted(taken.target, *role)).map(|(taken, _)| taken.purpose).max()
+    };
+    // Old start-up code gives gprof the entry point for the start of the text.
+    let start = find(&|target, role| role == Role::ImageStart || target == image.entry());
+    let text_end = find(&|target, role| {
+        let ends_section = image.section_at(target.offset(-1)).is_some_and(|section| section.end() == target);
+        role == Role::Bound && ends_section
+    });
+    // In a library, an array may be the first thing after the code. In a program the start-up files come first.
+    let span_end = clues.functions.span.end;
+    let may_be_array = image.role() == elf::Role::Library && image.section_at(span_end).is_some();
+    let etext = find(&|target, _| target == span_end && !may_be_array);
+    let image_end = find(&|_, role| role == Role::ImageEnd);
+    let is_tested = |purpose| purpose == Some(Purpose::Bound);
+    if is_tested(etext) || (start.is_some() && is_tested(text_end)) || (is_tested(start) && is_tested(image_end)) {
+        Extent::Tested
+    } else if start.is_some() && text_end.is_some() {
+        Extent::Kept
+    } else {
+        Extent::NotTaken
+    }
+}
+
+/// C has no way to name a function's end but by an empty function after it. A table that pairs the two, and that is not
+/// a longer run of function pointers as a vtable is, gives the sizes of templates.
+fn functions_with_end_markers(clues: &Clues<'_>) -> Vec<Range<Addr>> {
+    /// A return, with a landing pad or a no-op.
+    const LARGEST_MARKER: u64 = 8;
+    let Clues { functions, survey, pointers, .. } = *clues;
+    let is_row = |place: Addr| {
+        let [first, second] = [place, place + 8].map(|place| functions.starting_at(pointers.at(place)?));
+        first.zip(second).is_some_and(|(function, marker)| {
+            let (behaviour, marker_code) = (survey.behaviour(marker), functions.get(marker));
+            function.index() + 1 == marker.index()
+                && behaviour.is_leaf
+                && !behaviour.is_called
+                && marker_code.end - marker_code.start <= LARGEST_MARKER
+        })
+    };
+    let mut ranges = Vec::new();
+    for marker in functions.all().iter().filter(|function| function.end - function.start <= LARGEST_MARKER) {
+        for place in clues.places_holding(marker.start) {
+            let row = place.offset(-8);
+            let stands_apart = |neighbour: Addr, its_row: Addr| pointers.at(neighbour).is_none() || is_row(its_row);
+            if is_row(row) && stands_apart(row.offset(-8), row.offset(-16)) && stands_apart(row + 16, row + 16) {
+                ranges.extend(pointers.at(row).map(|start| start..marker.end));
+            }
+        }
+    }
+    ranges
 }
 
 /// Pins the function that ends at a bound, and the one that starts there or just after.

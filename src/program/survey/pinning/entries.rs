@@ -12,12 +12,17 @@ const LARGEST_PROBE: u64 = 16;
 
 pub fn pin(clues: &Clues<'_>, instructions: &mut Instructions<'_>, pins: &mut Pins) {
     let Clues { image, functions, survey, .. } = *clues;
+    let dynsym = image.dynsym;
+    let asks_unwinder_for_entries =
+        dynsym.entries.iter().any(|it| dynsym.is_named(it, &[b"_Unwind_FindEnclosingFunction"]));
     for mention in clues.mentions {
         let Some(id) = functions.starting_at(mention.target) else { continue };
-        if clues.unit_at(mention.site) == Some(survey.units.of(id)) || functions.get(id).is_plt() {
-            continue;
-        }
+        let is_own = clues.unit_at(mention.site) == Some(survey.units.of(id));
         let why = match mention.purpose {
+            _ if functions.get(id).is_plt() => continue,
+            // Rust's `Backtrace::capture` takes its own address, to find its own frame among those that it captures.
+            _ if is_own && asks_unwinder_for_entries => Obstacle::AddressComputed,
+            _ if is_own => continue,
             // It is copied as a template, hashed or patched.
             Purpose::Read => Obstacle::ReadAsData,
             // The program finds one of its instructions, its end or its page.

@@ -71,6 +71,14 @@ fn stored_words(clues: &Clues<'_>) -> Vec<Stored> {
                 stored.push(Stored { place, target, may_be_number });
             }
         }
+        // The survey guesses at aligned words only, but assembly often leaves a table unaligned.
+        let starts = clues.survey.bases.chunk_by(|a, b| a.0 == b.0).map(|takers| takers[0].0);
+        for start in starts.filter(|start| !image.has_relocations && !start.0.is_multiple_of(8)) {
+            let places = (start.0..clues.survey.next_base(start).0).step_by(8).map(Addr);
+            let words =
+                places.map_while(|place| Some(Stored { place, target: pointers.at(place)?, may_be_number: true }));
+            stored.extend(words.filter(|word| !is_plain_entry(word.target)));
+        }
         // The survey lists references to functions only, and the end of the code lies in none.
         let end = functions.span.end;
         for neighbour in stored.iter().map(|word| word.place + 8).collect::<Vec<_>>() {

@@ -143,6 +143,15 @@ impl Clues<'_> {
         self.survey.references_at(function.start).iter().any(|reference| self.takes_address(reference))
     }
 
+    /// The words in data that hold an address.
+    fn places_holding(&self, address: Addr) -> impl Iterator<Item = Addr> {
+        let sites = self.survey.references_at(address).iter().map(|reference| reference.site);
+        // The site of a dynamic relocation is its addend, which lies two words after the place that it applies to.
+        let relocated = |site: Addr| self.image.word(site.offset(-16), 8).map(Addr);
+        let places = sites.flat_map(move |site| [Some(site), relocated(site)]).flatten();
+        places.filter(move |&place| self.pointers.at(place) == Some(address))
+    }
+
     fn takes_address(&self, reference: &super::Reference) -> bool {
         use super::How;
         match reference.how {

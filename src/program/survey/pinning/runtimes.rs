@@ -1,4 +1,4 @@
-//! The code of runtimes that keep tables of their own by address, and of modules that check their own bytes.
+//! The code of runtimes and tracers that keep tables of their own by address, and of modules that check their own bytes.
 //!
 //! These tables hold offsets that the compiler has resolved, so no reference leads from them to the code. Go's are
 //! found by their structure. For the others there is nothing to go by but names.
@@ -31,6 +31,12 @@ pub fn pin(clues: &Clues<'_>, pins: &mut Pins) {
     let Clues { image, functions, .. } = *clues;
     pins.add_ranges(functions, &bracketed(image, FIPS_MODULES).into_iter().collect(), Obstacle::Checksummed);
 
+    for target in instrumented_functions(clues) {
+        if let Some(function) = functions.around(target) {
+            pins.add(function, Obstacle::InteriorReference.at(target));
+        }
+    }
+
     let mut managed = bracketed(image, OCAML_MODULES);
     if managed.is_empty() && is_stripped_ocaml(image) {
         managed.push(functions.span.clone());
@@ -38,6 +44,21 @@ pub fn pin(clues: &Clues<'_>, pins: &mut Pins) {
     managed.extend(haskell(image));
     managed.extend(go(clues));
     pins.add_ranges(functions, &RangeSet::from_iter(managed), Obstacle::ForeignRuntime);
+}
+
+/// The places that clang's instrumentation lists for its runtime, which patches them or matches them with return
+/// addresses. They may be plain entries, so only the section tells them from function pointers.
+fn instrumented_functions(clues: &Clues<'_>) -> Vec<Addr> {
+    /// XRay's rows start with the distance from the row to a sled.
+    const XRAY_ROW_SIZE: usize = 32;
+    /// The rows of `-fsanitize-coverage=pc-table` start with the address of a block.
+    const COVERAGE_ROW_SIZE: usize = 16;
+    let rows = |name, size| {
+        let range = clues.image.section(name).filter(|section| !section.data.is_empty()).map(Section::range);
+        range.into_iter().flat_map(move |range| (range.start.0..range.end.0).step_by(size).map(Addr))
+    };
+    let sleds = rows("xray_instr_map", XRAY_ROW_SIZE).filter_map(|row| Some(row + clues.image.word(row, 8)?));
+    sleds.chain(rows("__sancov_pcs", COVERAGE_ROW_SIZE).filter_map(|row| clues.pointers.at(row))).collect()
 }
 
 fn bracketed(image: &Image<'_>, brackets: &Brackets) -> Vec<Range<Addr>> {
