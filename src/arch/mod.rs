@@ -14,7 +14,7 @@ use object::elf::{Machine, RelocationType};
 
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Outline, Reg, RegSet, TargetTest};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Fingerprint, Insn, Reg, RegSet, TargetTest};
 
 const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
 
@@ -141,7 +141,7 @@ pub trait Arch: Sync {
     fn rough_effects(&self, bytes: &[u8], address: Addr, out: &mut Vec<Effect>);
 
     /// Outlines an instruction for hashing. Profiles store the hashes, so the result must never change.
-    fn outline(&self, insn: &Insn, bytes: &[u8]) -> Outline;
+    fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> Fingerprint;
 
     /// Reports each place that might form an address in a way that the sweep does not show, and that address.
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess));

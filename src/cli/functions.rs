@@ -18,7 +18,7 @@ pub enum Reading {
     Literal,
 }
 
-/// The values of a flag that names functions, and of its twin that reads them from a file.
+/// The values of a flag that names functions, and of its duplicate that reads them from a file.
 #[derive(Default)]
 pub struct Lists {
     /// Entries separated by commas.

@@ -79,7 +79,7 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     let folding = if options.instrument.is_some() { Folding::None } else { options.changes.folding };
     let folds = phase("fold", || Folds::find(program, &selected, folding));
     let leaves = Leaves::new(program, profile.as_ref(), &selected, options);
-    selected.retain(|&unit| !folds.is_twin(unit));
+    selected.retain(|&unit| !folds.is_duplicate(unit));
     let cold_port_size = program.port_size().filter(|_| passes::may_leave_cold(program, &selected, options));
     let transformer =
         Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, cold_port_size, options };

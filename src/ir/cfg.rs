@@ -29,7 +29,7 @@ pub struct Cfg {
     /// Whether every reference to the unit's labels is known, so that they can be redirected.
     pub labels_follow: bool,
     /// Whether none of its indirect jumps can lead to old code, except by a reference that is known.
-    pub is_sealed: bool,
+    pub never_leads_to_old_code: bool,
     /// Present if old blocks may be run, and given ports: the end of the entry's own port.
     pub old_body_from: Option<Addr>,
 }
@@ -49,7 +49,7 @@ pub struct Block {
     pub prefix: u16,
     pub last: Insn,
     pub exit: Exit,
-    pub entrance: Entrance,
+    pub entry_kind: EntryKind,
     /// Whether it is part of a load-exclusive and store-exclusive loop, which nothing may be added to or taken from.
     pub exclusive: bool,
     pub sites: Range<u32>,
@@ -76,7 +76,7 @@ pub enum Exit {
 
 /// How control arrives, other than by the graph's edges.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Entrance {
+pub enum EntryKind {
     None,
     LandingPad,
     /// From other functions, from old code, or by a computed goto.
@@ -280,7 +280,7 @@ impl Cfg {
             prefix: 0,
             last: Insn { len: 0, ..last },
             exit: Exit::FallThrough,
-            entrance: Entrance::None,
+            entry_kind: EntryKind::None,
             exclusive: false,
             sites: 0..0,
             edges,

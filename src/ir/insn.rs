@@ -60,7 +60,7 @@ pub enum Operand {
 
 /// What an instruction looks like in any build, wherever the linker has put it and what it refers to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Outline {
+pub struct Fingerprint {
     /// What it does, with a branch's condition.
     pub operation: u32,
     /// Its registers, and those of its numbers that cannot be part of an address.

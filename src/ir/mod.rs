@@ -12,6 +12,6 @@ mod pin;
 
 pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 pub use frame::Frame;
-pub use insn::{Insn, Kind, Operand, Outline};
+pub use insn::{Fingerprint, Insn, Kind, Operand};
 pub use link::{Dispatch, Encoded, Encoding, Features, Guard, Hook, LinkKind, Span, TargetTest};
 pub use pin::{Obstacle, Pin};

@@ -40,7 +40,7 @@ impl Lifter<'_> {
             ports: Vec::new(),
             entry_follows: false,
             labels_follow: false,
-            is_sealed: false,
+            never_leads_to_old_code: false,
             old_body_from: None,
         };
         let kept: Vec<_> = self
@@ -104,7 +104,7 @@ impl Lifter<'_> {
                 prefix,
                 last,
                 exit,
-                entrance: listing.states[first].entrance,
+                entry_kind: listing.states[first].entry_kind,
                 exclusive: false,
                 sites: first_site..cfg.sites.len() as u32,
                 edges: first_edge..cfg.edges.len() as u32,

@@ -2,7 +2,7 @@
 
 use super::effects;
 use crate::base::BlockId;
-use crate::ir::cfg::{Cfg, Entrance};
+use crate::ir::cfg::{Cfg, EntryKind};
 use crate::ir::{Effect, Frame, Op, Reg, RegSet, Sum};
 use crate::program::Program;
 
@@ -16,11 +16,11 @@ pub struct Constants(Vec<Option<Box<Values>>>);
 impl Constants {
     pub fn solve(program: Program<'_>, cfg: &Cfg, frame: Option<&Frame>) -> Self {
         let mut starts = Self(
-            cfg.blocks.iter().map(|block| (block.entrance == Entrance::Open).then(|| Box::new(UNKNOWN))).collect(),
+            cfg.blocks.iter().map(|block| (block.entry_kind == EntryKind::Open).then(|| Box::new(UNKNOWN))).collect(),
         );
         let mut pads: Vec<_> = cfg
             .ids()
-            .filter(|&id| cfg.block(id).entrance != Entrance::None)
+            .filter(|&id| cfg.block(id).entry_kind != EntryKind::None)
             .map(|id| (cfg.block(id).start, id))
             .collect();
         pads.sort_unstable();

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::base::{Addr, UnitId};
-use crate::ir::cfg::Entrance;
+use crate::ir::cfg::EntryKind;
 use crate::ir::{Insn, Kind, Obstacle, Operand, Pin};
 use crate::program::Program;
 use crate::program::elf::Function;
@@ -35,10 +35,10 @@ pub struct State {
     pub starts_block: bool,
     /// Whether control can arrive other than from the instruction before.
     pub is_target: bool,
-    pub entrance: Entrance,
+    pub entry_kind: EntryKind,
 }
 
-const UNREACHED: State = State { reached: false, starts_block: false, is_target: false, entrance: Entrance::None };
+const UNREACHED: State = State { reached: false, starts_block: false, is_target: false, entry_kind: EntryKind::None };
 
 impl<'a> Listing<'a> {
     pub fn new(program: Program<'a>, unit: UnitId) -> Self {
@@ -150,10 +150,10 @@ impl<'a> Listing<'a> {
     }
 
     /// Marks all that control can reach directly from an address, and says whether that taught anything new.
-    pub fn enter(&mut self, address: Addr, entrance: Entrance) -> Result<bool, Pin> {
+    pub fn enter(&mut self, address: Addr, entry_kind: EntryKind) -> Result<bool, Pin> {
         let Some(root) = self.find_or_decode(address) else { return Ok(false) };
         let before = self.states[root];
-        self.states[root].entrance = before.entrance.max(entrance);
+        self.states[root].entry_kind = before.entry_kind.max(entry_kind);
         let mut pending = vec![root];
         while let Some(mut index) = pending.pop() {
             (self.states[index].starts_block, self.states[index].is_target) = (true, true);
@@ -174,7 +174,7 @@ impl<'a> Listing<'a> {
                 index = next;
             }
         }
-        Ok(!before.is_target || entrance > before.entrance)
+        Ok(!before.is_target || entry_kind > before.entry_kind)
     }
 }
 

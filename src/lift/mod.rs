@@ -8,13 +8,13 @@ mod blocks;
 mod constants;
 mod effects;
 pub mod endings;
+mod escapes;
 mod exclusive;
 mod listing;
 pub mod liveness;
 mod ports;
 mod references;
 pub mod scratch;
-mod sealed;
 mod symbolic;
 mod tables;
 
@@ -24,7 +24,7 @@ use self::listing::Listing;
 use self::tables::{Jump, Prover};
 use crate::base::{Addr, UnitId};
 use crate::format::unwind::{FdeId, Personality};
-use crate::ir::cfg::{Cfg, Entrance};
+use crate::ir::cfg::{Cfg, EntryKind};
 use crate::ir::{Frame, Kind, Obstacle, Pin};
 use crate::program::Program;
 use crate::program::elf::Function;
@@ -71,7 +71,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     exclusive::mark(&mut cfg);
     cfg.entry_follows = lifter.entry_follows();
     cfg.labels_follow = lifter.labels_follow();
-    cfg.is_sealed = lifter.is_sealed();
+    cfg.never_leads_to_old_code = lifter.never_leads_to_old_code();
     cfg.ports = lifter.ports(&cfg);
     cfg.old_body_from = lifter.old_body_from(&cfg);
     cfg.frame = lifter.frame;
@@ -90,16 +90,16 @@ fn fde_of(program: Program<'_>, part: &Function) -> Option<Result<FdeId, Pin>> {
 
 impl Lifter<'_> {
     fn follow_direct_flow(&mut self) -> Result<(), Pin> {
-        self.listing.enter(self.program.entry(self.unit), Entrance::Open)?;
+        self.listing.enter(self.program.entry(self.unit), EntryKind::Open)?;
         for (_, pad) in self.frame.iter().flat_map(Frame::pads) {
-            self.listing.enter(pad, Entrance::LandingPad)?;
+            self.listing.enter(pad, EntryKind::LandingPad)?;
         }
         for reference in &self.references {
             // A jump from elsewhere may be data that was swept as code, so it must agree with this unit's sweep.
             let is_foreign =
                 reference.is_transfer() && !self.is_own(reference) && !self.listing.follows_displaced(reference.target);
             if is_foreign && self.listing.is_boundary(reference.target) {
-                self.listing.enter(reference.target, Entrance::Open)?;
+                self.listing.enter(reference.target, EntryKind::Open)?;
             }
         }
         Ok(())
@@ -121,13 +121,13 @@ impl Lifter<'_> {
             for table in self.jumps.values().filter_map(Jump::table) {
                 for &target in &table.targets {
                     if self.listing.is_boundary(target) {
-                        self.listing.enter(target, Entrance::None)?;
+                        self.listing.enter(target, EntryKind::None)?;
                     }
                 }
             }
             if !changed {
                 for label in self.labels() {
-                    changed |= self.listing.enter(label, Entrance::Open)?;
+                    changed |= self.listing.enter(label, EntryKind::Open)?;
                 }
             }
             if !changed {

@@ -5,7 +5,7 @@
 
 use super::Lifter;
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Cfg, Entrance, Port, Table};
+use crate::ir::cfg::{Cfg, EntryKind, Port, Table};
 use crate::program::survey::How;
 use crate::program::survey::pinning::lifted::Lifted as _;
 
@@ -40,7 +40,7 @@ impl Lifter<'_> {
         };
         let wanted = |&id: &BlockId| {
             let block = cfg.block(id);
-            id == Cfg::ENTRY || (block.entrance == Entrance::Open && !unknown_labels && !is_redirected(block.start))
+            id == Cfg::ENTRY || (block.entry_kind == EntryKind::Open && !unknown_labels && !is_redirected(block.start))
         };
         let ports = cfg.ids().filter(wanted).filter_map(|block| {
             let first = self.listing.find(cfg.block(block).start)?;
@@ -60,7 +60,7 @@ impl Lifter<'_> {
     }
 
     fn has_other_ways_in(&self, cfg: &Cfg) -> bool {
-        let entered_inside = cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open)
+        let entered_inside = cfg.blocks[1..].iter().any(|block| block.entry_kind == EntryKind::Open)
             || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
         let jumps_inside = self.has_unproved_jump() && !cfg.tables.is_empty();
         self.listing.has_unreached() || entered_inside || jumps_inside

@@ -15,7 +15,7 @@ use super::listing::Listing;
 use super::symbolic::{AtomId, Machine, Origin, Registers, Term, Value};
 use super::{effects, scratch};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Cfg, Dest, Entrance, Exit};
+use crate::ir::cfg::{Cfg, Dest, EntryKind, Exit};
 use crate::ir::{Dispatch, Effect, Extend, Frame, Guard, Op, Reg, RegSet, Span};
 use crate::program::Program;
 
@@ -149,8 +149,8 @@ impl<'a> Prover<'a> {
     }
 
     fn find_predecessors(&self) -> Vec<Predecessor> {
-        let start = |entrance| if entrance == Entrance::None { Predecessor::None } else { Predecessor::Many };
-        let mut predecessors: Vec<_> = self.cfg.blocks.iter().map(|block| start(block.entrance)).collect();
+        let start = |entry_kind| if entry_kind == EntryKind::None { Predecessor::None } else { Predecessor::Many };
+        let mut predecessors: Vec<_> = self.cfg.blocks.iter().map(|block| start(block.entry_kind)).collect();
         for (id, block) in self.cfg.ids().zip(&self.cfg.blocks) {
             for next in self.cfg.edges(block).iter().filter_map(|edge| edge.to.block()) {
                 let known = &mut predecessors[next.index()];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::instrument::Counting;
 use super::lower::Lowered;
-use super::passes::{CallGraphNode, Twin};
+use super::passes::{CallGraphNode, Duplicate};
 use crate::base::{Addr, UnitId};
 use crate::ir::cfg::Cfg;
 use crate::ir::code::Label;
@@ -19,22 +19,22 @@ pub struct Moved {
     /// Present if it has a profile.
     pub node: Option<CallGraphNode>,
     /// The identical units that use its copy.
-    pub twins: Vec<Twin>,
+    pub duplicates: Vec<Duplicate>,
 }
 
 impl Moved {
     /// Leads the entries of identical units to this copy.
-    pub fn adopt(&mut self, program: Program<'_>, twins: &[Twin]) {
-        let Lowered { entrances, ports, .. } = &mut self.lowered;
-        entrances.extend(twins.iter().map(|twin| (program.entry(twin.unit), Label(Cfg::ENTRY.0))));
-        entrances.sort_unstable_by_key(|&(address, _)| address);
-        ports.extend(twins.iter().flat_map(|twin| twin.ports.iter().cloned()));
-        self.twins = twins.to_vec();
+    pub fn adopt(&mut self, program: Program<'_>, duplicates: &[Duplicate]) {
+        let Lowered { entry_points, ports, .. } = &mut self.lowered;
+        entry_points.extend(duplicates.iter().map(|duplicate| (program.entry(duplicate.unit), Label(Cfg::ENTRY.0))));
+        entry_points.sort_unstable_by_key(|&(address, _)| address);
+        ports.extend(duplicates.iter().flat_map(|duplicate| duplicate.ports.iter().cloned()));
+        self.duplicates = duplicates.to_vec();
     }
 
-    /// The unit itself, and its twins.
+    /// The unit itself, and its duplicates.
     pub fn units(&self) -> impl Iterator<Item = UnitId> {
-        std::iter::once(self.unit).chain(self.twins.iter().map(|twin| twin.unit))
+        std::iter::once(self.unit).chain(self.duplicates.iter().map(|duplicate| duplicate.unit))
     }
 
     /// Where each fragment is.

@@ -79,7 +79,7 @@ impl Transformer<'_> {
                     lowered: lower(program, cfg, &arrangement),
                     counting: Some(counting),
                     node: None,
-                    twins: Vec::new(),
+                    duplicates: Vec::new(),
                 },
                 findings,
             ));
@@ -112,7 +112,7 @@ impl Transformer<'_> {
         options.placement.align_blocks.into_iter().for_each(|how| align_blocks(&cfg, &mut arrangement, entries, how));
         if let Some(port_size) = self.cold_port_size
             && !needs_pads_after_calls
-            && self.folds.twins(unit).is_empty()
+            && self.folds.duplicates(unit).is_empty()
             && self.profile.is_some_and(|profile| !profile.is_rough(program, unit))
         {
             leave_cold(&mut cfg, &mut arrangement, port_size);
@@ -132,19 +132,25 @@ impl Transformer<'_> {
             node
         });
         let mut moved =
-            Moved { unit, lowered: lower(program, cfg, &arrangement), counting: None, node, twins: Vec::new() };
-        moved.adopt(program, self.folds.twins(unit));
-        findings.changes.folded = moved.twins.len() as u64;
+            Moved { unit, lowered: lower(program, cfg, &arrangement), counting: None, node, duplicates: Vec::new() };
+        moved.adopt(program, self.folds.duplicates(unit));
+        findings.changes.folded = moved.duplicates.len() as u64;
         Ok((moved, findings))
     }
 
-    /// Puts a unit's counts on its graph, with those of its twins.
+    /// Puts a unit's counts on its graph, with those of its duplicates.
     fn heat(&self, unit: UnitId, cfg: &mut Cfg) -> Option<Heat> {
         let (program, profile) = (self.program, self.profile?);
         let mut sum = self.is_profiled(unit).then(|| bind(program, unit, cfg, profile));
-        for twin in self.folds.twins(unit).iter().map(|twin| twin.unit).filter(|&twin| self.is_profiled(twin)) {
-            let Ok(mut other) = lift(program, twin) else { continue };
-            let (heat, sum) = (bind(program, twin, &mut other, profile), sum.get_or_insert(Heat::NONE));
+        for duplicate in self
+            .folds
+            .duplicates(unit)
+            .iter()
+            .map(|duplicate| duplicate.unit)
+            .filter(|&duplicate| self.is_profiled(duplicate))
+        {
+            let Ok(mut other) = lift(program, duplicate) else { continue };
+            let (heat, sum) = (bind(program, duplicate, &mut other, profile), sum.get_or_insert(Heat::NONE));
             let blocks = cfg.blocks.iter_mut().zip(&other.blocks).map(|(ours, theirs)| (&mut ours.count, theirs.count));
             let edges = cfg.edges.iter_mut().zip(&other.edges).map(|(ours, theirs)| (&mut ours.count, theirs.count));
             let totals =

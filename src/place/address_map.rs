@@ -12,7 +12,7 @@ use crate::optimize::Moved;
 
 pub struct AddressMap {
     /// By old address.
-    pieces: Vec<Piece>,
+    pieces: Vec<Mapping>,
     /// For each piece, the highest old end among it and those before.
     reach: Vec<Addr>,
     /// The old code that has a new copy of its own, and the part of all old code that has been written over.
@@ -25,7 +25,7 @@ pub struct AddressMap {
 
 /// New code, and the old code that it stands for.
 #[derive(Debug, Clone)]
-pub struct Piece {
+pub struct Mapping {
     pub old: Range<Addr>,
     pub new: Range<Addr>,
     /// Whether it is the function's own copy of those instructions, and neither added nor inlined.
@@ -34,7 +34,7 @@ pub struct Piece {
     pub is_copy: bool,
 }
 
-impl Piece {
+impl Mapping {
     /// An instruction that has changed its size keeps its start and its end, since a caller's place is its call's
     /// last byte.
     pub fn position(&self, old: Addr) -> Addr {
@@ -77,7 +77,7 @@ impl AddressMap {
     }
 
     /// A linker sends the ranges of what it has discarded to the edges of memory, from where they may reach into code.
-    pub fn pieces(&self, old: &Range<Addr>) -> impl Iterator<Item = &Piece> {
+    pub fn pieces(&self, old: &Range<Addr>) -> impl Iterator<Item = &Mapping> {
         let (start, end) = (old.start, if self.code.contains(&old.start) { old.end } else { Addr(0) });
         let rest = &self.pieces[self.reach.partition_point(|&reach| reach <= start)..];
         rest.iter().take_while(move |piece| piece.old.start < end).filter(move |piece| piece.old.end > start)
@@ -125,8 +125,8 @@ impl AddressMap {
     }
 }
 
-fn pieces_of(layout: &Layout<'_>, moved: &Moved) -> Vec<Piece> {
-    let (code, mut pieces) = (&moved.lowered.code, Vec::<Piece>::new());
+fn pieces_of(layout: &Layout<'_>, moved: &Moved) -> Vec<Mapping> {
+    let (code, mut pieces) = (&moved.lowered.code, Vec::<Mapping>::new());
     for fragment in &code.fragments {
         code.runs(fragment, |run| {
             let (source, new) = (run.source, run.start..run.start + run.len.into());
@@ -137,7 +137,7 @@ fn pieces_of(layout: &Layout<'_>, moved: &Moved) -> Vec<Piece> {
             let start = if is_inside { source.address } else { { source.address }.offset(-1) };
             let len = if source.copied { run.len.into() } else { source.replaced.max(1).into() };
             let is_own = !is_inlined && (source.copied || source.replaced > 0);
-            let piece = Piece { old: start..start + len, new, is_own, is_copy: source.copied };
+            let piece = Mapping { old: start..start + len, new, is_own, is_copy: source.copied };
             match pieces.last_mut() {
                 Some(last)
                     if !piece.is_copy

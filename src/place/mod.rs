@@ -12,7 +12,7 @@ mod tables;
 
 use std::ops::Range;
 
-pub use address_map::{AddressMap, Piece};
+pub use address_map::{AddressMap, Mapping};
 pub use patches::{Patch, patches};
 pub use regions::{Demand, Regions};
 pub use relax::place;
@@ -88,7 +88,7 @@ impl Layout<'_> {
     fn copy_of(&self, address: Addr) -> Option<Addr> {
         match self.entries[self.program.functions.around(address)?.index()] {
             Some((old, new)) if old == address => Some(new),
-            _ => self.moved_at(address)?.lowered.entrance(address),
+            _ => self.moved_at(address)?.lowered.entry_point(address),
         }
     }
 

@@ -53,10 +53,12 @@ impl Layout<'_> {
         // clang's CFI runtime finds `__cfi_check` by counting pages down from a pointer, so both keep their values.
         let is_free = !program.image.dynsym.has_cfi_check();
         let own = self.moved.par_iter().map(|moved| (moved.unit, moved.lowered.entry_follows));
-        let twins =
-            self.moved.par_iter().flat_map_iter(|moved| moved.twins.iter().map(|it| (it.unit, it.entry_follows)));
-        let units: Vec<_> =
-            own.chain(twins).filter(|&(unit, follows)| is_free && follows && can_redirect(program, unit)).collect();
+        let duplicates =
+            self.moved.par_iter().flat_map_iter(|moved| moved.duplicates.iter().map(|it| (it.unit, it.entry_follows)));
+        let units: Vec<_> = own
+            .chain(duplicates)
+            .filter(|&(unit, follows)| is_free && follows && can_redirect(program, unit))
+            .collect();
         units.into_iter().for_each(|(unit, _)| self.redirected[unit.index()] = true);
         self.slots.iter_mut().zip(&self.moved).for_each(|(slot, it)| slot.labels_redirected = it.lowered.labels_follow);
     }

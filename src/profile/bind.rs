@@ -6,7 +6,7 @@
 use super::{NOWHERE, Profile, Transfer, samples, within};
 use crate::base::{Addr, BlockId, UnitId};
 use crate::ir::Kind;
-use crate::ir::cfg::{Block, Cfg, Dest, Edge, Entrance, Exit};
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, EntryKind, Exit};
 use crate::program::Program;
 
 /// A record from an instruction to the next spans no more than this, with any padding between them.
@@ -243,7 +243,7 @@ impl Binder<'_> {
                 let only_way_on = cfg.edges(block).iter().filter(|edge| edge.to.block().is_some()).count() == 1;
                 let flows_on = only_way_on && cfg.calls(block).next().is_none();
                 if flows_on { inflow[id.index()].saturating_sub(outflow[id.index()]) } else { 0 }
-            } else if cfg.block(next).entrance == Entrance::None && inflow[next.index()] == 0 {
+            } else if cfg.block(next).entry_kind == EntryKind::None && inflow[next.index()] == 0 {
                 outflow[next.index()].max(cfg.block(next).count)
             } else {
                 0

@@ -1,9 +1,9 @@
 //! Hashes of code that do not depend on where it, or anything that it refers to, was put.
 //!
-//! Users store these in YAML profiles. Any change to what they come to, here or in [`Arch::outline`], needs a new
+//! Users store these in YAML profiles. Any change to what they come to, here or in [`Arch::fingerprint`], needs a new
 //! [`HASH_VERSION`](crate::format::yaml::HASH_VERSION), and the old one must still be read.
 //!
-//! [`Arch::outline`]: crate::arch::Arch::outline
+//! [`Arch::fingerprint`]: crate::arch::Arch::fingerprint
 
 use bstr::ByteSlice;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::from_yaml::Space;
 use crate::base::{Addr, BlockId, UnitId};
 use crate::ir::cfg::{Block, Cfg, Exit};
-use crate::ir::{Insn, Kind, Operand, Outline};
+use crate::ir::{Fingerprint, Insn, Kind, Operand};
 use crate::program::Program;
 
 /// What stands for the operations that linkers choose the form of.
@@ -56,7 +56,7 @@ pub fn of_unit(program: Program<'_>, unit: UnitId) -> u64 {
     }
     for insn in &insns {
         text.push(insn.len);
-        text.extend(outline(program, insn).operation.to_le_bytes());
+        text.extend(fingerprint(program, insn).operation.to_le_bytes());
         if matches!(insn.kind, Kind::Jump | Kind::Branch) {
             text.extend(space.offset(insn.target).unwrap_or(u64::MAX).to_le_bytes());
         }
@@ -85,7 +85,7 @@ fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, insns: &mut Vec<Insn
     // A sum does not depend on how the compiler scheduled them.
     let mut loose = 0_u64;
     for insn in insns.iter().filter(|insn| !matches!(insn.kind, Kind::Nop | Kind::Jump)) {
-        let Outline { operation, operands } = outline(program, insn);
+        let Fingerprint { operation, operands } = fingerprint(program, insn);
         let class = if insn.kind == Kind::Branch { BRANCH } else { operation };
         loose = loose.wrapping_add(xxh3_64(&class.to_le_bytes()));
         text.extend(operation.to_le_bytes());
@@ -97,15 +97,15 @@ fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, insns: &mut Vec<Insn
     HashedBlock { hash, insns: insns.len() as u32 }
 }
 
-fn outline(program: Program<'_>, insn: &Insn) -> Outline {
+fn fingerprint(program: Program<'_>, insn: &Insn) -> Fingerprint {
     let operation = match (insn.kind, insn.operand) {
         (Kind::Jump, _) => JUMP,
         (Kind::Call, _) => CALL,
         (Kind::Plain, Operand::Address | Operand::High) => ADDRESS,
         (Kind::Invalid, _) => 0,
-        _ => return program.arch.outline(insn, program.image.code(insn.addr..insn.end())),
+        _ => return program.arch.fingerprint(insn, program.image.code(insn.addr..insn.end())),
     };
-    Outline { operation, operands: 0 }
+    Fingerprint { operation, operands: 0 }
 }
 
 /// Where a block's direct calls and tail calls go.

@@ -110,8 +110,8 @@ impl<'a> Checker<'a> {
 
     /// Going to `new` in the output must do what going to `old` does in the original.
     pub fn edge(&mut self, old: Addr, new: Addr) -> Result<()> {
-        // Most edges are calls, and each entrance is checked once for all of them.
-        if self.fragment.is_none_or(|it| !it.code.contains(&new)) && self.subject.map.is_entrance(old, new) {
+        // Most edges are calls, and each entry point is checked once for all of them.
+        if self.fragment.is_none_or(|it| !it.code.contains(&new)) && self.subject.map.is_entry_point(old, new) {
             return Ok(());
         }
         self.follow(old, new)

@@ -36,19 +36,19 @@ impl<'a> Checker<'a> {
     fn classes(&mut self) -> Classes {
         let mut classes = Classes::default();
         for &pair in &self.subject.map.folds {
-            if let [Some(twin), Some(kept)] = pair.map(|it| self.settle_old(it, true).map(|it| classes.root(it)))
-                && twin != kept
+            if let [Some(duplicate), Some(kept)] = pair.map(|it| self.settle_old(it, true).map(|it| classes.root(it)))
+                && duplicate != kept
             {
-                classes.0.insert(twin, kept);
+                classes.0.insert(duplicate, kept);
             }
         }
         classes
     }
 
     pub fn fold(&mut self, pair: [Addr; 2]) -> Result<()> {
-        let [twin, kept] = pair.map(|it| move |subject: &Subject<'_>| subject.original.describe(it));
+        let [duplicate, kept] = pair.map(|it| move |subject: &Subject<'_>| subject.original.describe(it));
         self.walk_in_step(pair)
-            .with_context(|| format!("{}, which shares the code {}", twin(self.subject), kept(self.subject)))
+            .with_context(|| format!("{}, which shares the code {}", duplicate(self.subject), kept(self.subject)))
     }
 
     fn walk_in_step(&mut self, entries: [Addr; 2]) -> Result<()> {

@@ -25,8 +25,8 @@ pub struct Map {
     /// These two are in address order.
     pub fragments: Vec<Fragment>,
     pub runs: Vec<Run>,
-    pub entrances: Vec<Entrance>,
-    /// The new address of each entrance, and whether pointers may take it.
+    pub entry_points: Vec<EntryPoint>,
+    /// The new address of each entry point, and whether pointers may take it.
     entered: FxHashMap<Addr, (Addr, bool)>,
     /// In the order of their functions.
     pub tables: Vec<Table>,
@@ -55,7 +55,7 @@ pub struct Run {
     pub is_copy: bool,
 }
 
-pub struct Entrance {
+pub struct EntryPoint {
     pub old: Addr,
     pub new: Addr,
 }
@@ -136,11 +136,11 @@ impl Map {
     fn read(&mut self, input: &mut Input<'_>) -> Option<()> {
         self.fragments = list(input, |input| self.fragment(input))?;
         let (mut old, mut new) = (Addr(0), Addr(0));
-        self.entrances = list(input, |input| {
+        self.entry_points = list(input, |input| {
             let step = input.read_sleb128().ok()?;
             (old, new) = (old.offset(step >> 1), new.offset(input.read_sleb128().ok()?));
             self.entered.insert(old, (new, step & 1 == 1));
-            Some(Entrance { old, new })
+            Some(EntryPoint { old, new })
         })?;
         self.tables = list(input, table)?;
         self.tables.sort_by_key(|table| table.function);
@@ -216,7 +216,7 @@ impl Map {
         runs[runs.partition_point(|run| run.start <= address) - 1]
     }
 
-    pub fn is_entrance(&self, old: Addr, new: Addr) -> bool {
+    pub fn is_entry_point(&self, old: Addr, new: Addr) -> bool {
         self.entered.get(&old).is_some_and(|entered| entered.0 == new)
     }
 

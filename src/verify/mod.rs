@@ -38,7 +38,7 @@ use self::decode::Decoder;
 use self::file::File;
 use self::flow::Checker;
 use self::frames::{Entry, Frames};
-use self::map::{Entrance, Fragment, Map, Table};
+use self::map::{EntryPoint, Fragment, Map, Table};
 use self::old::Stretch;
 use crate::arch::verify::{Reader, reader_for};
 use crate::base::{Addr, Input};
@@ -67,7 +67,7 @@ type Found = (Verdict, Vec<[Addr; 2]>);
 enum Task<'a> {
     Stretch(&'a Stretch),
     Fragments(&'a [Fragment]),
-    Entrances(&'a [Entrance]),
+    EntryPoints(&'a [EntryPoint]),
     Ports(&'a [std::ops::Range<Addr>]),
     Tables(&'a [Table]),
     Folds(&'a [[Addr; 2]]),
@@ -125,7 +125,7 @@ impl Subject<'_> {
         self.check_stored_addresses()?;
         let survivors = self.surviving_code();
         let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))
-            .chain(map.entrances.chunks(BATCH).map(Task::Entrances))
+            .chain(map.entry_points.chunks(BATCH).map(Task::EntryPoints))
             .chain(map.tables.chunks(BATCH).map(Task::Tables))
             .chain(map.folds.chunks(BATCH).map(Task::Folds))
             .chain(map.ports.chunks(BATCH).map(Task::Ports))
@@ -175,7 +175,7 @@ impl Subject<'_> {
                 Task::Fragments(all) => {
                     all.iter().try_for_each(|it| checker.fragment(it).and_then(|()| checker.new_frame(it)))
                 }
-                Task::Entrances(all) => {
+                Task::EntryPoints(all) => {
                     all.iter().try_for_each(|it| checker.landing(it.old, it.new).with_context(|| self.place(it.new)))
                 }
                 Task::Folds(all) => all.iter().try_for_each(|&it| checker.fold(it)),

@@ -3,7 +3,7 @@
 mod decode;
 mod effects;
 mod encode;
-mod outline;
+mod fingerprint;
 mod snippets;
 pub(super) mod verify;
 mod words;
@@ -102,8 +102,8 @@ impl Arch for AArch64 {
         self.effects(bytes, address, out);
     }
 
-    fn outline(&self, _: &Insn, bytes: &[u8]) -> crate::ir::Outline {
-        outline::of(bytes)
+    fn fingerprint(&self, _: &Insn, bytes: &[u8]) -> crate::ir::Fingerprint {
+        fingerprint::of(bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

@@ -3,9 +3,9 @@
 mod decode;
 mod effects;
 mod encode;
+mod fingerprint;
 mod header_stub;
 mod instruction;
-mod outline;
 mod snippets;
 pub(super) mod verify;
 
@@ -115,8 +115,8 @@ impl Arch for RiscV64 {
         self.effects(bytes, address, out);
     }
 
-    fn outline(&self, _: &Insn, bytes: &[u8]) -> crate::ir::Outline {
-        outline::of(bytes)
+    fn fingerprint(&self, _: &Insn, bytes: &[u8]) -> crate::ir::Fingerprint {
+        fingerprint::of(bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

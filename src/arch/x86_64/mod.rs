@@ -3,8 +3,8 @@
 mod decode;
 mod effects;
 mod encode;
+mod fingerprint;
 mod modrm;
-mod outline;
 mod snippets;
 pub(super) mod verify;
 
@@ -112,8 +112,8 @@ impl Arch for X86_64 {
         effects::sweep_flags(bytes, address, out);
     }
 
-    fn outline(&self, insn: &Insn, bytes: &[u8]) -> crate::ir::Outline {
-        outline::of(insn, bytes)
+    fn fingerprint(&self, insn: &Insn, bytes: &[u8]) -> crate::ir::Fingerprint {
+        fingerprint::of(insn, bytes)
     }
 
     fn hidden_addresses(&self, swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {

@@ -13,7 +13,7 @@ use super::Reader;
 use super::edit::set_word;
 use crate::base::{Addr, put_sleb, put_uleb};
 use crate::format::debug_sections::Dwarf;
-use crate::place::{AddressMap, Piece};
+use crate::place::{AddressMap, Mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Row {
@@ -40,7 +40,7 @@ struct Marks {
 
 /// Some new code, and the rows of the old sequence that it comes from.
 struct Part<'a> {
-    piece: &'a Piece,
+    piece: &'a Mapping,
     old: Range<Addr>,
     rows: Range<usize>,
 }

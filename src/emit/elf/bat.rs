@@ -18,7 +18,7 @@ pub fn section(program: Program<'_>, layout: &Layout<'_>, patches: &[Vec<Patch>;
     let mut body = Vec::new();
     functions(&mut body, program);
     runs(&mut body, layout, &patches[1]);
-    entrances(&mut body, layout);
+    entry_points(&mut body, layout);
     replaced(&mut body, program, layout, patches);
 
     let mut packer = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
@@ -74,11 +74,11 @@ fn runs(out: &mut Vec<u8>, layout: &Layout<'_>, ports: &[Patch]) {
     });
 }
 
-fn entrances(out: &mut Vec<u8>, layout: &Layout<'_>) {
+fn entry_points(out: &mut Vec<u8>, layout: &Layout<'_>) {
     let mut all = Vec::new();
     for lowered in layout.moved.iter().map(|moved| &moved.lowered) {
         for &(old, label) in
-            lowered.entrances.iter().filter(|&&(old, label)| lowered.code.origin_of(label) != Some(old))
+            lowered.entry_points.iter().filter(|&&(old, label)| lowered.code.origin_of(label) != Some(old))
         {
             let new = lowered.code.address(label);
             all.push((new..new + 1, old));

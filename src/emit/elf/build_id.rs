@@ -1,7 +1,7 @@
 //! Gives the output a build-id of its own: a hash of all its bytes, with the input's id in the place of the new one.
 //!
-//! perf, debuggers and symbol servers take the id for the file, so outputs that differ must not share one. Each piece
-//! is hashed while it is in the cache to be written, and the id is written last. Pieces have the same bounds at any
+//! perf, debuggers and symbol servers take the id for the file, so outputs that differ must not share one. Each chunk
+//! is hashed while it is in the cache to be written, and the id is written last. Chunks have the same bounds at any
 //! thread count, so equal builds get equal ids.
 
 use std::ops::Range;
@@ -11,12 +11,12 @@ use object::elf;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use super::file::Piece;
-use super::old::PIECE_SIZE;
+use super::file::Chunk;
+use super::old::CHUNK_SIZE;
 use super::sections::Sections;
 use crate::program::elf::{inherited_part, notes};
 
-/// The offset and the hash of each piece, in the order in which they were made.
+/// The offset and the hash of each chunk, in the order in which they were made.
 type Hashes = Arc<Mutex<Vec<(u64, u128)>>>;
 
 pub struct BuildId {
@@ -35,17 +35,17 @@ impl BuildId {
         })
     }
 
-    /// Changes the two lists of pieces so that writing them, `below` first, writes the new id too.
-    pub fn stamp<'a>(self, below: &mut Vec<Piece<'a>>, above: &mut Vec<Piece<'a>>) {
+    /// Changes the two lists of chunks so that writing them, `below` first, writes the new id too.
+    pub fn stamp<'a>(self, below: &mut Vec<Chunk<'a>>, above: &mut Vec<Chunk<'a>>) {
         let hashes = Hashes::default();
-        *below = std::mem::take(below).into_iter().map(|piece| hashed_when_made(piece, &hashes)).collect();
-        // Pieces of `above` are written along with the id, so there is no waiting for them.
+        *below = std::mem::take(below).into_iter().map(|chunk| hashed_when_made(chunk, &hashes)).collect();
+        // Chunks of `above` are written along with the id, so there is no waiting for them.
         let ready: Vec<_> = below.par_iter().chain(above.par_iter()).flat_map(hash_if_ready).collect();
         hashes.lock().expect("hashing does not panic").extend(ready);
 
-        // Pieces of one list must not overlap, so the id goes into the one that holds its note, if there is one.
-        let holder = above.iter_mut().find_map(|piece| match piece {
-            Piece::Bytes(start, bytes) if (*start..*start + bytes.len() as u64).contains(&self.offsets.start) => {
+        // Chunks of one list must not overlap, so the id goes into the one that holds its note, if there is one.
+        let holder = above.iter_mut().find_map(|chunk| match chunk {
+            Chunk::Bytes(start, bytes) if (*start..*start + bytes.len() as u64).contains(&self.offsets.start) => {
                 Some((*start, std::mem::take(bytes)))
             }
             _ => None,
@@ -57,7 +57,7 @@ impl BuildId {
             bytes[(self.offsets.start - start) as usize..][..id.len()].copy_from_slice(&id);
             Ok(bytes)
         };
-        above.push(Piece::Deferred(start, Box::new(make)));
+        above.push(Chunk::Deferred(start, Box::new(make)));
     }
 
     /// An id as long as the old one, which it never equals.
@@ -81,8 +81,8 @@ impl BuildId {
     }
 }
 
-fn hashed_when_made<'a>(piece: Piece<'a>, hashes: &Hashes) -> Piece<'a> {
-    let Piece::Deferred(offset, make) = piece else { return piece };
+fn hashed_when_made<'a>(chunk: Chunk<'a>, hashes: &Hashes) -> Chunk<'a> {
+    let Chunk::Deferred(offset, make) = chunk else { return chunk };
     let hashes = Arc::clone(hashes);
     let make_and_hash = move || {
         let bytes = make()?;
@@ -90,15 +90,15 @@ fn hashed_when_made<'a>(piece: Piece<'a>, hashes: &Hashes) -> Piece<'a> {
         hashes.lock().expect("hashing does not panic").push((offset, hash));
         Ok(bytes)
     };
-    Piece::Deferred(offset, Box::new(make_and_hash))
+    Chunk::Deferred(offset, Box::new(make_and_hash))
 }
 
-fn hash_if_ready(piece: &Piece<'_>) -> Vec<(u64, u128)> {
-    let (offset, bytes) = match piece {
-        Piece::Bytes(offset, bytes) => (*offset, bytes.as_slice()),
-        Piece::Input(offset, bytes) => (*offset, *bytes),
-        Piece::Deferred(..) => return Vec::new(),
+fn hash_if_ready(chunk: &Chunk<'_>) -> Vec<(u64, u128)> {
+    let (offset, bytes) = match chunk {
+        Chunk::Bytes(offset, bytes) => (*offset, bytes.as_slice()),
+        Chunk::Input(offset, bytes) => (*offset, *bytes),
+        Chunk::Deferred(..) => return Vec::new(),
     };
-    let chunks = bytes.par_chunks(PIECE_SIZE as usize).enumerate();
-    chunks.map(|(index, chunk)| (offset + index as u64 * PIECE_SIZE, xxh3_128(chunk))).collect()
+    let chunks = bytes.par_chunks(CHUNK_SIZE as usize).enumerate();
+    chunks.map(|(index, chunk)| (offset + index as u64 * CHUNK_SIZE, xxh3_128(chunk))).collect()
 }

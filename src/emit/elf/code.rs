@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::file::Piece;
-use super::old::{Old, PIECE_SIZE};
+use super::file::Chunk;
+use super::old::{CHUNK_SIZE, Old};
 use crate::arch::Facts;
 use crate::base::Addr;
 use crate::base::overlay;
@@ -27,18 +27,18 @@ pub fn jump_tables(layout: &Layout<'_>) -> Result<Vec<u8>> {
 }
 
 /// The new executable segment, with traps where something else will go.
-pub fn pieces<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(Addr) -> u64) -> Vec<Piece<'a>> {
+pub fn chunks<'a>(layout: &'a Layout<'_>, old: &'a Old<'_>, offset_of: &dyn Fn(Addr) -> u64) -> Vec<Chunk<'a>> {
     let code = &layout.regions.code;
-    let pieces = (code.start.0..code.end.0).step_by(PIECE_SIZE as usize).map(Addr).map(|start| {
+    let chunks = (code.start.0..code.end.0).step_by(CHUNK_SIZE as usize).map(Addr).map(|start| {
         let make = move || {
-            let mut bytes = vec![old.image.arch.facts().filler; PIECE_SIZE.min(code.end - start) as usize];
+            let mut bytes = vec![old.image.arch.facts().filler; CHUNK_SIZE.min(code.end - start) as usize];
             paint(layout, &mut bytes, start)?;
             old.patch(&mut bytes, start);
             Ok(bytes)
         };
-        Piece::Deferred(offset_of(start), Box::new(make))
+        Chunk::Deferred(offset_of(start), Box::new(make))
     });
-    pieces.collect()
+    chunks.collect()
 }
 
 /// Writes traps and new code over the old code that has been given up, within `bytes`, which start at `start`.

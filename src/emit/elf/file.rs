@@ -1,4 +1,4 @@
-//! Assembles the output from its pieces.
+//! Assembles the output from its chunks.
 
 use std::os::unix::fs::FileExt;
 
@@ -10,31 +10,31 @@ use crate::base::OutputFiles;
 use crate::options::Options;
 
 /// Some bytes of the output, at an offset.
-pub enum Piece<'a> {
+pub enum Chunk<'a> {
     Bytes(u64, Vec<u8>),
     Input(u64, &'a [u8]),
     /// Made when it is written, so that the whole file is never in memory.
     Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
 }
 
-/// No two pieces of one list overlap. The second list goes over the first. `check` sees the whole output before
+/// No two chunks of one list overlap. The second list goes over the first. `check` sees the whole output before
 /// anything else can.
 pub fn write<T>(
     files: &mut OutputFiles,
     options: &Options,
     size: u64,
-    below: Vec<Piece<'_>>,
-    above: Vec<Piece<'_>>,
+    below: Vec<Chunk<'_>>,
+    above: Vec<Chunk<'_>>,
     check: Option<impl FnOnce(&[u8]) -> Result<T>>,
 ) -> Result<Option<T>> {
     let mut checked = None;
     files.add_program(&options.output, &options.input, |file| {
         file.set_len(size)?;
-        [below, above].into_iter().try_for_each(|pieces| {
-            pieces.into_par_iter().with_max_len(1).try_for_each(|piece| match piece {
-                Piece::Bytes(offset, bytes) => anyhow::Ok(file.write_all_at(&bytes, offset)?),
-                Piece::Input(offset, bytes) => Ok(file.write_all_at(bytes, offset)?),
-                Piece::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
+        [below, above].into_iter().try_for_each(|chunks| {
+            chunks.into_par_iter().with_max_len(1).try_for_each(|chunk| match chunk {
+                Chunk::Bytes(offset, bytes) => anyhow::Ok(file.write_all_at(&bytes, offset)?),
+                Chunk::Input(offset, bytes) => Ok(file.write_all_at(bytes, offset)?),
+                Chunk::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
             })
         })?;
         // SAFETY: the file is a temporary of this process, and nothing writes to it any more.

@@ -178,7 +178,7 @@ fn duplicates_of(layout: &Layout<'_>, moved: &Moved, named: &FxHashMap<Addr, usi
         let first = moved.ranges().next().unwrap_or_default();
         duplicates.retain(|it| it.range.start != first.start || it.range.end > first.end);
         let body = program.functions.get(program.survey.units.leader(moved.unit)).range();
-        let still_runs = !moved.lowered.left.is_empty() || !moved.lowered.is_sealed;
+        let still_runs = !moved.lowered.left.is_empty() || !moved.lowered.never_leads_to_old_code;
         let is_whole = layout.old_text.as_ref().is_none_or(|it| it.spans_over(body.clone()).next().is_none());
         if still_runs && is_whole && layout.pointer(entry) != entry {
             duplicates.extend(name_at(entry).map(|original| Duplicate { original, range: body }));

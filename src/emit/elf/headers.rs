@@ -5,7 +5,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::{U16, U32, U64};
 
 use super::build_id::BuildId;
-use super::file::Piece;
+use super::file::Chunk;
 use super::old::Old;
 use super::room::{HEADER_SIZE, Room, TablePlace};
 use super::sections::{Contents, NewSegment, Output, Sections};
@@ -20,7 +20,7 @@ pub struct Places {
     pub header_table: Option<usize>,
 }
 
-/// Lays out the unloaded sections, adds the pieces for all sections and headers, and returns the file's size and
+/// Lays out the unloaded sections, adds the chunks for all sections and headers, and returns the file's size and
 /// the place of its build-id.
 pub fn finish<'a>(
     image: &Image<'a>,
@@ -29,7 +29,7 @@ pub fn finish<'a>(
     segments: &[NewSegment],
     places: &Places,
     old: &Old<'_>,
-    pieces: &mut Vec<Piece<'a>>,
+    chunks: &mut Vec<Chunk<'a>>,
 ) -> (u64, Option<BuildId>) {
     let order = sections.order();
     let names_index = usize::from(image.header.e_shstrndx.get(LE).0);
@@ -66,7 +66,7 @@ pub fn finish<'a>(
         [vec![0; size_of::<SectionHeader>()], bytes_of_slice(&headers.collect::<Vec<_>>()).to_vec()].concat();
     let section_table_offset = end.next_multiple_of(8);
     let size = section_table_offset + section_table.len() as u64;
-    pieces.push(Piece::Bytes(section_table_offset, section_table));
+    chunks.push(Chunk::Bytes(section_table_offset, section_table));
 
     let table = places.header_table.map(|index| &sections.list[index]);
     let table_offset = table.filter(|_| room.is_at_end()).map_or(HEADER_SIZE, |table| table.offset);
@@ -81,14 +81,14 @@ pub fn finish<'a>(
         e_shstrndx: U16::new(LE, SymbolSection(sections.number_of(names_index))),
         ..*image.header
     };
-    pieces.push(Piece::Bytes(0, bytes_of(&header(table_offset)).to_vec()));
-    pieces.push(Piece::Bytes(table_offset, bytes_of_slice(&program_headers).to_vec()));
+    chunks.push(Chunk::Bytes(0, bytes_of(&header(table_offset)).to_vec()));
+    chunks.push(Chunk::Bytes(table_offset, bytes_of_slice(&program_headers).to_vec()));
     // The ELF header at the old address leads to a table that is in memory.
     if let Some((copy, first)) = table.zip(image.loads().next()).filter(|_| room.place == TablePlace::Unmapped) {
-        pieces.push(Piece::Bytes(copy.offset, bytes_of_slice(&program_headers).to_vec()));
-        pieces.push(Piece::Bytes(room.shift, bytes_of(&header(copy.address - first.address)).to_vec()));
+        chunks.push(Chunk::Bytes(copy.offset, bytes_of_slice(&program_headers).to_vec()));
+        chunks.push(Chunk::Bytes(room.shift, bytes_of(&header(copy.address - first.address)).to_vec()));
     } else if room.shift > 0 {
-        pieces.push(Piece::Bytes(room.shift, bytes_of(&header(table_offset.wrapping_sub(room.shift))).to_vec()));
+        chunks.push(Chunk::Bytes(room.shift, bytes_of(&header(table_offset.wrapping_sub(room.shift))).to_vec()));
     }
 
     for (index, section) in
@@ -98,20 +98,20 @@ pub fn finish<'a>(
             Contents::New(bytes) => bytes,
             Contents::Moved(from) if section.is_loaded() => old.read(image.sections[from].range()),
             Contents::Moved(_) => {
-                pieces.push(Piece::Input(section.offset, image.sections[index].data));
+                chunks.push(Chunk::Input(section.offset, image.sections[index].data));
                 continue;
             }
             Contents::Extended(added) => {
                 let kept = image.sections[index].data;
-                pieces.extend([
-                    Piece::Input(section.offset, kept),
-                    Piece::Bytes(section.offset + kept.len() as u64, added),
+                chunks.extend([
+                    Chunk::Input(section.offset, kept),
+                    Chunk::Bytes(section.offset + kept.len() as u64, added),
                 ]);
                 continue;
             }
             Contents::InPlace | Contents::Dropped => continue,
         };
-        pieces.push(Piece::Bytes(section.offset, bytes));
+        chunks.push(Chunk::Bytes(section.offset, bytes));
     }
     (size, build_id)
 }

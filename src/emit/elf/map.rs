@@ -25,7 +25,7 @@ pub fn section(
         let encoded: Vec<_> = fragments.par_iter().map(|&(owner, it)| fragment(program, layout, owner, it)).collect();
         put_uleb(&mut out, encoded.len() as u64);
         encoded.iter().for_each(|bytes| out.extend(bytes));
-        entrances(&mut out, layout);
+        entry_points(&mut out, layout);
         tables(&mut out, program, layout);
         let is_old_code = |patch: &&Patch| program.image.section_at(patch.at).is_some_and(|it| it.is_code());
         for patches in patches {
@@ -69,8 +69,8 @@ fn fragment(program: Program<'_>, layout: &Layout<'_>, owner: usize, fragment: &
     out
 }
 
-fn entrances(out: &mut Vec<u8>, layout: &Layout<'_>) {
-    let all = layout.moved.iter().flat_map(|moved| moved.lowered.entrances.iter().map(|&(old, _)| old));
+fn entry_points(out: &mut Vec<u8>, layout: &Layout<'_>) {
+    let all = layout.moved.iter().flat_map(|moved| moved.lowered.entry_points.iter().map(|&(old, _)| old));
     let (all, mut last): (Vec<_>, _) = (all.collect(), [Addr(0); 2]);
     let places: Vec<_> = all.par_iter().map(|&old| ([old, layout.code(old)], layout.pointer(old) != old)).collect();
     put_uleb(out, places.len() as u64);

@@ -26,7 +26,7 @@ pub use hooks::data_size;
 use object::elf;
 
 use self::debug::Dropped;
-use self::file::Piece;
+use self::file::Chunk;
 use self::frame_names::FrameNames;
 use self::old::Old;
 use self::room::{Room, TablePlace};
@@ -111,7 +111,7 @@ pub fn write<T>(
     }
     let mut rodata = sections.segment_after(data.as_ref().unwrap_or(&text), regions.jump_tables.start, elf::PF_R);
     if let Some(first) = image.loads().next().filter(|_| room.is_at_end()) {
-        // Kernels before 5.18 find the program headers by assuming that the whole file is mapped in one piece.
+        // Kernels before 5.18 find the program headers by assuming that the whole file is mapped in one chunk.
         let offset = rodata.offset.max(first.offset + (rodata.address - first.address));
         ensure!(
             offset - rodata.offset <= HOLE_LIMIT,
@@ -131,11 +131,11 @@ pub fn write<T>(
 
     let mut entry = layout.pointer(image.entry());
     let mut tags = dynamic::Tags::new(image, layout);
-    let mut pieces = Vec::new();
+    let mut chunks = Vec::new();
     if let (Some(runtime), Some(how), Some(data)) = (runtime, &options.instrument, &mut data) {
         let units: Vec<_> = layout.moved.iter().filter_map(|moved| moved.counting.as_ref()).collect();
-        let entrances = layout.moved.iter().flat_map(|moved| {
-            moved.lowered.entrances.iter().map(|&(old, label)| (moved.lowered.code.address(label), old))
+        let entry_points = layout.moved.iter().flat_map(|moved| {
+            moved.lowered.entry_points.iter().map(|&(old, label)| (moved.lowered.code.address(label), old))
         });
         let addresses = instrument::Addresses {
             tables: rodata.next(8),
@@ -148,9 +148,9 @@ pub fn write<T>(
             &mut rodata,
             ".rbolt.tables",
             8,
-            instrument::tables(program, how, &units, entrances.collect(), &addresses).with_context(input)?,
+            instrument::tables(program, how, &units, entry_points.collect(), &addresses).with_context(input)?,
         );
-        pieces.push(Piece::Bytes(
+        chunks.push(Chunk::Bytes(
             text.offset_of(regions.runtime.start),
             runtime.bytes(regions.runtime.start, addresses.tables, regions.gate),
         ));
@@ -162,7 +162,7 @@ pub fn write<T>(
     }
     if let Some(hugify) = &hugify {
         let (hook, next) = (regions.hook.start, layout.pointer(hugify.next));
-        pieces.push(Piece::Bytes(text.offset_of(hook), hugify.bytes(hook, regions.hot_pages(), next)));
+        chunks.push(Chunk::Bytes(text.offset_of(hook), hugify.bytes(hook, regions.hot_pages(), next)));
         match &hugify.start {
             Start::Entry => entry = hook,
             Start::Tag => tags.set(elf::DT_INIT, hook.0),
@@ -204,14 +204,14 @@ pub fn write<T>(
     let segments: Vec<NewSegment> = [Some(text), data, Some(rodata), stub].into_iter().flatten().collect();
     let places = headers::Places { entry, unwind_header, dynamic, header_table };
 
-    let (size, build_id) = headers::finish(image, &room, sections, &segments, &places, &old, &mut pieces);
+    let (size, build_id) = headers::finish(image, &room, sections, &segments, &places, &old, &mut chunks);
 
     let text_offset = |address: Addr| segments[0].offset_of(address);
-    let mut sources = old.pieces(&room, layout).chain(code::pieces(layout, &old, &text_offset)).collect();
+    let mut sources = old.chunks(&room, layout).chain(code::chunks(layout, &old, &text_offset)).collect();
     if let Some(build_id) = build_id {
-        build_id.stamp(&mut sources, &mut pieces);
+        build_id.stamp(&mut sources, &mut chunks);
     }
     let mut files = debug::write_split_files(split_files, &options.output)?;
-    let checked = file::write(&mut files, options, size, sources, pieces, check)?;
+    let checked = file::write(&mut files, options, size, sources, chunks, check)?;
     Ok(Written { files, size, checked, dropped, old_debug_info, moved_program_headers: room.is_at_end() })
 }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::code::overwrite;
-use super::file::Piece;
+use super::file::Chunk;
 use super::room::Room;
 use crate::base::{Addr, overlay};
 use crate::place::{Layout, Patch};
 use crate::program::elf::Image;
 
 /// Large enough that a write costs little, and small enough to stay in cache.
-pub const PIECE_SIZE: u64 = 1 << 20;
+pub const CHUNK_SIZE: u64 = 1 << 20;
 
 pub struct Old<'a> {
     pub image: &'a Image<'a>,
@@ -47,11 +47,11 @@ impl<'a> Old<'a> {
     }
 
     /// The input's loaded bytes, as they are in the output.
-    pub fn pieces<'b>(&'b self, room: &'b Room, layout: &'b Layout<'_>) -> impl Iterator<Item = Piece<'b>> {
+    pub fn chunks<'b>(&'b self, room: &'b Room, layout: &'b Layout<'_>) -> impl Iterator<Item = Chunk<'b>> {
         let kept = [0..room.cut.offsets.start, room.cut.offsets.end..layout.regions.old_end].into_iter();
-        let pieces = kept.flat_map(|all| all.clone().step_by(PIECE_SIZE as usize).map(move |start| (start, all.end)));
-        pieces.map(move |(start, end)| {
-            let (end, vacated) = (end.min(start + PIECE_SIZE), room.vacated(self.image));
+        let chunks = kept.flat_map(|all| all.clone().step_by(CHUNK_SIZE as usize).map(move |start| (start, all.end)));
+        chunks.map(move |(start, end)| {
+            let (end, vacated) = (end.min(start + CHUNK_SIZE), room.vacated(self.image));
             let make = move || {
                 let mut bytes = self.image.bytes[start as usize..end as usize].to_vec();
                 let within = |range: Range<u64>| {
@@ -68,7 +68,7 @@ impl<'a> Old<'a> {
                 }
                 Ok(bytes)
             };
-            Piece::Deferred(room.offset(start), Box::new(make))
+            Chunk::Deferred(room.offset(start), Box::new(make))
         })
     }
 }

@@ -1,11 +1,11 @@
 //! The graph whose flow is conserved, and where each of its arcs could be counted.
 //!
-//! A block is two nodes joined by an arc. Node 0 stands for everywhere else: flow comes from it at each entrance,
+//! A block is two nodes joined by an arc. Node 0 stands for everywhere else: flow comes from it at each entry point,
 //! and goes to it at each exit, and at each call, since a call may throw, exit, or return twice. Those arcs cannot be
 //! counted, but no node has more than one, so they fit in any spanning tree.
 
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Block, Cfg, Dest, Entrance, Exit, Site};
+use crate::ir::cfg::{Block, Cfg, Dest, EntryKind, Exit, Site};
 use crate::ir::{Kind, RegSet};
 use crate::lift::liveness::Liveness;
 use crate::program::Program;
@@ -59,7 +59,7 @@ impl Flow {
             let frequency = frequencies[id.index()];
             let mut uncounted =
                 |from, to, meaning| arcs.push(Arc { from, to, meaning, counter: Counter::Impossible, cost: u32::MAX });
-            if block.entrance != Entrance::None {
+            if block.entry_kind != EntryKind::None {
                 uncounted(ELSEWHERE, head(id), if id == Cfg::ENTRY { Meaning::Entry } else { Meaning::Nothing });
             }
             let interruption =
@@ -170,7 +170,7 @@ fn frequencies(cfg: &Cfg) -> Vec<u32> {
         Some(*depth)
     });
     let frequency = |(block, depth): (&Block, i32)| {
-        if block.entrance == Entrance::LandingPad { 1 } else { 8 << (3 * depth.min(DEEPEST)) }
+        if block.entry_kind == EntryKind::LandingPad { 1 } else { 8 << (3 * depth.min(DEEPEST)) }
     };
     cfg.blocks.iter().zip(depths).map(frequency).collect()
 }

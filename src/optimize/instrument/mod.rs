@@ -10,7 +10,7 @@ pub use tables::{Addresses, Sizes, tables};
 
 use self::flow::{Counter, Flow};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, Entrance, Exit, Splice};
+use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, EntryKind, Exit, Splice};
 use crate::ir::{Insn, Kind, Obstacle, Pin};
 use crate::lift::endings;
 use crate::lift::liveness::Liveness;
@@ -102,7 +102,7 @@ fn split_edge(program: Program<'_>, cfg: &mut Cfg, block: BlockId, edge: usize) 
 fn call_runtime(program: Program<'_>, cfg: &mut Cfg, counting: &mut Counting) {
     /// Enough for a virtual call with many receivers, since the sites share one table.
     const TARGETS_PER_CALL: u64 = 2;
-    let labels = cfg.blocks.iter().filter(|block| block.entrance == Entrance::Open).count() as u64;
+    let labels = cfg.blocks.iter().filter(|block| block.entry_kind == EntryKind::Open).count() as u64;
     let is_ending =
         |insn: &Insn| insn.is_direct() && program.is_plt(insn.target) && program.callee(insn.target).ends_process;
     let mut added = Vec::new();

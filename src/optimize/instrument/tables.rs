@@ -90,12 +90,12 @@ pub(super) fn describe(program: Program<'_>, cfg: &Cfg, flow: &Flow, tree: &Tree
     out
 }
 
-/// `units` come in the order of their counters. `entrances` are new addresses, each with its old one.
+/// `units` come in the order of their counters. `entry points` are new addresses, each with its old one.
 pub fn tables(
     program: Program<'_>,
     how: &Instrumentation,
     units: &[&Counting],
-    mut entrances: Vec<(Addr, Addr)>,
+    mut entry_points: Vec<(Addr, Addr)>,
     at: &Addresses,
 ) -> Result<Vec<u8>> {
     let mut sizes = Sizes::default();
@@ -138,10 +138,10 @@ pub fn tables(
         list.extend([short(function.limit - function.start)?, short(offset)?].as_flattened());
         offset += name.len() as u64;
     }
-    entrances.par_sort_unstable();
+    entry_points.par_sort_unstable();
     tables
         .list(Field::Entrances)
-        .extend(entrances.iter().flat_map(|(new, old)| [new.0, old.0]).flat_map(u64::to_le_bytes));
+        .extend(entry_points.iter().flat_map(|(new, old)| [new.0, old.0]).flat_map(u64::to_le_bytes));
     tables.list(Field::Sites).extend(units.iter().flat_map(|unit| &unit.sites).flat_map(|site| site.0.to_le_bytes()));
     let (list, mut counter, mut offset) = (tables.list(Field::Units), 0, 0);
     for unit in units.iter().copied().chain([&Counting::default()]) {

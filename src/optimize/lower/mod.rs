@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use self::relax::relax_within;
 use crate::arch::Arch;
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, Entrance, Exit, Site, Splice};
+use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, EntryKind, Exit, Site, Splice};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Frame, Insn, Kind, LinkKind, Operand};
 use crate::program::Program;
@@ -22,7 +22,7 @@ pub struct Lowered {
     pub frame: Option<Frame>,
     pub tables: Vec<TableCopy>,
     /// The blocks that can be entered from outside, by old address.
-    pub entrances: Vec<(Addr, Label)>,
+    pub entry_points: Vec<(Addr, Label)>,
     pub ports: Vec<Port>,
     /// The links of kind [`LinkKind::Fragile`].
     pub fragile: Vec<u32>,
@@ -33,7 +33,7 @@ pub struct Lowered {
     pub has_warm: bool,
     pub entry_follows: bool,
     pub labels_follow: bool,
-    pub is_sealed: bool,
+    pub never_leads_to_old_code: bool,
 }
 
 pub struct TableCopy {
@@ -99,9 +99,9 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     relax_within(program.image, &mut code);
     code.shrink_to_fit();
 
-    let entered = cfg.ids().filter(|&id| cfg.block(id).entrance != Entrance::None);
-    let mut entrances: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
-    entrances.sort_unstable_by_key(|&(address, _)| address);
+    let entered = cfg.ids().filter(|&id| cfg.block(id).entry_kind != EntryKind::None);
+    let mut entry_points: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
+    entry_points.sort_unstable_by_key(|&(address, _)| address);
     let ports = cfg.ports.iter().map(|port| {
         let start = cfg.block(port.block).start + port.skip.into();
         Port { bytes: start..start + port.room.into(), label: Label(port.block.0), skip: port.skip }
@@ -114,7 +114,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         code,
         frame: cfg.frame.take(),
         tables,
-        entrances,
+        entry_points,
         ports,
         fragile,
         expansions,
@@ -122,7 +122,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         has_warm: arrangement.has_warm,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
-        is_sealed: cfg.is_sealed,
+        never_leads_to_old_code: cfg.never_leads_to_old_code,
     }
 }
 
@@ -143,9 +143,9 @@ impl Lowered {
     }
 
     /// The new address of an old one at which the unit can be entered.
-    pub fn entrance(&self, address: Addr) -> Option<Addr> {
-        let index = self.entrances.binary_search_by_key(&address, |&(old, _)| old).ok()?;
-        Some(self.code.address(self.entrances[index].1))
+    pub fn entry_point(&self, address: Addr) -> Option<Addr> {
+        let index = self.entry_points.binary_search_by_key(&address, |&(old, _)| old).ok()?;
+        Some(self.code.address(self.entry_points[index].1))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::base::Addr;
 use crate::base::UnitId;
 use crate::format::unwind::row::{Cfa, Rule};
 use crate::ir::Frame;
-use crate::ir::cfg::{Block, Cfg, Dest, Edge, Entrance, Exit};
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, EntryKind, Exit};
 use crate::program::Program;
 
 pub fn print_cfg(program: Program<'_>, unit: UnitId, cfg: &Cfg, entries: u64) -> String {
@@ -46,12 +46,12 @@ impl Printer<'_> {
             )?;
         }
         for (id, block) in cfg.ids().zip(&cfg.blocks) {
-            let entrance = match block.entrance {
-                Entrance::None => "",
-                Entrance::LandingPad => ", landing pad",
-                Entrance::Open => ", entry",
+            let entry_kind = match block.entry_kind {
+                EntryKind::None => "",
+                EntryKind::LandingPad => ", landing pad",
+                EntryKind::Open => ", entry",
             };
-            writeln!(self.text, "\n.B{}: count {}{entrance}", id.0, block.count)?;
+            writeln!(self.text, "\n.B{}: count {}{entry_kind}", id.0, block.count)?;
             self.instructions(block)?;
             let computed = cfg.computed.iter().filter(|(from, _)| *from == id).map(|(_, edge)| edge);
             let edges: Vec<_> = cfg.edges(block).iter().chain(computed).map(|edge| self.edge(edge)).collect();

@@ -1,7 +1,7 @@
 //! Finds identical functions, so that they can share one new copy.
 //!
 //! Two units are identical if they lower to the same bytes, unwind rows and exception tables, and their links lead to
-//! the same places. Folding two callees can make their callers identical, so the comparison is repeated. A twin's old
+//! the same places. Folding two callees can make their callers identical, so the comparison is repeated. A duplicate's old
 //! code stays, and its entry is patched to lead to the shared copy.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::base::{Addr, UnitId};
 use crate::format::unwind::FragmentTables;
 use crate::ir::Encoding;
-use crate::ir::cfg::{Arrangement, Cfg, Dest, Entrance, Exit};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Exit};
 use crate::ir::code::Target;
 use crate::lift::lift;
 use crate::optimize::lower::{Port, lower};
@@ -29,22 +29,22 @@ const NOWHERE: Addr = Addr(u64::MAX - 1);
 
 #[derive(Default)]
 pub struct Folds {
-    /// The unit whose copy each twin uses.
+    /// The unit whose copy each duplicate uses.
     kept: FxHashMap<UnitId, UnitId>,
-    twins: BTreeMap<UnitId, Vec<Twin>>,
+    duplicates: BTreeMap<UnitId, Vec<Duplicate>>,
 }
 
 /// A unit that uses another's copy.
 #[derive(Clone)]
-pub struct Twin {
+pub struct Duplicate {
     pub unit: UnitId,
     pub ports: Vec<Port>,
     /// Whether pointers to it may lead to the shared copy.
     pub entry_follows: bool,
-    pub is_sealed: bool,
+    pub never_leads_to_old_code: bool,
 }
 
-/// All of a unit that must be the same in its twins.
+/// All of a unit that must be the same in its duplicates.
 #[derive(PartialEq, Eq, Hash)]
 struct Shape {
     bytes: Vec<u8>,
@@ -56,7 +56,7 @@ struct Shape {
 }
 
 struct Candidate {
-    twin: Twin,
+    duplicate: Duplicate,
     shape: usize,
     callees: Vec<Addr>,
     /// Whether it must keep a copy of its own.
@@ -71,21 +71,21 @@ impl Folds {
         let described: Vec<_> =
             alike(program, selected).into_par_iter().filter_map(|it| describe(program, it)).collect();
         let mut shapes = FxHashMap::default();
-        let candidates = described.into_iter().map(|(mut twin, shape, callees)| {
-            let references = program.survey.references_at(program.entry(twin.unit));
+        let candidates = described.into_iter().map(|(mut duplicate, shape, callees)| {
+            let references = program.survey.references_at(program.entry(duplicate.unit));
             let is_spared = how == Folding::Safe && !references.iter().all(Reference::is_transfer);
-            twin.entry_follows &= how == Folding::All;
+            duplicate.entry_follows &= how == Folding::All;
             let next = shapes.len();
-            Candidate { twin, shape: *shapes.entry(shape).or_insert(next), callees, is_spared }
+            Candidate { duplicate, shape: *shapes.entry(shape).or_insert(next), callees, is_spared }
         });
         let mut candidates: Vec<_> = candidates.collect();
-        candidates.sort_by_key(|it| (!it.is_spared, it.twin.unit));
+        candidates.sort_by_key(|it| (!it.is_spared, it.duplicate.unit));
 
         let mut folds = Self::default();
         let _ = (0..ROUND_LIMIT).find(|_| !folds.round(program, &candidates));
-        for Candidate { twin, .. } in candidates {
-            if folds.is_twin(twin.unit) {
-                folds.twins.entry(folds.kept(twin.unit)).or_default().push(twin);
+        for Candidate { duplicate, .. } in candidates {
+            if folds.is_duplicate(duplicate.unit) {
+                folds.duplicates.entry(folds.kept(duplicate.unit)).or_default().push(duplicate);
             }
         }
         folds
@@ -94,12 +94,12 @@ impl Folds {
     /// Says whether anything more was folded.
     fn round(&mut self, program: Program<'_>, candidates: &[Candidate]) -> bool {
         let (mut firsts, mut found) = (FxHashMap::default(), Vec::new());
-        for candidate in candidates.iter().filter(|it| !self.is_twin(it.twin.unit)) {
+        for candidate in candidates.iter().filter(|it| !self.is_duplicate(it.duplicate.unit)) {
             let callees = candidate.callees.iter().map(|&callee| {
                 let unit = program.unit_at(callee).filter(|&unit| program.entry(unit) == callee);
                 unit.map_or(callee, |unit| program.entry(self.kept(unit)))
             });
-            let unit = candidate.twin.unit;
+            let unit = candidate.duplicate.unit;
             let first = *firsts.entry((candidate.shape, callees.collect::<Vec<_>>())).or_insert(unit);
             found.extend((first != unit && !candidate.is_spared).then_some((unit, first)));
         }
@@ -107,7 +107,7 @@ impl Folds {
         !found.is_empty()
     }
 
-    pub fn is_twin(&self, unit: UnitId) -> bool {
+    pub fn is_duplicate(&self, unit: UnitId) -> bool {
         self.kept.contains_key(&unit)
     }
 
@@ -116,13 +116,15 @@ impl Folds {
         std::iter::successors(Some(unit), |unit| self.kept.get(unit).copied()).last().unwrap_or(unit)
     }
 
-    pub fn twins(&self, unit: UnitId) -> &[Twin] {
-        self.twins.get(&unit).map_or(&[], Vec::as_slice)
+    pub fn duplicates(&self, unit: UnitId) -> &[Duplicate] {
+        self.duplicates.get(&unit).map_or(&[], Vec::as_slice)
     }
 
-    /// Each twin, with the unit whose copy it uses.
+    /// Each duplicate, with the unit whose copy it uses.
     pub fn pairs(&self) -> impl Iterator<Item = (UnitId, UnitId)> {
-        self.twins.iter().flat_map(|(&kept, twins)| twins.iter().map(move |twin| (twin.unit, kept)))
+        self.duplicates
+            .iter()
+            .flat_map(|(&kept, duplicates)| duplicates.iter().map(move |duplicate| (duplicate.unit, kept)))
     }
 }
 
@@ -141,7 +143,7 @@ fn alike(program: Program<'_>, selected: &[UnitId]) -> Vec<UnitId> {
     digests.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1).flatten().map(|&(_, unit)| unit).collect()
 }
 
-fn describe(program: Program<'_>, unit: UnitId) -> Option<(Twin, Shape, Vec<Addr>)> {
+fn describe(program: Program<'_>, unit: UnitId) -> Option<(Duplicate, Shape, Vec<Addr>)> {
     let entry = program.entry(unit);
     let mut references = program.parts(unit).flat_map(|part| program.survey.references(part.range()));
     let is_private = references.all(|it| match it.how {
@@ -149,7 +151,7 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Twin, Shape, Vec<Addr
         _ => it.target == entry || (it.is_transfer() && program.unit_at(it.site) == Some(unit)),
     });
     let mut cfg = is_private.then(|| lift(program, unit).ok())??;
-    if !cfg.tables.is_empty() || cfg.blocks[1..].iter().any(|block| block.entrance == Entrance::Open) {
+    if !cfg.tables.is_empty() || cfg.blocks[1..].iter().any(|block| block.entry_kind == EntryKind::Open) {
         return None;
     }
     cut_dead_ends(program, unit, &mut cfg);
@@ -158,7 +160,7 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Twin, Shape, Vec<Addr
     let lowered = lower(program, cfg, &Arrangement::whole(order));
     let (code, mut runs) = (&lowered.code, Vec::new());
     code.runs(&code.fragments[0], |run| runs.push(run));
-    let pad = |pad| lowered.entrance(pad).unwrap_or(pad);
+    let pad = |pad| lowered.entry_point(pad).unwrap_or(pad);
     let frame =
         lowered.frame.as_ref().and_then(|it| it.encode(program.frames, program.arch.facts().stack_pointer, &runs, pad));
 
@@ -181,7 +183,12 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Twin, Shape, Vec<Addr
     }
     shape.bytes.extend(&code.bytes[copied..]);
     Some((
-        Twin { unit, ports: lowered.ports, entry_follows: lowered.entry_follows, is_sealed: lowered.is_sealed },
+        Duplicate {
+            unit,
+            ports: lowered.ports,
+            entry_follows: lowered.entry_follows,
+            never_leads_to_old_code: lowered.never_leads_to_old_code,
+        },
         shape,
         callees,
     ))

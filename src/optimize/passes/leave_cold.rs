@@ -4,7 +4,7 @@
 //! control back, so a block can be left only if each of its successors is left too, or has room for a port.
 
 use crate::base::{BlockId, UnitId};
-use crate::ir::cfg::{Arrangement, Cfg, Dest, Entrance, Port};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Port};
 use crate::options::{Options, SplitStrategy};
 use crate::program::Program;
 
@@ -67,7 +67,7 @@ pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {
     arrangement.boundaries.retain(|(id, _)| !is_left[id.index()]);
     arrangement.cuts.pop_if(|cut| *cut == arrangement.order.len());
     cfg.ports.extend(rejoined.into_iter().map(|block| Port { block, skip: 0, room: port_size }));
-    arrangement.left.iter().for_each(|id| cfg.blocks[id.index()].entrance = Entrance::None);
+    arrangement.left.iter().for_each(|id| cfg.blocks[id.index()].entry_kind = EntryKind::None);
     for edge in &mut cfg.edges {
         if let Some(to) = edge.to.block().filter(|to| is_left[to.index()]) {
             edge.to = Dest::Outside(cfg.blocks[to.index()].start);

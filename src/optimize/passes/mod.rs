@@ -13,7 +13,7 @@ mod split_warm;
 
 pub use align_blocks::align_blocks;
 pub use changes::{ChangeCounts, Leaves, change, drop_unreachable};
-pub use fold::{Folds, Twin};
+pub use fold::{Duplicate, Folds};
 pub use leave_cold::{leave_cold, may_leave_cold};
 pub use order_file::{OrderFile, write_order};
 pub use reorder_blocks::reorder_blocks;

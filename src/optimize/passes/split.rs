@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rustc_hash::FxHashSet;
 
 use crate::base::BlockId;
-use crate::ir::cfg::{Arrangement, Cfg, Entrance};
+use crate::ir::cfg::{Arrangement, Cfg, EntryKind};
 use crate::options::{Options, SplitStrategy, Splitting};
 use crate::profile::Detail;
 
@@ -38,7 +38,7 @@ pub(super) fn may_leave(cfg: &Cfg, id: BlockId, how: Splitting) -> bool {
     let has_pad = |call: &crate::ir::Insn| {
         cfg.frame.iter().any(|frame| frame.pads_within(call.addr..call.end()).next().is_some())
     };
-    let handles_exceptions = || block.entrance == Entrance::LandingPad || cfg.calls(block).any(has_pad);
+    let handles_exceptions = || block.entry_kind == EntryKind::LandingPad || cfg.calls(block).any(has_pad);
     id != Cfg::ENTRY && !block.exclusive && (how.landing_pads || !handles_exceptions())
 }
 

@@ -32,11 +32,16 @@ impl Layout<'_> {
         let Some(text) = program.image.section(".text").filter(|_| program.image.has_relocations) else { return };
         let mut fates = vec![Fate::Runs; program.survey.units.len()];
         for moved in &self.moved {
-            let twins = moved.twins.iter().map(|twin| (twin.unit, twin.is_sealed));
-            for (unit, is_sealed) in twins.chain([(moved.unit, moved.lowered.is_sealed)]) {
+            let duplicates =
+                moved.duplicates.iter().map(|duplicate| (duplicate.unit, duplicate.never_leads_to_old_code));
+            for (unit, never_leads_to_old_code) in
+                duplicates.chain([(moved.unit, moved.lowered.never_leads_to_old_code)])
+            {
                 let is_free = |&part: &FuncId| text.range().contains(&self.extent(part).start) && self.owns_frame(part);
                 // A unit that has no port may be a cold part, whose landing pads another's table lists.
-                if is_sealed && self.entry_port(unit).is_some() && program.survey.units.parts(unit).iter().all(is_free)
+                if never_leads_to_old_code
+                    && self.entry_port(unit).is_some()
+                    && program.survey.units.parts(unit).iter().all(is_free)
                 {
                     fates[unit.index()] = Fate::Gone;
                 }
@@ -240,13 +245,14 @@ impl Layout<'_> {
     }
 
     /// Whether a stored address is an entry of a table that only the old code read. If a jump with no proved table
-    /// could read it too, its target has been made an entrance.
+    /// could read it too, its target has been made an entry point.
     fn is_in_copied_table(&self, moved: &Moved, word: &Reference) -> bool {
         let holds = |table: &TableCopy| {
             let start = table.dispatch.table;
             let bytes = start..start + table.targets.len() as u64 * u64::from(table.dispatch.entry.bits / 8);
             let survey = self.program.survey;
-            bytes.contains(&word.site) && survey.takers(bytes).all(|taker| survey.units.of(taker) == moved.unit)
+            bytes.contains(&word.site)
+                && survey.referrers(bytes).all(|referrer| survey.units.of(referrer) == moved.unit)
         };
         self.copy_of(word.target).is_none() && moved.lowered.tables.iter().any(holds)
     }

@@ -114,7 +114,7 @@ impl Layout<'_> {
     fn entry_port(&self, unit: UnitId) -> Option<(&Moved, &Port)> {
         let (moved, entry) = (&self.moved[self.indices[unit.index()]? as usize], self.program.entry(unit));
         let ports = &moved.lowered.ports;
-        // The unit's own come first, and then its twins' in order.
+        // The unit's own come first, and then its duplicates' in order.
         let is_twin_before = |port: &Port| {
             self.program.unit_at(port.bytes.start).is_some_and(|owner| owner == moved.unit || owner < unit)
         };

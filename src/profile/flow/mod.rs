@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 
 use self::network::{Network, UNBOUNDED};
 use crate::base::BlockId;
-use crate::ir::cfg::{Cfg, Entrance, Exit};
+use crate::ir::cfg::{Cfg, EntryKind, Exit};
 
 const ELSEWHERE: usize = 0;
 /// Sums of counts up to this cannot overflow.
@@ -80,11 +80,11 @@ pub fn infer(cfg: &mut Cfg, of_block: impl Fn(&Cfg, BlockId) -> Estimate, of_edg
     }
     let entry = arcs.len();
     for (id, block) in cfg.ids().zip(&cfg.blocks) {
-        let arrival = match block.entrance {
+        let arrival = match block.entry_kind {
             _ if id == Cfg::ENTRY => Some(0),
-            Entrance::Open => Some(4),
-            Entrance::LandingPad => Some(MISS),
-            Entrance::None => None,
+            EntryKind::Open => Some(4),
+            EntryKind::LandingPad => Some(MISS),
+            EntryKind::None => None,
         };
         let departure = match block.exit {
             Exit::Stop | Exit::Indirect => Some(0),

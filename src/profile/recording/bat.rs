@@ -24,8 +24,8 @@ pub struct Note(Vec<u8>);
 pub struct AddressMap {
     /// By their start.
     pieces: Vec<(Addr, Piece)>,
-    /// The new and the old address of each entrance whose first instructions were left out, in order.
-    entrances: Vec<(Addr, Addr)>,
+    /// The new and the old address of each entry point whose first instructions were left out, in order.
+    entry_points: Vec<(Addr, Addr)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -93,12 +93,13 @@ fn parse<'a>(mut body: Reader<'a>, image: &'a Image<'a>) -> Option<(Original<'a>
         origin = origin + if piece.copied { piece.len } else { 0 };
         Some(((start, piece), piece.len))
     })?;
-    let entrances = list(&mut body, |body, new| Some(((new, Addr(body.read_uleb128().ok()?)), 1)))?;
+    let entry_points = list(&mut body, |body, new| Some(((new, Addr(body.read_uleb128().ok()?)), 1)))?;
     let replaced = list(&mut body, |body, at| bytes(body).map(|old| ((at, old), old.len() as u64)))?;
 
     let (extents, names): (Vec<_>, Vec<_>) = functions.into_iter().unzip();
     let name_of = Box::new(move |id: FuncId| Cow::Borrowed(names[id.index()]));
-    body.is_empty().then(|| (Original::from_parts(image, extents, name_of, replaced), AddressMap { pieces, entrances }))
+    body.is_empty()
+        .then(|| (Original::from_parts(image, extents, name_of, replaced), AddressMap { pieces, entry_points }))
 }
 
 impl AddressMap {
@@ -128,8 +129,8 @@ impl AddressMap {
     }
 
     /// Where in the original a call or an indirect jump to this address would have gone.
-    pub fn entrance(&self, at: Addr) -> Addr {
-        let found = self.entrances.binary_search_by_key(&at, |&(new, _)| new);
-        found.map_or_else(|_| self.origin(at), |index| self.entrances[index].1)
+    pub fn entry_point(&self, at: Addr) -> Addr {
+        let found = self.entry_points.binary_search_by_key(&at, |&(new, _)| new);
+        found.map_or_else(|_| self.origin(at), |index| self.entry_points[index].1)
     }
 }

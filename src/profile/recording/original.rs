@@ -17,7 +17,7 @@ pub struct Original<'a> {
     name_of: NameOf<'a>,
     /// The program's code wherever `image` has something else, in address order.
     replaced: Vec<(Addr, &'a [u8])>,
-    outlines: Vec<OnceLock<Outline>>,
+    outlines: Vec<OnceLock<Fingerprint>>,
 }
 
 /// A function's place. Padding lies between `end` and `limit`.
@@ -29,7 +29,7 @@ pub struct Extent {
 }
 
 /// What is kept of a function's decoding.
-struct Outline {
+struct Fingerprint {
     /// Transfers, and the instructions that a copy may leave out.
     notable: Vec<Insn>,
     /// The instructions that never go on to the next.
@@ -84,11 +84,11 @@ impl<'a> Original<'a> {
         insns
     }
 
-    fn outline(&self, id: FuncId) -> &Outline {
+    fn outline(&self, id: FuncId) -> &Fingerprint {
         self.outlines[id.index()].get_or_init(|| {
             let insns = self.decode(id);
             let is_notable = |insn: &&Insn| is_transfer(insn) || insn.kind == Kind::Nop || insn.is_landing_pad();
-            Outline {
+            Fingerprint {
                 notable: insns.iter().filter(is_notable).copied().collect(),
                 stops: insns.iter().filter(|insn| !insn.falls_through()).map(|insn| insn.addr).collect(),
             }

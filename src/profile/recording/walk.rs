@@ -44,7 +44,7 @@ pub struct Flow {
 struct Goal {
     /// What the sampled address stands for. `None` is outside the binary.
     origin: Option<Addr>,
-    /// The same, unless the address is an entrance whose first instructions were left out.
+    /// The same, unless the address is an entry point whose first instructions were left out.
     entrance: Option<Addr>,
 }
 
@@ -105,7 +105,7 @@ impl Walker<'_, '_> {
     }
 
     fn goal(&self, sampled: Option<Addr>) -> Goal {
-        Goal { origin: sampled.map(|at| self.map.origin(at)), entrance: sampled.map(|at| self.map.entrance(at)) }
+        Goal { origin: sampled.map(|at| self.map.origin(at)), entrance: sampled.map(|at| self.map.entry_point(at)) }
     }
 
     fn branch(&mut self, from: Source, to: Option<Addr>) -> bool {

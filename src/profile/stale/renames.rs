@@ -53,9 +53,9 @@ pub(in crate::profile) fn find_renamed(program: Program<'_>, document: &Document
         let related = related.into_iter().flat_map(|units| units.iter().take(CANDIDATES));
         let mut scores: Vec<_> = related.filter_map(|&unit| Some((score(program, entry, unit)?, unit))).collect();
         // With nothing else to go by, it must be the only one with the same instructions.
-        let twins = by_size.get(&(entry.hash as u16)).into_iter().flatten().take(16 * CANDIDATES);
-        let twins: Vec<_> = twins.filter(|&&unit| hash::of_unit(program, unit) == entry.hash).collect();
-        scores.extend(twins.first().filter(|_| twins.len() == 1).map(|&&unit| (100, unit)));
+        let duplicates = by_size.get(&(entry.hash as u16)).into_iter().flatten().take(16 * CANDIDATES);
+        let duplicates: Vec<_> = duplicates.filter(|&&unit| hash::of_unit(program, unit) == entry.hash).collect();
+        scores.extend(duplicates.first().filter(|_| duplicates.len() == 1).map(|&&unit| (100, unit)));
         scores.into_iter().map(move |(score, unit)| (std::cmp::Reverse(score), index, unit))
     });
     let mut scored: Vec<_> = scored.collect();

@@ -59,7 +59,7 @@ const LARGEST_OUTLINED: u64 = 256;
 const LOW_BITS_REACH: u64 = 1 << 12;
 
 #[derive(Default)]
-pub struct Findings {
+pub struct CodeScan {
     pub references: Vec<Reference>,
     pub calls: Vec<Reference>,
     pub bases: Vec<(Addr, FuncId)>,
@@ -117,7 +117,7 @@ struct Scanner<'a> {
     callers: &'a [Callers],
     head: Range<Addr>,
     insns: Vec<Insn>,
-    found: Findings,
+    found: CodeScan,
 }
 
 /// A function, or a gap between functions, that has been swept.
@@ -133,7 +133,7 @@ struct Stretch<'a> {
     may_be_data: bool,
 }
 
-pub fn scan(input: Input<'_>) -> Findings {
+pub fn scan(input: Input<'_>) -> CodeScan {
     const BATCH: usize = 256;
     let Input { image, functions, wanted, pointers, data_in_code } = input;
     let callers: Vec<_> = functions.ids().map(|_| Callers([u32::MAX, 0].map(AtomicU32::new))).collect();
@@ -147,7 +147,7 @@ pub fn scan(input: Input<'_>) -> Findings {
         callers: &callers,
         head: head.clone(),
         insns: Vec::new(),
-        found: Findings::default(),
+        found: CodeScan::default(),
     };
     let batches = functions.all().par_chunks(BATCH).enumerate().map(|(batch, members)| {
         let mut scanner = scanner();

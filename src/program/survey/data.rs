@@ -19,7 +19,7 @@ const BASES_TRIED: usize = 32;
 const LARGEST_VTABLE: u64 = 1 << 12;
 
 #[derive(Default)]
-pub struct Findings {
+pub struct DataScan {
     pub references: Vec<Reference>,
     pub distances: Vec<Distance>,
     pub head_references: Vec<Addr>,
@@ -39,7 +39,7 @@ pub struct Distance {
 struct Scanner<'a> {
     image: &'a Image<'a>,
     functions: &'a Functions,
-    found: Findings,
+    found: DataScan,
 }
 
 /// The interpreter's name and the notes, which may have to slide to make room for more program headers.
@@ -48,8 +48,8 @@ pub fn head(image: &Image<'_>) -> Range<Addr> {
     sections.next().map_or(Addr(0)..Addr(0), |first| first.address..sections.last().unwrap_or(first).end())
 }
 
-pub fn scan(image: &Image<'_>, functions: &Functions) -> Findings {
-    let scanner = || Scanner { image, functions, found: Findings::default() };
+pub fn scan(image: &Image<'_>, functions: &Functions) -> DataScan {
+    let scanner = || Scanner { image, functions, found: DataScan::default() };
     let lists: Vec<_> =
         image.static_relocations().filter(|(section, _)| !describes_frames(section) && !lists_traps(section)).collect();
     let chunks =

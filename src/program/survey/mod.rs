@@ -230,9 +230,9 @@ impl Survey {
     }
 
     /// The functions that take an address of data in this range.
-    pub fn takers(&self, range: Range<Addr>) -> impl Iterator<Item = FuncId> {
+    pub fn referrers(&self, range: Range<Addr>) -> impl Iterator<Item = FuncId> {
         let bases = &self.bases[self.bases.partition_point(|&(base, _)| base < range.start)..];
-        bases.iter().take_while(move |&&(base, _)| base < range.end).map(|&(_, taker)| taker)
+        bases.iter().take_while(move |&&(base, _)| base < range.end).map(|&(_, referrer)| referrer)
     }
 
     /// The next address above a table's at which code takes some data.

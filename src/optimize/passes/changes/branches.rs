@@ -1,7 +1,7 @@
 //! Sends branches past the jumps that they lead to, and drops those that decide nothing.
 
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, Entrance, Exit, Splice};
+use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, EntryKind, Exit, Splice};
 use crate::ir::{Encoding, LinkKind};
 use crate::optimize::lower::ELSEWHERE;
 use crate::options::Changes;
@@ -75,7 +75,7 @@ fn only_branches(program: Program<'_>, block: &Block) -> bool {
 
 /// Takes out of an order the jumps that every edge now passes by. Lifting has left out all other unreachable code.
 pub fn drop_unreachable(cfg: &Cfg, order: &mut Vec<BlockId>) {
-    let mut is_reached: Vec<_> = cfg.blocks.iter().map(|it| it.len > 0 || it.entrance != Entrance::None).collect();
+    let mut is_reached: Vec<_> = cfg.blocks.iter().map(|it| it.len > 0 || it.entry_kind != EntryKind::None).collect();
     let mut pending: Vec<_> = cfg.ids().filter(|id| is_reached[id.index()]).collect();
     while let Some(id) = pending.pop() {
         let next = cfg.edges(cfg.block(id)).iter().filter_map(|edge| edge.to.block());

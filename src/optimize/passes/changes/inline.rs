@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::base::{Addr, BlockId, UnitId};
-use crate::ir::cfg::{Addition, Body, Cfg, Entrance, Exit, Splice};
+use crate::ir::cfg::{Addition, Body, Cfg, EntryKind, Exit, Splice};
 use crate::ir::{Effect, Encoding, Insn, Kind, LinkKind, RegSet};
 use crate::lift::{lift, scratch};
 use crate::optimize::passes::reorder_blocks;
@@ -106,7 +106,7 @@ fn is_self_contained(program: Program<'_>, cfg: &Cfg) -> bool {
         };
         let sees_call =
             effects(program, block.start, end).iter().any(|it| !((it.reads | it.writes) & state).is_empty());
-        ends_well && !sees_call && !block.exclusive && (id == Cfg::ENTRY || block.entrance == Entrance::None)
+        ends_well && !sees_call && !block.exclusive && (id == Cfg::ENTRY || block.entry_kind == EntryKind::None)
     });
     // A far form may need a free register, and those are looked for in the caller.
     let reaches = |insn: &Insn| {

@@ -72,7 +72,7 @@ fn stored_words(clues: &Clues<'_>) -> Vec<Stored> {
             }
         }
         // The survey guesses at aligned words only, but assembly often leaves a table unaligned.
-        let starts = clues.survey.bases.chunk_by(|a, b| a.0 == b.0).map(|takers| takers[0].0);
+        let starts = clues.survey.bases.chunk_by(|a, b| a.0 == b.0).map(|referrers| referrers[0].0);
         for start in starts.filter(|start| !image.has_relocations && !start.0.is_multiple_of(8)) {
             let places = (start.0..clues.survey.next_base(start).0).step_by(8).map(Addr);
             let words =
@@ -231,15 +231,15 @@ impl Rule<'_, '_> {
         let is_own = |function: FuncId| survey.units.of(function) == unit;
         let (start, end) = (table[0].place, table[table.len() - 1].place + 8);
         let jumps = survey.units.parts(unit).iter().any(|&part| survey.behaviour(part).switches);
-        if !jumps || !survey.takers(Addr(start.0.saturating_sub(LARGEST_BIAS))..end).any(is_own) {
+        if !jumps || !survey.referrers(Addr(start.0.saturating_sub(LARGEST_BIAS))..end).any(is_own) {
             return false;
         }
         // A fault table may lie beside the unit's own. It starts where only other functions take an address.
-        let is_own_taken = survey.takers(start..end).any(is_own);
+        let is_own_taken = survey.referrers(start..end).any(is_own);
         !table.iter().enumerate().any(|(index, word)| {
-            let takers = || survey.takers(word.place..word.place + 1);
+            let referrers = || survey.referrers(word.place..word.place + 1);
             let starts_other_table =
-                (takers().next().is_some() && !takers().any(is_own)) || (index == 0 && !is_own_taken);
+                (referrers().next().is_some() && !referrers().any(is_own)) || (index == 0 && !is_own_taken);
             starts_other_table && self.instructions.looks_like_fault_site(word.target)
         })
     }
@@ -248,14 +248,14 @@ impl Rule<'_, '_> {
     fn tables_of_distances(&mut self) {
         let Clues { image, survey, distances, .. } = *self.clues;
         let relocated: FxHashSet<_> = distances.iter().map(|distance| distance.place).collect();
-        for takers in survey.bases.chunk_by(|a, b| a.0 == b.0) {
-            let start = takers[0].0;
+        for referrers in survey.bases.chunk_by(|a, b| a.0 == b.0) {
+            let start = referrers[0].0;
             if !start.0.is_multiple_of(4) || (image.has_relocations && !relocated.contains(&start)) {
                 continue;
             }
             let Some((first, _)) = self.row_at(start) else { continue };
             // The first entry of a switch's table reads as a distance from itself too.
-            if takers.iter().any(|&(_, taker)| survey.units.of(taker) == survey.units.of(first)) {
+            if referrers.iter().any(|&(_, referrer)| survey.units.of(referrer) == survey.units.of(first)) {
                 continue;
             }
             for row_size in FAULT_ROW_SIZES {
@@ -267,7 +267,7 @@ impl Rule<'_, '_> {
                     self.pins.add(function, Obstacle::InteriorReference.at(site));
                     place = place + row_size;
                     // A table that starts here gets a turn of its own, so stopping keeps the work linear.
-                    if survey.takers(place..place + 1).next().is_some() {
+                    if survey.referrers(place..place + 1).next().is_some() {
                         break;
                     }
                 }

@@ -5,19 +5,19 @@ use std::sync::LazyLock;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::ir::{Insn, Outline};
+use crate::ir::{Fingerprint, Insn};
 
 /// A mnemonic's number changes with the decoder's version, and its name does not.
 static OPERATIONS: LazyLock<Vec<u32>> =
     LazyLock::new(|| Mnemonic::values().map(|mnemonic| xxh3_64(format!("{mnemonic:?}").as_bytes()) as u32).collect());
 
-pub fn of(insn: &Insn, bytes: &[u8]) -> Outline {
+pub fn of(insn: &Insn, bytes: &[u8]) -> Fingerprint {
     let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
     let decoded = decoder.decode();
     let has_memory = decoded.op_kinds().any(|kind| kind == OpKind::Memory);
     let operation = OPERATIONS[decoded.mnemonic() as usize] ^ u32::from(has_memory);
     if insn.is_direct() {
-        return Outline { operation, operands: 0 };
+        return Fingerprint { operation, operands: 0 };
     }
     let fields = decoder.get_constant_offsets(&decoded);
     let displacement = fields.has_displacement().then(|| (fields.displacement_offset(), fields.displacement_size()));
@@ -27,5 +27,8 @@ pub fn of(insn: &Insn, bytes: &[u8]) -> Outline {
     let numbers = displacement.filter(|_| !decoded.is_ip_rel_memory_operand()).into_iter().chain(immediate);
     let numbers = numbers.filter_map(|(offset, size)| bytes.get(offset..offset + size));
     let small = numbers.filter(|number| [0, 0xff].iter().any(|fill| number.iter().skip(2).all(|byte| byte == fill)));
-    Outline { operation, operands: small.fold(xxh3_64(&bytes[..head]), |hash, number| xxh3_64_with_seed(number, hash)) }
+    Fingerprint {
+        operation,
+        operands: small.fold(xxh3_64(&bytes[..head]), |hash, number| xxh3_64_with_seed(number, hash)),
+    }
 }

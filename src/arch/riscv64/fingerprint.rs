@@ -3,9 +3,9 @@
 use super::ZERO;
 use super::instruction::opcode::*;
 use super::instruction::{B, I, S, U, first};
-use crate::ir::Outline;
+use crate::ir::Fingerprint;
 
-pub fn of(bytes: &[u8]) -> Outline {
+pub fn of(bytes: &[u8]) -> Fingerprint {
     // A pair that acts as one instruction does what its second half does.
     let word = first(bytes.get(4..).filter(|second| !second.is_empty()).unwrap_or(bytes)).word;
     let operation = match word.opcode() {
@@ -21,5 +21,5 @@ pub fn of(bytes: &[u8]) -> Outline {
         _ if word.is_addi() && word.rs1() != ZERO => word.with(I, 0),
         _ => word,
     };
-    Outline { operation: word.0 & operation, operands: operands.0.into() }
+    Fingerprint { operation: word.0 & operation, operands: operands.0.into() }
 }

@@ -1,9 +1,9 @@
 //! Instructions without their addresses.
 
 use super::words::first;
-use crate::ir::Outline;
+use crate::ir::Fingerprint;
 
-pub fn of(bytes: &[u8]) -> Outline {
+pub fn of(bytes: &[u8]) -> Fingerprint {
     let word = first(bytes);
     // The bits that hold the operation, and those that may hold a distance or the low part of an address.
     let (operation, address) = match word {
@@ -18,5 +18,5 @@ pub fn of(bytes: &[u8]) -> Outline {
         _ if word.is(0x0e00_0000, 0x0a00_0000) => (0xffe0_0000, 0),
         _ => (0xffe0_fc00, 0),
     };
-    Outline { operation: word.0 & operation, operands: (word.0 & !address).into() }
+    Fingerprint { operation: word.0 & operation, operands: (word.0 & !address).into() }
 }

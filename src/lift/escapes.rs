@@ -6,7 +6,7 @@ use crate::program::survey::pinning::lifted::Lifted as _;
 
 impl Lifter<'_> {
     /// Whether every way into the old body is a reference that the survey lists, or a link of the new code.
-    pub(super) fn is_sealed(&self) -> bool {
+    pub(super) fn never_leads_to_old_code(&self) -> bool {
         let stays_new = |jump: &Jump| match jump {
             Jump::Table(table) => !table.may_leave() || self.is_whole(table),
             Jump::Plain => true,
