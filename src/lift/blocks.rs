@@ -7,7 +7,6 @@ use super::tables::Jump;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
 use crate::ir::{Insn, Kind, Operand};
-use crate::program::survey::How;
 
 /// Compilers pad loops to at least this.
 const LOOP_ALIGNMENT: u32 = 8;
@@ -43,12 +42,7 @@ impl Lifter<'_> {
             never_leads_to_old_code: false,
             old_body_from: None,
         };
-        let kept: Vec<_> = self
-            .references
-            .iter()
-            .filter(|it| matches!(it.how, How::Probe | How::TracingPad))
-            .map(|it| it.target)
-            .collect();
+        let kept: Vec<_> = self.references.iter().filter(|it| it.is_listed()).map(|it| it.target).collect();
         for first in leaders {
             let (first_site, first_edge) = (cfg.sites.len() as u32, cfg.edges.len() as u32);
             let start = listing.insns[first].addr;

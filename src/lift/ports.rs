@@ -25,8 +25,7 @@ impl Lifter<'_> {
         let unknown_labels = self.has_unknown_labels();
         let body_may_run = unknown_labels || self.has_other_ways_in(cfg) || cfg.tables.iter().any(Table::may_leave);
 
-        let mut taken: Vec<_> =
-            self.references.iter().filter(|it| !matches!(it.how, How::Probe | How::TracingPad)).collect();
+        let mut taken: Vec<_> = self.references.iter().filter(|it| !it.is_listed()).collect();
         taken.retain(|it| body_may_run || !matches!(it.how, How::Word { .. }) || !self.listing.is_reached(it.target));
         let mut taken: Vec<_> = taken.into_iter().map(|it| it.target).collect();
         taken.extend(cfg.edges.iter().filter(|edge| edge.to.block().is_none()).map(|edge| cfg.address(edge.to)));
@@ -71,7 +70,7 @@ impl Lifter<'_> {
         let [port @ Port { block: Cfg::ENTRY, .. }] = cfg.ports[..] else { return None };
         let start = cfg.block(Cfg::ENTRY).start + port.skip.into();
         let end = start + port.room.min(self.program.port_size()?).into();
-        let is_traced = self.references.iter().any(|it| matches!(it.how, How::Probe | How::TracingPad));
+        let is_traced = self.references.iter().any(|it| it.is_listed());
         let is_plain =
             !(is_traced || self.listing.has_overlaps() || self.has_unknown_labels() || self.has_other_ways_in(cfg));
         (is_plain && end <= self.unentered_end(self.listing.find(start)?, true)).then_some(end.max(start + 1))

@@ -40,7 +40,7 @@ impl Layout<'_> {
                 self.copy_of(reference.target).unwrap_or(reference.target)
             }
             How::Word { .. } | How::Taken(_) => self.pointer(reference.target),
-            How::TracingPad => self.instruction(reference.target),
+            How::Listed(_) => self.instruction(reference.target),
             _ => reference.target,
         };
         if target != reference.target

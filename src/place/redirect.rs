@@ -39,7 +39,7 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
     let follows = |it: &Reference| match it.how {
         How::Word { .. } | How::Taken(Usage::Kept) => it.len > 0,
         How::Taken(_) | How::Maybe | How::Unexplained | How::Pins(_) => false,
-        How::TracingPad | How::Call | How::Jump | How::Branch | How::Export | How::TableEntry | How::Probe => true,
+        How::Listed(_) | How::Call | How::Jump | How::Branch | How::Export | How::TableEntry => true,
     };
     program.image.has_relocations
         && !is_bound
@@ -111,7 +111,7 @@ impl Layout<'_> {
         let &Reference { site, len, field, .. } = reference;
         let kind = match reference.how {
             _ if len == 0 || self.is_in_skipped_unit(site) => return None,
-            How::Word { .. } | How::TracingPad => {
+            How::Word { .. } | How::Listed(_) => {
                 return (len == 8 || i32::try_from(target.0).is_ok())
                     .then(|| Encoded::of(&[&target.0.to_le_bytes()[..len.into()]]));
             }

@@ -4,6 +4,7 @@ pub mod elf;
 mod frames;
 pub mod hot_bounds;
 mod load;
+pub mod side_tables;
 pub mod survey;
 
 pub use frames::read_frame;

@@ -4,10 +4,9 @@ use object::elf::{self, NoteType};
 
 use super::old::Old;
 use super::sections::{Output, Sections};
-use crate::base::Addr;
 use crate::options::Options;
 use crate::place::Layout;
-use crate::program::elf::notes;
+use crate::program::side_tables::SideTable;
 
 /// llvm-bolt's note has the owner GNU and the type of a gold version.
 const BOLT_INFO: NoteType = elf::NT_GNU_GOLD_VERSION;
@@ -17,11 +16,8 @@ pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_
         sections.image.sections.iter().enumerate().filter(|(_, section)| section.kind == elf::SHT_NOTE)
     {
         let mut bytes = section.data.to_vec();
-        for note in notes(section) {
-            let contents = &mut bytes[note.offset..][..note.contents.len()];
-            if let Some(address) = contents.first_chunk_mut().filter(|_| note.owner == b"stapsdt") {
-                *address = layout.instruction(Addr(u64::from_le_bytes(*address))).0.to_le_bytes();
-            }
+        for entry in SideTable::parse(section) {
+            bytes[entry.offset..][..8].copy_from_slice(&layout.instruction(entry.instruction).0.to_le_bytes());
         }
         if section.is_loaded() {
             old.replace(section.address, bytes);

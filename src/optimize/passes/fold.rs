@@ -147,7 +147,7 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Duplicate, Shape, Vec
     let entry = program.entry(unit);
     let mut references = program.parts(unit).flat_map(|part| program.survey.references(part.range()));
     let is_private = references.all(|it| match it.how {
-        How::Probe | How::TracingPad => false,
+        How::Listed(_) => false,
         _ => it.target == entry || (it.is_transfer() && program.unit_at(it.site) == Some(unit)),
     });
     let mut cfg = is_private.then(|| lift(program, unit).ok())??;

@@ -232,7 +232,7 @@ impl Layout<'_> {
                 };
                 (!self.is_dead(it.site) && !is_led_on()).then_some(Fate::Ported)
             }
-            How::Probe => None,
+            How::Listed(table) => table.keeps_old_code().then_some(Fate::Runs),
             How::TableEntry if is_own() => None,
             How::Taken(_) if is_own() && own_copy().is_some_and(|moved| is_anchor(moved, it.target)) => None,
             How::Word { .. } if own_copy().is_some_and(|moved| self.is_in_copied_table(moved, it)) => None,
@@ -240,7 +240,7 @@ impl Layout<'_> {
                 self.keeps_value(it.target, is_placed).then_some(Fate::Ported)
             }
             How::TableEntry | How::Maybe => Some(Fate::Ported),
-            How::Taken(_) | How::TracingPad | How::Unexplained | How::Pins(_) => Some(Fate::Runs),
+            How::Taken(_) | How::Unexplained | How::Pins(_) => Some(Fate::Runs),
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Note(Vec<u8>);
 
 /// Where an optimized binary's code came from. Any address that it does not cover stands for itself.
 #[derive(Default)]
-pub struct AddressMap {
+pub struct Translation {
     /// By their start.
     pieces: Vec<(Addr, Piece)>,
     /// The new and the old address of each entry point whose first instructions were left out, in order.
@@ -50,7 +50,7 @@ impl Note {
         Ok(Some(Self(body)))
     }
 
-    pub fn read<'a>(&'a self, image: &'a Image<'a>) -> Result<(Original<'a>, AddressMap)> {
+    pub fn read<'a>(&'a self, image: &'a Image<'a>) -> Result<(Original<'a>, Translation)> {
         parse(reader(&self.0), image).with_context(damaged)
     }
 }
@@ -79,7 +79,7 @@ fn bytes<'a>(body: &mut Reader<'a>) -> Option<&'a [u8]> {
     Some(body.split(len.try_into().ok()?).ok()?.slice())
 }
 
-fn parse<'a>(mut body: Reader<'a>, image: &'a Image<'a>) -> Option<(Original<'a>, AddressMap)> {
+fn parse<'a>(mut body: Reader<'a>, image: &'a Image<'a>) -> Option<(Original<'a>, Translation)> {
     let functions = list(&mut body, |body, start| {
         let (size, padding) = (body.read_uleb128().ok()?, body.read_uleb128().ok()?);
         let len = size.checked_add(padding)?;
@@ -99,10 +99,10 @@ fn parse<'a>(mut body: Reader<'a>, image: &'a Image<'a>) -> Option<(Original<'a>
     let (extents, names): (Vec<_>, Vec<_>) = functions.into_iter().unzip();
     let name_of = Box::new(move |id: FuncId| Cow::Borrowed(names[id.index()]));
     body.is_empty()
-        .then(|| (Original::from_parts(image, extents, name_of, replaced), AddressMap { pieces, entry_points }))
+        .then(|| (Original::from_parts(image, extents, name_of, replaced), Translation { pieces, entry_points }))
 }
 
-impl AddressMap {
+impl Translation {
     /// The piece that holds an address, or else the start of the next.
     fn find(&self, at: Addr) -> Result<(Addr, Piece), Addr> {
         let after = self.pieces.partition_point(|&(start, _)| start <= at);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::bat::{AddressMap, Note};
+use super::bat::{Note, Translation};
 use super::{Original, RecordingReport, open_through};
 use crate::base::OutputFiles;
 use crate::options::{Options, ProfileFormat};
@@ -29,7 +29,7 @@ fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFil
     let name = || options.input.display().to_string();
     let is_yaml = options.profile_format == ProfileFormat::Yaml;
     let wants_blocks = is_yaml || options.fitting.write_yaml.is_some();
-    let read = |original: &Original<'_>, map: Option<&AddressMap>| {
+    let read = |original: &Original<'_>, map: Option<&Translation>| {
         let (text, report) = open_through(path, original, map, options)?;
         let report = report.with_context(|| format!("{}: it is not perf.data or pre-aggregated text", path.display()));
         anyhow::Ok((text, report?))

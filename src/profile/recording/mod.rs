@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 pub use convert::convert;
 use object::elf;
 
-use self::bat::AddressMap;
+use self::bat::Translation;
 pub use self::original::Original;
 use self::tally::Tally;
 use crate::base::Input;
@@ -80,7 +80,7 @@ pub fn open(path: &Path, original: &Original<'_>, options: &Options) -> Result<(
 fn open_through(
     path: &Path,
     original: &Original<'_>,
-    map: Option<&AddressMap>,
+    map: Option<&Translation>,
     options: &Options,
 ) -> Result<(Input, Option<RecordingReport>)> {
     let (input, more) = perf::open(path)?;
@@ -100,10 +100,10 @@ fn open_through(
 fn to_fdata(
     mut tally: Tally,
     original: &Original<'_>,
-    map: Option<&AddressMap>,
+    map: Option<&Translation>,
     options: &Options,
 ) -> Result<(Vec<u8>, RecordingReport)> {
-    let (how, identity) = (&options.recording, AddressMap::default());
+    let (how, identity) = (&options.recording, Translation::default());
     let (is_translated, map) = (map.is_some(), map.unwrap_or(&identity));
     let is_sampled = how.plain_samples || tally.traces.is_empty();
     let records = if is_sampled {

@@ -9,7 +9,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::bat::AddressMap;
+use super::bat::Translation;
 use super::original::{Original, is_transfer};
 use super::tally::{End, Source, Trace};
 use crate::base::Addr;
@@ -50,14 +50,14 @@ struct Goal {
 
 struct Walker<'a, 'b> {
     original: &'a Original<'b>,
-    map: &'a AddressMap,
+    map: &'a Translation,
     path: Vec<Step>,
     /// Where the latest search for a bridge began.
     bridgehead: Addr,
     flow: Flow,
 }
 
-pub fn follow(original: &Original<'_>, map: &AddressMap, traces: &FxHashMap<Trace, Counts>) -> Flow {
+pub fn follow(original: &Original<'_>, map: &Translation, traces: &FxHashMap<Trace, Counts>) -> Flow {
     let walker = || Walker { original, map, path: Vec::new(), bridgehead: Addr(0), flow: Flow::default() };
     let walkers = traces.par_iter().fold(walker, |mut walker, (&trace, &counts)| {
         walker.trace(trace, counts);

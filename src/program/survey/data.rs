@@ -11,7 +11,8 @@ use super::{Behaviour, How, Reference, Survey, next_base};
 use crate::arch::Relocation;
 use crate::base::{Addr, FuncId};
 use crate::ir::Obstacle;
-use crate::program::elf::{Functions, Image, LE, Rela, Section, Symbols, notes};
+use crate::program::elf::{Functions, Image, LE, Rela, Section, Symbols};
+use crate::program::side_tables::SideTable;
 
 /// The nearest address that code takes may be a neighbour's, biased into the middle of a table.
 const BASES_TRIED: usize = 32;
@@ -63,7 +64,7 @@ pub fn scan(image: &Image<'_>, functions: &Functions) -> DataScan {
     let mut scanner = scanner();
     scanner.dynamic_relocations();
     scanner.exports();
-    scanner.probes();
+    scanner.parsed_side_tables();
     for section in image.loaded_sections().filter(|section| holds_data(section)) {
         scanner.words(section);
     }
@@ -105,11 +106,14 @@ impl Scanner<'_> {
     fn pointer(&mut self, target: Addr, site: Addr, len: u8, place: Addr) {
         let Some(function) = self.functions.around(target).map(|id| self.functions.get(id)) else { return };
         let section = self.image.section_at(place);
-        let how = if section.is_some_and(|section| section.name == b"__patchable_function_entries") {
-            if target >= function.end {
-                self.refer(function.limit, site, How::Pins(Obstacle::TracingPad));
+        let how = if let Some(table) = section.and_then(SideTable::of_relocated_words) {
+            // An entry in the padding after one function belongs to the next, and lies before its start.
+            if let Some(obstacle) = table.obstacle_outside_prefix()
+                && target >= function.end
+            {
+                self.refer(function.limit, site, How::Pins(obstacle));
             }
-            How::TracingPad
+            How::Listed(table)
         } else if section.is_some_and(|section| section.name == b".llvm_stackmaps") {
             // A collector adds offsets from this table to the function's address.
             How::Pins(Obstacle::ForeignRuntime)
@@ -200,11 +204,9 @@ impl Scanner<'_> {
         tags.map(Addr).chain([image.entry()]).for_each(|address| self.refer(address, Addr(0), How::Export));
     }
 
-    fn probes(&mut self) {
-        for note in self.image.sections.iter().flat_map(notes).filter(|note| note.owner == b"stapsdt") {
-            if let Some(address) = note.contents.first_chunk() {
-                self.refer(Addr(u64::from_le_bytes(*address)), Addr(0), How::Probe);
-            }
+    fn parsed_side_tables(&mut self) {
+        for entry in self.image.sections.iter().flat_map(SideTable::parse) {
+            self.refer(entry.instruction, Addr(0), How::Listed(entry.table));
         }
     }
 

@@ -20,6 +20,7 @@ pub use units::Units;
 use self::contents::CodePointers;
 use self::pinning::{Clues, Pins};
 use super::elf::{Function, Functions, Image};
+use super::side_tables::SideTable;
 use crate::base::{Addr, FuncId, RangeSet};
 use crate::format::unwind::FrameTable;
 use crate::ir::Obstacle;
@@ -59,8 +60,8 @@ pub enum How {
     Word {
         ordinary: bool,
     },
-    /// A stored pointer to a tracer's no-ops.
-    TracingPad,
+    /// An entry of a side table, which names an instruction and must follow it when it moves.
+    Listed(SideTable),
     Call,
     Jump,
     Branch,
@@ -70,8 +71,6 @@ pub enum How {
     Export,
     /// An entry of what looks like a jump table of the function at `site`.
     TableEntry,
-    /// A static tracepoint.
-    Probe,
     /// Something that may be this address. It must keep its value, and control may arrive there.
     Maybe,
     /// Something that is this address, for an unknown purpose.
@@ -114,6 +113,11 @@ pub struct Behaviour {
 impl Reference {
     fn new(target: Addr, site: Addr, how: How) -> Self {
         Self { target, site, how, len: 0, field: 0 }
+    }
+
+    /// Whether it is an entry of a side table.
+    pub fn is_listed(&self) -> bool {
+        matches!(self.how, How::Listed(_))
     }
 
     pub fn is_transfer(&self) -> bool {
@@ -249,8 +253,12 @@ fn next_base(bases: &[(Addr, FuncId)], table: Addr) -> Addr {
 fn sort(references: &mut Vec<Reference>) {
     references.par_sort_by_key(|it| (it.target, it.site, it.how));
     references.dedup_by(|later, first| {
-        let explained =
-            matches!(first.how, How::Word { .. } | How::TracingPad | How::Taken(_)) && later.how == How::Maybe;
+        let is_known = match first.how {
+            How::Word { .. } | How::Taken(_) => true,
+            How::Listed(table) => table.has_relocations(),
+            _ => false,
+        };
+        let explained = is_known && later.how == How::Maybe;
         (later.target, later.site) == (first.target, first.site) && (explained || later.how == first.how)
     });
 }

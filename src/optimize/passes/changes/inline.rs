@@ -77,8 +77,7 @@ impl<'a> Leaves<'a> {
         let program = self.program;
         let mut cfg = lift(program, unit).ok()?;
         let range = program.parts(unit).next()?.range();
-        let is_traced =
-            program.survey.references(range).iter().any(|it| matches!(it.how, How::Probe | How::TracingPad));
+        let is_traced = program.survey.references(range).iter().any(|it| it.is_listed());
         if is_traced || !cfg.frame.as_ref().is_none_or(|frame| frame.is_plain()) || !is_self_contained(program, &cfg) {
             return None;
         }

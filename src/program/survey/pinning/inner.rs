@@ -11,6 +11,7 @@ use super::{Clues, Pins};
 use crate::base::{Addr, FuncId, UnitId};
 use crate::ir::Obstacle;
 use crate::program::elf::{Functions, Symbols};
+use crate::program::side_tables::SideTable;
 use crate::program::survey::How;
 use crate::program::survey::code::Mention;
 use crate::program::survey::usage::Purpose;
@@ -93,7 +94,7 @@ fn stored_words(clues: &Clues<'_>) -> Vec<Stored> {
         image.section_at(word.place).is_some_and(|section| {
             section.kind == object::elf::SHT_PROGBITS
                 && !section.is_code()
-                && section.name != b"__patchable_function_entries"
+                && SideTable::of_relocated_words(section).is_none()
         })
     });
     stored.sort_unstable_by_key(|word| word.place);

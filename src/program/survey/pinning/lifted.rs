@@ -113,8 +113,11 @@ impl<L: Lifted> Rules<'_, L> {
             How::Pins(why) if lifted.is_code(target) => Some(why),
             _ if !lifted.is_reached(target) => None,
             How::Taken(Usage::Dereferenced) => Some(Obstacle::ReadAsData),
-            How::TracingPad if target - self.entry() >= self.cfg.block(Cfg::ENTRY).prefix.into() => {
-                Some(Obstacle::TracingPad)
+            How::Listed(table)
+                if table.obstacle_outside_prefix().is_some()
+                    && target - self.entry() >= self.cfg.block(Cfg::ENTRY).prefix.into() =>
+            {
+                table.obstacle_outside_prefix()
             }
             _ if target == self.entry() => None,
             // Speculative load hardening compares each return address with such a label.
