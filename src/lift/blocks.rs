@@ -1,4 +1,7 @@
-//! Cuts the reachable instructions into blocks.
+//! Cuts a unit's reachable instructions into basic blocks, and joins the blocks by edges.
+//!
+//! A block is a span of the input's bytes. Only the instructions that need attention when the span is copied, such as
+//! calls and pc-relative operands, are recorded, as its sites.
 
 use rustc_hash::FxHashMap;
 
@@ -8,10 +11,12 @@ use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
 use crate::ir::{Insn, Kind, Operand};
 
-/// Compilers pad loops to at least this.
+/// Compilers align loops to at least this many bytes. No-ops that lead up to such a boundary are taken for alignment
+/// padding, and are not copied. A larger value copies more stale padding.
 const LOOP_ALIGNMENT: u32 = 8;
 
 impl Lifter<'_> {
+    /// Builds the graph of the instructions that are known to be reachable so far.
     pub(super) fn blocks(&self) -> Cfg {
         let listing = &self.listing;
         let mut leaders: Vec<_> =
@@ -42,6 +47,7 @@ impl Lifter<'_> {
             never_leads_to_old_code: false,
             old_body_from: None,
         };
+        // Tracers patch the no-ops at these addresses, so the no-ops must be copied.
         let kept: Vec<_> = self.references.iter().filter(|it| it.is_listed()).map(|it| it.target).collect();
         for first in leaders {
             let (first_site, first_edge) = (cfg.sites.len() as u32, cfg.edges.len() as u32);
@@ -108,7 +114,8 @@ impl Lifter<'_> {
         cfg
     }
 
-    /// The length of a block's landing-pad instruction, and of the no-ops there that something refers to.
+    /// The length of the bytes that must stay at the very start of a block: its `endbr64` or `bti` instruction, and the
+    /// run of no-ops after that, if a probe or a tracer refers to the run.
     fn prefix(&self, first: usize, kept: &[Addr]) -> u16 {
         let listing = &self.listing;
         let following = |&index: &usize| listing.after(index).filter(|&next| !listing.states[next].starts_block);
@@ -123,10 +130,11 @@ impl Lifter<'_> {
     }
 }
 
-/// Where the copy of a block that falls through ends.
+/// Where the copied span of a block that falls through ends. `useful_end` is its end without trailing no-ops.
 fn span_end(last: &Insn, next: Option<&Insn>, useful_end: Addr) -> Addr {
     match next {
-        // longjmp returns by an indirect jump, so the pad must stay with the call wherever the next block goes.
+        // `longjmp` returns to the instruction after a `setjmp` call by an indirect jump. So the `endbr64` or `bti`
+        // there must stay with the call, wherever the next block is placed.
         Some(pad) if pad.kind == Kind::LandingPad && last.is_call() => pad.end(),
         Some(next) if next.addr.alignment(LOOP_ALIGNMENT) == LOOP_ALIGNMENT => useful_end,
         _ => last.end(),

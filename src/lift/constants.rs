@@ -1,4 +1,7 @@
-//! Which registers hold a known constant where each block starts. Compilers hoist a table's address out of loops.
+//! Constant propagation: finds which registers hold a known constant at the start of each block.
+//!
+//! Compilers hoist a jump table's address out of loops, so the proof of a table may need a value that was set many
+//! blocks before the jump.
 
 use super::effects;
 use crate::base::BlockId;
@@ -6,11 +9,12 @@ use crate::ir::cfg::{Cfg, EntryKind};
 use crate::ir::{Effect, Frame, Op, Reg, RegSet, Sum};
 use crate::program::Program;
 
+/// The constant in each general register, where one is known.
 pub type Values = [Option<u64>; Reg::GENERAL];
 
 pub const UNKNOWN: Values = [None; Reg::GENERAL];
 
-/// `None` for a block that no path reaches.
+/// The values at the start of each block, or `None` for a block that no path reaches.
 pub struct Constants(Vec<Option<Box<Values>>>);
 
 impl Constants {
@@ -52,6 +56,7 @@ impl Constants {
         starts
     }
 
+    /// Adds one predecessor's values to those at the start of `block`. Returns whether that changed them.
     fn merge(&mut self, block: BlockId, values: &Values) -> bool {
         let Some(known) = &mut self.0[block.index()] else {
             self.0[block.index()] = Some(Box::new(*values));
@@ -66,6 +71,7 @@ impl Constants {
     }
 }
 
+/// Updates `values` for the execution of one instruction.
 pub fn step(values: &mut Values, effect: &Effect) {
     let set = match effect.op {
         Op::Set { to, sum, extend } => Some((to, evaluate(values, &sum).map(|value| extend.apply(value)))),
@@ -77,6 +83,7 @@ pub fn step(values: &mut Values, effect: &Effect) {
     }
 }
 
+/// The value of an address expression, if all of its registers are known.
 pub fn evaluate(values: &Values, sum: &Sum) -> Option<u64> {
     let base = sum.base.map_or(Some(0), |base| values[base.index()])?;
     let index =

@@ -1,17 +1,21 @@
-//! The effects of a block's instructions, corrected by what is known of the rest of the program.
+//! The registers and memory that a block's instructions read and write.
+//!
+//! The decoder sees one instruction at a time. This module adds what takes the rest of the program to know: the target
+//! of a call, what that callee clobbers, and the instructions that a linker's erratum patch has displaced.
 
 use crate::base::Addr;
 use crate::ir::cfg::{Block, Cfg, Site};
 use crate::ir::{Effect, Op, Operand, RegSet};
 use crate::program::Program;
 
+/// Appends the effects of a block's instructions to `out`.
 pub fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Effect>) {
     let first = out.len();
     program.arch.effects(program.image.code(block.start..block.end()), block.start, out);
     correct(program, cfg.sites(block), first, out);
 }
 
-/// Enough to place counters by.
+/// Like [`of_block`], but cheaper and less detailed. It is enough for liveness, and so for placing counters.
 pub fn roughly(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Effect>) {
     let first = out.len();
     program.arch.rough_effects(program.image.code(block.start..block.end()), block.start, out);
@@ -35,8 +39,11 @@ fn correct(program: Program<'_>, sites: &[Site], first: usize, out: &mut Vec<Eff
     }
 }
 
-/// What a callee changes besides its results. A compiler that reads any other register after a call knows it to have
-/// survived, unless the callee is a piece of the caller.
+/// The registers that an outlined callee changes, or none for any other callee.
+///
+/// If compiled code reads a register after an ordinary call, and the register holds no result, then the compiler knew
+/// the call to preserve it. An outlined function is different: it is a run of its caller's own instructions, and may
+/// leave a new value in any register.
 fn changed_by(program: Program<'_>, callee: Addr) -> RegSet {
     let Some(function) =
         program.functions.starting_at(callee).filter(|&id| program.survey.behaviour(id).may_be_outlined)

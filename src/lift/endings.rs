@@ -1,4 +1,7 @@
 //! Finds the calls and system calls that end or replace the process without running its finalizers.
+//!
+//! An instrumented program must save its counts before these. Calls through the PLT are known by name. This module
+//! finds the rest: raw system calls, and calls through a GOT slot, as `-fno-plt` makes them.
 
 use super::constants::{Constants, evaluate, step};
 use super::effects;
@@ -7,9 +10,11 @@ use crate::ir::cfg::Cfg;
 use crate::ir::{Kind, Op, RegSet};
 use crate::program::Program;
 
-/// A slot's address is formed from a value no further from it than this.
+/// Where a GOT slot's address is formed in two instructions, the first gives a value within this many bytes of the
+/// slot. A unit with no operand so near to a slot, and no system call, needs no analysis.
 const PAGE: u64 = 0x1000;
 
+/// Sets `ends_process` on each site of the graph that ends or replaces the process.
 pub fn mark(program: Program<'_>, cfg: &mut Cfg) {
     let is_near_slot = |address: Addr| program.survey.ending_slots.iter().any(|slot| slot.0.abs_diff(address.0) < PAGE);
     if !cfg.sites.iter().any(|site| {
@@ -30,12 +35,12 @@ fn endings(program: Program<'_>, cfg: &Cfg, constants: &Constants, id: BlockId) 
     let (facts, block) = (program.arch.facts(), cfg.block(id));
     let (mut values, mut all, mut endings) = (constants.at(id), Vec::new(), Vec::new());
     effects::of_block(program, cfg, block, &mut all);
-    // The registers that hold what was loaded from the GOT slot of such a function.
-    let mut holders = RegSet::NONE;
+    // The registers that hold a pointer to a function such as `_exit` or `execve`, loaded from its GOT slot.
+    let mut function_pointers = RegSet::NONE;
     for effect in &all {
         let slot = effect.memory.and_then(|address| evaluate(&values, &address));
         let reads_slot = slot.is_some_and(|slot| program.survey.ending_slots.contains(&Addr(slot)));
-        let uses_function = reads_slot || !(effect.reads & holders).is_empty();
+        let uses_function = reads_slot || !(effect.reads & function_pointers).is_empty();
         let ends = match effect.op {
             Op::Call(None) | Op::JumpTo(_) => uses_function,
             _ => {
@@ -46,10 +51,12 @@ fn endings(program: Program<'_>, cfg: &Cfg, constants: &Constants, id: BlockId) 
                         .any(|site| (site.insn.addr, site.insn.kind) == (effect.addr, Kind::SystemCall))
             }
         };
-        endings.extend(ends.then_some(effect.addr));
-        holders = holders & !effect.writes;
+        if ends {
+            endings.push(effect.addr);
+        }
+        function_pointers = function_pointers & !effect.writes;
         if (reads_slot && effect.loads) || (uses_function && effect.copies().is_some()) {
-            holders |= effect.kills & RegSet::GENERAL;
+            function_pointers |= effect.kills & RegSet::GENERAL;
         }
         step(&mut values, effect);
     }

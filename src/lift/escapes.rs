@@ -1,14 +1,16 @@
-//! Decides whether a unit's own code could lead from its new copy back into its old one.
+//! Decides whether control could pass from a unit's new copy back into its old one. If it could, the old bytes must not
+//! be reused for other code.
 
 use super::Lifter;
 use super::tables::{Jump, ProvedTable};
 use crate::program::survey::pinning::lifted::Lifted as _;
 
 impl Lifter<'_> {
-    /// Whether every way into the old body is a reference that the survey lists, or a link of the new code.
+    /// Whether every way into the old code is either a reference that the survey lists or a link in the new code, both
+    /// of which can be redirected.
     pub(super) fn never_leads_to_old_code(&self) -> bool {
         let stays_new = |jump: &Jump| match jump {
-            Jump::Table(table) => !table.may_leave() || self.is_whole(table),
+            Jump::Table(table) => !table.may_leave() || self.has_every_case(table),
             Jump::Plain => true,
             Jump::Computed | Jump::Refuted => false,
         };
@@ -18,9 +20,12 @@ impl Lifter<'_> {
             && (!self.has_unproved_jump() || self.unproved_table_targets().is_empty())
     }
 
-    /// Whether the copy of a table with no proved bound has all of this unit's cases. A table has no holes, so it has
-    /// if nothing beside it reads as one. Cases in other functions do not end the search.
-    fn is_whole(&self, table: &ProvedTable) -> bool {
+    /// Whether the copy of a jump table with no proved bound holds all of this unit's cases.
+    ///
+    /// A table's entries are contiguous. So the copy is complete unless the word before it, or one of the words after
+    /// it, also reads as a case of this unit. The search goes on past entries that lead into other functions, and stops
+    /// at one that leads outside the code or at the next address that code takes.
+    fn has_every_case(&self, table: &ProvedTable) -> bool {
         let (program, dispatch) = (self.program, &table.dispatch);
         let width = dispatch.entry.bits / 8;
         let target = |index: i64| {

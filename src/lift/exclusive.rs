@@ -1,13 +1,15 @@
-//! Marks the blocks of load-exclusive and store-exclusive loops.
+//! Marks the blocks of load-exclusive/store-exclusive (LL/SC) loops.
 //!
-//! On real processors a memory access between the two can make the store fail for ever, and RISC-V promises
-//! progress only to a short loop that runs forward. So such blocks get no counters, and stay together.
+//! On real processors a memory access between the load and the store can make the store fail every time, and RISC-V
+//! promises progress only to a short loop that runs forward. So these blocks get no counters, and are laid out
+//! together.
 
 use crate::base::BlockId;
 use crate::ir::Kind;
 use crate::ir::cfg::{Cfg, Exit};
 
-/// Far more blocks than any window that a processor would tolerate.
+/// How many blocks after a load-exclusive are searched for its store. The limit bounds the work, and is far more than
+/// any processor would allow between the two.
 const WINDOW_LIMIT: usize = 32;
 
 pub fn mark(cfg: &mut Cfg) {
@@ -23,7 +25,8 @@ pub fn mark(cfg: &mut Cfg) {
     let successors = |id: BlockId| cfg.edges(cfg.block(id)).iter().filter_map(|edge| edge.to.block());
     let mut marked = Vec::new();
     for load in cfg.ids().filter(|&id| accesses(id).any(|kind| kind == Kind::LoadExclusive)) {
-        // The blocks that can run while the window is open, and then those of them that lead to a store.
+        // First collect the blocks that can run while the load's reservation is held. Then keep those that lead to a
+        // store-exclusive.
         let (mut open, mut next) = (vec![load], 0);
         while let Some(&id) = open.get(next).filter(|_| next < WINDOW_LIMIT) {
             let stays_open = accesses(id)
@@ -44,10 +47,12 @@ pub fn mark(cfg: &mut Cfg) {
         }) {
             window.push(rest.swap_remove(index));
         }
-        // The way back may be a jump of its own.
+        // The edge that retries the load may pass through a block that is only a jump.
         let is_retry =
             |&id: &BlockId| cfg.block(id).len == 0 && cfg.block(id).exit == Exit::Jump && successors(id).eq([load]);
         marked.extend(stores.into_iter().flat_map(successors).filter(is_retry).chain(window));
     }
-    marked.into_iter().for_each(|id| cfg.blocks[id.index()].exclusive = true);
+    for id in marked {
+        cfg.blocks[id.index()].exclusive = true;
+    }
 }

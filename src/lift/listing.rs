@@ -1,7 +1,8 @@
-//! A unit's instructions, and which of them control can reach.
+//! A unit's decoded instructions, and which of them control can reach.
 //!
-//! A linear sweep decodes nearly all of them at once. A jump to a place that the sweep did not stop at, after inline
-//! data or past a `lock` prefix, is decoded separately. Instructions may therefore overlap, and each is copied whole.
+//! A linear sweep, from the start of each part to its end, decodes nearly all of them. A jump may land where the sweep
+//! found no instruction boundary, as after inline data or past a `lock` prefix, and the code there is decoded
+//! separately. Instructions may therefore overlap, and each is copied whole.
 
 use std::ops::Range;
 
@@ -14,54 +15,69 @@ use crate::ir::{Insn, Kind, Obstacle, Operand, Pin};
 use crate::program::Program;
 use crate::program::elf::Function;
 
-/// No instruction, or pair that acts as one, is longer.
+/// An upper bound in bytes on an instruction, or on a pair that is decoded as one.
 const LONGEST: u64 = 16;
+/// The index from addresses to instructions has an entry for every this many bytes. A larger value saves memory, and
+/// lengthens each look-up.
 const STRIDE: u64 = 8;
 
 pub struct Listing<'a> {
     program: Program<'a>,
-    /// Each part's addresses, and where it starts in `holders`.
+    /// Each part's address range, and the position of its first entry in `first_in_stride`.
     parts: SmallVec<[(Range<Addr>, usize); 2]>,
-    /// For every [`STRIDE`] bytes of each part, the first swept instruction that holds any of them.
-    holders: Vec<u32>,
+    /// For every [`STRIDE`] bytes of each part, the index of the first swept instruction that overlaps them.
+    first_in_stride: Vec<u32>,
     pub insns: Vec<Insn>,
-    pub states: Vec<State>,
+    pub states: Vec<InsnState>,
+    /// The index of each instruction that was decoded apart from the sweep, by address.
     unswept: FxHashMap<Addr, usize>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct State {
+pub struct InsnState {
     pub reached: bool,
     pub starts_block: bool,
-    /// Whether control can arrive other than from the instruction before.
+    /// Whether control can arrive here other than by falling through from the previous instruction.
     pub is_target: bool,
     pub entry_kind: EntryKind,
 }
 
-const UNREACHED: State = State { reached: false, starts_block: false, is_target: false, entry_kind: EntryKind::None };
+const UNREACHED: InsnState =
+    InsnState { reached: false, starts_block: false, is_target: false, entry_kind: EntryKind::None };
 
 impl<'a> Listing<'a> {
     pub fn new(program: Program<'a>, unit: UnitId) -> Self {
         let size = program.size(unit) as usize;
-        let (mut insns, mut holders) = (Vec::with_capacity(size / 3), Vec::with_capacity(size / STRIDE as usize + 2));
+        let (mut insns, mut first_in_stride) =
+            (Vec::with_capacity(size / 3), Vec::with_capacity(size / STRIDE as usize + 2));
         let parts = program.parts(unit).map(|part| {
-            let (first, start) = (insns.len(), holders.len());
+            let (first, start) = (insns.len(), first_in_stride.len());
             program.arch.decode(program.image.code(part.range()), part.start, &mut insns);
-            holders.resize(start + (part.end - part.start).div_ceil(STRIDE) as usize, u32::MAX);
+            first_in_stride.resize(start + (part.end - part.start).div_ceil(STRIDE) as usize, u32::MAX);
             for (index, insn) in insns.iter().enumerate().skip(first).rev() {
                 let [from, to] = [insn.addr, insn.end().min(part.end).offset(-1)].map(|at| (at - part.start) / STRIDE);
-                (from..=to).for_each(|at| holders[start + at as usize] = index as u32);
+                for at in from..=to {
+                    first_in_stride[start + at as usize] = index as u32;
+                }
             }
             (part.range(), start)
         });
         let parts = parts.collect();
         if program.arch.facts().has_veneers {
-            insns
-                .iter_mut()
-                .filter(|insn| matches!(insn.kind, Kind::Jump | Kind::Call))
-                .for_each(|insn| *insn = see_through(program, *insn));
+            for insn in &mut insns {
+                if matches!(insn.kind, Kind::Jump | Kind::Call) {
+                    *insn = see_through(program, *insn);
+                }
+            }
         }
-        Self { program, parts, holders, states: vec![UNREACHED; insns.len()], insns, unswept: FxHashMap::default() }
+        Self {
+            program,
+            parts,
+            first_in_stride,
+            states: vec![UNREACHED; insns.len()],
+            insns,
+            unswept: FxHashMap::default(),
+        }
     }
 
     pub fn part_of(&self, address: Addr) -> Option<usize> {
@@ -72,10 +88,10 @@ impl<'a> Listing<'a> {
         self.part_of(address).is_some()
     }
 
-    /// The swept instruction that holds this byte.
+    /// The index of the swept instruction that contains the byte at `address`.
     fn swept_over(&self, address: Addr) -> Option<usize> {
         let (range, start) = &self.parts[self.part_of(address)?];
-        let first = self.holders[start + ((address - range.start) / STRIDE) as usize] as usize;
+        let first = self.first_in_stride[start + ((address - range.start) / STRIDE) as usize] as usize;
         Some(
             first
                 + self
@@ -87,6 +103,7 @@ impl<'a> Listing<'a> {
         )
     }
 
+    /// The index of the instruction that starts at `address`.
     pub fn find(&self, address: Addr) -> Option<usize> {
         let swept = self.swept_over(address).filter(|&index| self.insns[index].addr == address);
         swept.or_else(|| self.unswept.get(&address).copied())
@@ -98,6 +115,7 @@ impl<'a> Listing<'a> {
         if self.insns.get(index + 1).is_some_and(|next| next.addr == end) { Some(index + 1) } else { self.find(end) }
     }
 
+    /// Whether a valid instruction starts at `address`.
     pub fn is_boundary(&self, address: Addr) -> bool {
         self.find(address).is_some_and(|index| self.insns[index].kind != Kind::Invalid)
     }
@@ -106,7 +124,7 @@ impl<'a> Listing<'a> {
         self.find(address).is_some_and(|index| self.states[index].reached)
     }
 
-    /// Whether this byte is part of a reachable instruction.
+    /// Whether the byte at `address` is part of a reachable instruction.
     pub fn is_code(&self, address: Addr) -> bool {
         let holds = |index: usize| {
             self.states[index].reached && address - self.insns[index].addr < self.insns[index].len.into()
@@ -114,12 +132,12 @@ impl<'a> Listing<'a> {
         self.swept_over(address).is_some_and(holds) || self.unswept.values().any(|&index| holds(index))
     }
 
-    /// The swept instruction that ends here.
+    /// The swept instruction that ends at `address`.
     pub fn before(&self, address: Addr) -> Option<&Insn> {
         self.swept_over(address.offset(-1)).map(|index| &self.insns[index]).filter(|insn| insn.end() == address)
     }
 
-    /// Whether the instruction before this address had been moved to a linker's patch, which jumps back here.
+    /// Whether the linker moved the instruction before `address` into an erratum patch, which jumps back to `address`.
     pub fn follows_displaced(&self, address: Addr) -> bool {
         self.before(address).is_some_and(|insn| insn.operand == Operand::Displaced)
     }
@@ -132,7 +150,8 @@ impl<'a> Listing<'a> {
         !self.unswept.is_empty()
     }
 
-    /// Whether there is anything but padding that no known path leads to.
+    /// Whether the unit has bytes, other than padding, that no known path reaches. They may be data, or code that is
+    /// entered in some unknown way.
     pub fn has_unreached(&self) -> bool {
         self.insns.iter().zip(&self.states).any(|(insn, state)| !state.reached && !self.is_padding(insn))
     }
@@ -149,7 +168,8 @@ impl<'a> Listing<'a> {
         })
     }
 
-    /// Marks all that control can reach directly from an address, and says whether that taught anything new.
+    /// Records that control can enter at `address`, and marks all that direct control flow reaches from there. Returns
+    /// whether the entry was new, or of a stronger kind than before.
     pub fn enter(&mut self, address: Addr, entry_kind: EntryKind) -> Result<bool, Pin> {
         let Some(root) = self.find_or_decode(address) else { return Ok(false) };
         let before = self.states[root];
@@ -166,7 +186,7 @@ impl<'a> Listing<'a> {
                 }
                 let next = insn.falls_through().then(|| self.after(index).or_else(|| self.find_or_decode(insn.end())));
                 let Some(next) = next.flatten() else { break };
-                // A block lies within one part, and starts wherever two streams meet.
+                // A block never spans two parts. One also starts wherever two overlapping streams of instructions meet.
                 let starts_part = self.parts.iter().any(|(range, _)| range.start == insn.end());
                 let state = &mut self.states[next];
                 state.is_target |= state.reached;
@@ -178,16 +198,19 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// Undoes a linker's veneer or patch, which was made for the old addresses.
+/// Replaces a jump to a linker's veneer or erratum patch by what the jump stands for. The linker made those for the old
+/// addresses, so the new code has no use for them.
 fn see_through(program: Program<'_>, insn: Insn) -> Insn {
-    let holder = program.functions.around(insn.target).map(|function| program.functions.get(function));
+    let enclosing = program.functions.around(insn.target).map(|function| program.functions.get(function));
     let is_compiled = |function: &Function| {
         function.is_plt()
             || (function.fde.is_some() && insn.target < function.end)
             || function.range().contains(&insn.addr)
     };
-    let section =
-        program.image.section_at(insn.target).filter(|section| section.is_code() && !holder.is_some_and(is_compiled));
+    let section = program
+        .image
+        .section_at(insn.target)
+        .filter(|section| section.is_code() && !enclosing.is_some_and(is_compiled));
     section
         .and_then(|section| program.arch.see_through(&insn, program.image.code(insn.target..section.end())))
         .unwrap_or(insn)

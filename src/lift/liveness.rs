@@ -1,8 +1,9 @@
-//! Which registers a counter may overwrite where.
+//! Register liveness: finds which registers and flags are dead at each instruction, so that a counter may overwrite
+//! them.
 //!
-//! Nothing is taken from the calling convention except what a call through the PLT must tolerate. gcc's `-fipa-ra`
-//! lets a caller keep values in any register that the callee did not write, and assembly passes values in any
-//! register or flag, so a call or a return reads them all.
+//! The calling convention is trusted only for what a call through the PLT may clobber. gcc's `-fipa-ra` lets a caller
+//! keep values in any register that the callee does not write, and assembly passes values in any register or flag. So
+//! every other register counts as live at a call or a return.
 
 use std::ops::Range;
 
@@ -13,13 +14,13 @@ use crate::ir::{Effect, Op, RegSet};
 use crate::program::Program;
 
 pub struct Liveness {
-    steps: Vec<Step>,
+    steps: Vec<Transfer>,
     blocks: Vec<Summary>,
 }
 
-/// One instruction: `live before = reads | (live after & !kills)`.
+/// How one instruction, or a whole block, changes liveness: `live before = reads | (live after & !kills)`.
 #[derive(Clone, Copy)]
-struct Step {
+struct Transfer {
     addr: Addr,
     reads: RegSet,
     kills: RegSet,
@@ -31,7 +32,7 @@ struct Summary {
     live_out: RegSet,
 }
 
-impl Step {
+impl Transfer {
     fn of(program: Program<'_>, effect: &Effect) -> Self {
         let (reads, kills) = match effect.op {
             Op::Call(target) => {
@@ -61,9 +62,9 @@ impl Liveness {
             effects.clear();
             effects::roughly(program, cfg, block, &mut effects);
             let first = steps.len();
-            steps.extend(effects.iter().map(|effect| Step::of(program, effect)));
-            let whole = Step { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };
-            transfers.push(steps[first..].iter().rfold(whole, |rest, step| Step {
+            steps.extend(effects.iter().map(|effect| Transfer::of(program, effect)));
+            let whole = Transfer { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };
+            transfers.push(steps[first..].iter().rfold(whole, |rest, step| Transfer {
                 reads: step.before(rest.reads),
                 kills: rest.kills | step.kills,
                 ..rest
@@ -83,19 +84,20 @@ impl Liveness {
         });
         let mut blocks: Vec<_> = blocks.collect();
 
-        let mut arrivals: Vec<(BlockId, BlockId)> = cfg
+        // Every edge as (successor, predecessor), sorted so that a block's predecessors lie together.
+        let mut predecessors: Vec<(BlockId, BlockId)> = cfg
             .ids()
             .flat_map(|id| cfg.edges(cfg.block(id)).iter().filter_map(move |edge| Some((edge.to.block()?, id))))
             .collect();
-        arrivals.sort_unstable();
+        predecessors.sort_unstable();
         let mut pending: Vec<_> = cfg.ids().collect();
         while let Some(id) = pending.pop() {
             let live_in = transfers[id.index()].before(blocks[id.index()].live_out);
             if std::mem::replace(&mut blocks[id.index()].live_in, live_in) == live_in {
                 continue;
             }
-            let first = arrivals.partition_point(|&(to, _)| to < id);
-            for &(_, from) in arrivals[first..].iter().take_while(|&&(to, _)| to == id) {
+            let first = predecessors.partition_point(|&(to, _)| to < id);
+            for &(_, from) in predecessors[first..].iter().take_while(|&&(to, _)| to == id) {
                 let live_out = &mut blocks[from.index()].live_out;
                 if !(live_in & !*live_out).is_empty() {
                     *live_out |= live_in;
@@ -106,6 +108,7 @@ impl Liveness {
         Self { steps, blocks }
     }
 
+    /// The registers that are dead where control arrives at `dest`.
     pub fn free_at(&self, program: Program<'_>, dest: Dest) -> RegSet {
         match dest {
             Dest::Block(block) => !self.blocks[block.index()].live_in,
@@ -113,7 +116,7 @@ impl Liveness {
         }
     }
 
-    /// Each instruction of a block with what is free before it, last first.
+    /// Each instruction of a block, from last to first, with the registers that are dead just before it.
     pub fn free_within(&self, block: BlockId) -> impl Iterator<Item = (Addr, RegSet)> {
         let summary = &self.blocks[block.index()];
         self.steps[summary.steps.clone()].iter().rev().scan(summary.live_out, |live, step| {
@@ -123,6 +126,7 @@ impl Liveness {
     }
 }
 
+/// The registers that must be taken as live at an address outside the unit.
 fn live_outside(program: Program<'_>, address: Addr) -> RegSet {
     if program.is_plt(address) { !program.arch.facts().plt_clobbers } else { RegSet::ALL }
 }

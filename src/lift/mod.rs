@@ -1,8 +1,9 @@
-//! Turns a unit's bytes into a control-flow graph, or says why it must stay.
+//! Turns a unit's bytes into a control-flow graph, or says why the unit must stay where it is.
 //!
-//! Blocks are found by following control flow, so data inside a function is never copied or mistaken for code.
-//! Following it through a jump table needs a proof about the graph that the table itself extends, so proofs are
-//! repeated until a round changes nothing. That last round has checked every table against the whole graph.
+//! Blocks are found by following control flow from the entry, so data inside a function is never copied or mistaken for
+//! code. Jump tables make that circular. To follow one takes a proof about the graph, and the table's cases then add
+//! blocks and edges that could break the proof. So the proofs are repeated in rounds until a round changes nothing.
+//! That last round has checked every table against the complete graph.
 
 mod blocks;
 mod constants;
@@ -31,9 +32,11 @@ use crate::program::elf::Function;
 use crate::program::read_frame;
 use crate::program::survey::{Reference, pinning};
 
-/// Offsets in new code have 32 bits, and counters can make code many times larger.
+/// A unit of more bytes than this is pinned. Offsets in new code have 32 bits, and counters can make code many times
+/// larger.
 const SIZE_LIMIT: u64 = 64 << 20;
-/// A round can follow one more level of nested switches.
+/// A unit whose graph still changes after this many rounds of proofs is pinned. Each round can follow one more level of
+/// nested switches.
 const ROUND_LIMIT: usize = 100;
 
 struct Lifter<'a> {
@@ -41,7 +44,7 @@ struct Lifter<'a> {
     unit: UnitId,
     listing: Listing<'a>,
     frame: Option<Frame>,
-    /// The references to every part.
+    /// The survey's references to any of the unit's parts.
     references: Vec<Reference>,
     /// What is known of each reachable indirect jump.
     jumps: BTreeMap<Addr, Jump>,
@@ -78,7 +81,8 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     Ok(cfg)
 }
 
-/// Unwind information may start after a landing pad or a tracer's no-ops, and then holds for those too.
+/// The FDE that describes a part, if it has one. An FDE may start after an `endbr64` or `bti`, or after a tracer's
+/// no-ops. Those change no unwind state, so its first row holds for them too. Any other late start pins the unit.
 fn fde_of(program: Program<'_>, part: &Function) -> Option<Result<FdeId, Pin>> {
     part.fde.map(Ok).or_else(|| {
         let (id, mut insns) = (program.frames.first_within(part.range())?, Vec::new());
@@ -95,7 +99,8 @@ impl Lifter<'_> {
             self.listing.enter(pad, EntryKind::LandingPad)?;
         }
         for reference in &self.references {
-            // A jump from elsewhere may be data that was swept as code, so it must agree with this unit's sweep.
+            // A jump from another function may really be data that the survey decoded as code. So it is believed only
+            // if it lands on an instruction boundary of this unit's sweep.
             let is_foreign =
                 reference.is_transfer() && !self.is_own(reference) && !self.listing.follows_displaced(reference.target);
             if is_foreign && self.listing.is_boundary(reference.target) {
@@ -114,7 +119,7 @@ impl Lifter<'_> {
                 let at = cfg.block(id).last.addr;
                 let known = self.jumps.get(&at);
                 let jump = prover.prove(id).succeeding(known);
-                // The graph already treats a jump that it knows nothing of as unproved.
+                // The graph treats a jump that has not been looked at as unproved, so only a change of table alters it.
                 changed |= known.and_then(Jump::table) != jump.table();
                 self.jumps.insert(at, jump);
             }
@@ -137,6 +142,7 @@ impl Lifter<'_> {
         Err(Obstacle::TooLarge.at(self.program.entry(self.unit)))
     }
 
+    /// Whether a reference is made from within this unit.
     fn is_own(&self, reference: &Reference) -> bool {
         self.listing.contains(reference.site)
     }

@@ -1,7 +1,8 @@
-//! Finds where old code can be patched with a jump to new code.
+//! Finds a unit's ports: the places where its old code can be patched with a jump to its new code.
 //!
-//! Old code must stay runnable, so a patch may cover only bytes that nothing else lands on. If the entry is the only
-//! way in, the patch itself makes the old body dead, and the body's own jumps do not count.
+//! Old code must stay runnable, so a patch may cover only bytes that no other jump or pointer lands on. If the entry is
+//! the only way into the unit, the patch there makes the rest of the old body dead, and the targets of the body's own
+//! jumps no longer count.
 
 use super::Lifter;
 use crate::base::{Addr, BlockId};
@@ -9,14 +10,15 @@ use crate::ir::cfg::{Cfg, EntryKind, Port, Table};
 use crate::program::survey::How;
 use crate::program::survey::pinning::lifted::Lifted as _;
 
-/// No jump needs more.
-const MOST_ROOM: u64 = 16;
+/// The most bytes that a port needs on any target. The search for patchable bytes stops here.
+const LONGEST_PORT: u64 = 16;
 
 impl Lifter<'_> {
     pub(super) fn ports(&self, cfg: &Cfg) -> Vec<Port> {
         let program = self.program;
         let entry = program.entry(self.unit);
-        // A lone cold part's landing pads are listed by its parent, and so are not known here.
+        // A cold part whose parent was not found gets no ports. Its landing pads are listed in the parent's exception
+        // table, so they are unknown here, and a patch might cover one.
         let is_function = self.frame.as_ref().is_none_or(|frame| frame.is_fresh_at(entry))
             || program.survey.behaviour(program.survey.units.leader(self.unit)).is_called;
         if !is_function {
@@ -25,6 +27,7 @@ impl Lifter<'_> {
         let unknown_labels = self.has_unknown_labels();
         let body_may_run = unknown_labels || self.has_other_ways_in(cfg) || cfg.tables.iter().any(Table::may_leave);
 
+        // The addresses that something may still land on, which a patch must stop short of.
         let mut taken: Vec<_> = self.references.iter().filter(|it| !it.is_listed()).collect();
         taken.retain(|it| body_may_run || !matches!(it.how, How::Word { .. }) || !self.listing.is_reached(it.target));
         let mut taken: Vec<_> = taken.into_iter().map(|it| it.target).collect();
@@ -53,11 +56,12 @@ impl Lifter<'_> {
                 if unknown_labels { self.listing.insns[first].end() } else { self.unentered_end(first, body_may_run) };
             let next_taken = taken.get(taken.partition_point(|&address| address <= cfg.block(block).start));
             let end = next_taken.map_or(end, |&next| next.clamp(start, end));
-            Some(Port { block, skip: pad.map_or(0, |pad| pad.len), room: (end - start).min(MOST_ROOM) as u8 })
+            Some(Port { block, skip: pad.map_or(0, |pad| pad.len), room: (end - start).min(LONGEST_PORT) as u8 })
         });
         ports.collect()
     }
 
+    /// Whether control may get into the old body other than through the entry.
     fn has_other_ways_in(&self, cfg: &Cfg) -> bool {
         let entered_inside = cfg.blocks[1..].iter().any(|block| block.entry_kind == EntryKind::Open)
             || self.inner_references().any(|it| matches!(it.how, How::Maybe | How::TableEntry | How::Taken(_)));
@@ -65,7 +69,9 @@ impl Lifter<'_> {
         self.listing.has_unreached() || entered_inside || jumps_inside
     }
 
-    /// Old blocks can be run at will if control arrives only at their starts, and none jumps into the entry's port.
+    /// The address, just past the entry's port, from which new code may jump to old blocks in place of copying them.
+    /// That is safe only if control arrives in the old body at known block starts alone, and no old jump lands within
+    /// the port's bytes.
     pub(super) fn old_body_from(&self, cfg: &Cfg) -> Option<Addr> {
         let [port @ Port { block: Cfg::ENTRY, .. }] = cfg.ports[..] else { return None };
         let start = cfg.block(Cfg::ENTRY).start + port.skip.into();
@@ -76,7 +82,8 @@ impl Lifter<'_> {
         (is_plain && end <= self.unentered_end(self.listing.find(start)?, true)).then_some(end.max(start + 1))
     }
 
-    /// The end of the run of code and padding from `first` that no jump of the old body lands in.
+    /// The end of the run of code and padding that starts with instruction `first`, and that no jump of the old body
+    /// lands in. If the old body cannot run, its jumps are ignored.
     fn unentered_end(&self, first: usize, body_may_run: bool) -> Addr {
         let listing = &self.listing;
         let start = listing.insns[first].addr;
@@ -85,7 +92,7 @@ impl Lifter<'_> {
         let mut index = first;
         loop {
             let insn = &listing.insns[index];
-            // A jump past a prefix lands inside an instruction.
+            // A jump that skips a prefix, such as `lock`, lands inside an instruction.
             let inside = (1..insn.len.into())
                 .map(|offset| insn.addr + offset)
                 .find(|&at| body_may_run && listing.is_reached(at));
@@ -95,7 +102,7 @@ impl Lifter<'_> {
                 None if self.program.survey.behaviour(id).is_padded && insn.end() == function.end => {
                     return function.limit;
                 }
-                Some(next) if insn.end() - start < MOST_ROOM => {
+                Some(next) if insn.end() - start < LONGEST_PORT => {
                     let state = listing.states[next];
                     let is_free = if state.reached {
                         !(body_may_run && state.is_target)

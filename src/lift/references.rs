@@ -1,4 +1,5 @@
-//! Finds which references to a unit are labels of its computed gotos, and whether they can take new addresses.
+//! Finds which references to a unit are the labels of its computed gotos, and whether those references can be
+//! redirected to the new code.
 
 use super::Lifter;
 use super::tables::Jump;
@@ -8,13 +9,13 @@ use crate::program::survey::pinning::lifted::Lifted;
 use crate::program::survey::{How, Reference, Usage};
 
 impl Lifter<'_> {
-    /// The references to anything but the entry.
+    /// The references to any address in the unit other than its entry.
     pub(super) fn inner_references(&self) -> impl Iterator<Item = &Reference> {
         let entry = self.program.entry(self.unit);
         self.references.iter().filter(move |it| it.target != entry && self.listing.contains(it.target))
     }
 
-    /// Where an unproved jump might land, and a block should therefore start.
+    /// The addresses where an unproved indirect jump might land, each of which must start a block.
     pub(super) fn labels(&self) -> Vec<Addr> {
         if !self.has_unproved_jump() {
             return Vec::new();
@@ -32,7 +33,8 @@ impl Lifter<'_> {
         labels
     }
 
-    /// The cases of the tables of distances that the unit takes the address of, but that no proof has claimed.
+    /// The likely cases of jump tables that were not proved. Each data address that the unit takes, other than a proved
+    /// table's, is read as a table of 32-bit offsets from itself, for as long as the entries lead into the unit.
     pub(super) fn unproved_table_targets(&self) -> Vec<Addr> {
         let reached = self.listing.insns.iter().zip(&self.listing.states).filter(|(_, state)| state.reached);
         let mut bases: Vec<_> =
@@ -51,9 +53,10 @@ impl Lifter<'_> {
         cases.filter(|&target| self.listing.is_boundary(target)).collect()
     }
 
-    /// Whether old code might be entered at a place that nothing here knows of.
+    /// Whether an indirect jump might enter the old code at an address that is not a known label.
     pub(super) fn has_unknown_labels(&self) -> bool {
-        // A label that only code takes may reach an addition through memory, out of the survey's sight.
+        // A label that code takes, and no data holds, may be the base of label arithmetic. It could be spilled to
+        // memory before the addition, where the survey cannot follow it.
         let is_stored =
             |label| self.program.survey.references_at(label).iter().any(|it| matches!(it.how, How::Word { .. }));
         let anchors = self.references.iter().any(|it| it.how == How::Taken(Usage::Arithmetic) && self.is_own(it))
@@ -70,17 +73,19 @@ impl Lifter<'_> {
         })
     }
 
-    /// Whether nothing is found by an offset from the entry's address, such as data in the body.
+    /// Whether pointers to the entry can take its new address. They cannot if the program may find something, such as
+    /// data in the body, at an offset from the entry.
     pub(super) fn entry_follows(&self) -> bool {
         let is_offset =
             |it: &Reference| matches!(it.how, How::Word { .. } | How::Taken(_)) && !self.listing.is_reached(it.target);
         !self.listing.has_unreached() && !self.inner_references().any(is_offset)
     }
 
-    /// Whether the unit's labels can all take their new addresses.
+    /// Whether all references to the unit's labels can be redirected to the new code. Either all are or none is, since
+    /// a program may compare or subtract labels.
     pub(super) fn labels_follow(&self) -> bool {
         let image = self.program.image;
-        // In position-independent code the loader's relocations list every stored label.
+        // In position-independent code every stored label has a dynamic relocation.
         let all_known = image.has_relocations || image.is_position_independent();
         let anchored_here =
             self.jumps.values().filter_map(Jump::table).any(|table| self.listing.contains(table.dispatch.anchor));

@@ -1,8 +1,8 @@
-//! Finds a register that a far jump may overwrite, by reading ahead from where the jump lands.
+//! Finds a dead register that a far jump may use to hold its target, by reading ahead from where the jump lands.
 //!
-//! Old and new code expect the same state, so the input's code answers for both, lifted or not. A register is free
-//! if every path overwrites it before anything might read it. At a function's entry some are also free by convention,
-//! unless the code is seen to read them.
+//! Old and new code expect the same machine state, so the input's code answers for both, whether or not it has been
+//! lifted. A register is dead if every path overwrites it before anything might read it. At a function's entry the
+//! calling convention makes some more registers dead, unless the code is seen to read them.
 
 use rustc_hash::FxHashMap;
 
@@ -10,10 +10,14 @@ use crate::base::Addr;
 use crate::ir::{Effect, Insn, Kind, Reg, RegSet};
 use crate::program::Program;
 
-/// How many bytes are read ahead in all, and at a time.
+/// How many bytes one search may decode. A register that is undecided by then counts as live, so a smaller value finds
+/// fewer dead ones.
 const BUDGET: u64 = 2048;
+/// How many bytes are decoded at a time.
 const STRIDE: u64 = 48;
 
+/// How control gets to the address: by a jump within a function, a call or a tail call. That decides which registers
+/// the calling convention leaves free.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Within,
@@ -23,32 +27,34 @@ pub enum Arrival {
 
 #[derive(Default)]
 struct Explorer {
-    /// Read on some path before being overwritten.
+    /// The registers that some path reads before overwriting them.
     read: RegSet,
-    /// Not yet overwritten where some path went out of sight.
+    /// The registers that were not yet overwritten where some path could be followed no further.
     unknown: RegSet,
-    /// What any caller must expect to lose.
+    /// The registers that the code is seen to clobber, which no caller can expect to survive.
     lost: RegSet,
-    /// Whether that matters enough to read on past a call.
+    /// Whether `lost` is needed. Only then is a path followed past a call.
     tracks_lost: bool,
     insns: Vec<Insn>,
     effects: Vec<Effect>,
-    /// Where to go on, with what has been overwritten on the way there.
+    /// The addresses still to explore, each with the registers that were overwritten on the way there.
     pending: Vec<(Addr, RegSet)>,
 }
 
+/// A scratch register that is dead at `address`, if one can be found.
 pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<Reg> {
     let facts = program.arch.facts();
     let tracks_lost = arrival == Arrival::Call && !facts.temporaries.is_empty();
     let mut explorer = Explorer { tracks_lost, pending: vec![(address, RegSet::NONE)], ..Explorer::default() };
-    // Reading on could only find more registers, and one is enough.
+    // Stop at the first dead scratch register: reading on could only find more of them.
     explorer.explore(program, |explorer, killed| {
         let free = killed & !explorer.unknown & !explorer.read;
         arrival == Arrival::Within && explorer.pending.is_empty() && facts.scratch.iter().any(|&it| free.contains(it))
     });
-    // What follows a function's last call is padding, and then the next function's entry.
-    let holder = program.functions.around(address).map(|function| program.functions.get(function));
-    let is_interior = holder.is_none_or(|function| function.start < address && address < function.end);
+    // A jump to what follows a function's last call lands in padding, and runs on into the next function's entry. So an
+    // address in padding is not interior.
+    let enclosing = program.functions.around(address).map(|function| program.functions.get(function));
+    let is_interior = enclosing.is_none_or(|function| function.start < address && address < function.end);
     let by_convention = match arrival {
         _ if is_interior => RegSet::NONE,
         Arrival::Within => RegSet::NONE,
@@ -59,7 +65,7 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
     facts.scratch.iter().copied().find(|&register| free.contains(register))
 }
 
-/// Whether the code at this address is seen to read one of these registers before overwriting it.
+/// Whether the code at `address` is seen to read one of `registers` before overwriting it.
 pub fn is_read_at(program: Program<'_>, address: Addr, registers: RegSet) -> bool {
     let mut explorer = Explorer { pending: vec![(address, !registers)], ..Explorer::default() };
     explorer.explore(program, |_, killed| killed == RegSet::ALL);
@@ -67,7 +73,8 @@ pub fn is_read_at(program: Program<'_>, address: Addr, registers: RegSet) -> boo
 }
 
 impl Explorer {
-    /// Follows every path until it goes out of sight, or is `settled` with what has been overwritten on it.
+    /// Follows every path until it cannot be followed further, or until `settled` says that the registers overwritten
+    /// on it are enough.
     fn explore(&mut self, program: Program<'_>, settled: impl Fn(&Self, RegSet) -> bool) {
         let (mut visited, mut spent) = (FxHashMap::<Addr, RegSet>::default(), 0);
         while let Some((address, killed)) = self.pending.pop() {
@@ -84,12 +91,13 @@ impl Explorer {
         }
     }
 
-    /// Follows a few instructions. Gives `None` if there is no code to follow.
+    /// Follows up to [`STRIDE`] bytes of instructions. Returns `None` if there is no code at `address`.
     fn stride(&mut self, program: Program<'_>, address: Addr, mut killed: RegSet) -> Option<()> {
         let end = program.image.section_at(address).filter(|section| section.is_code())?.end().min(address + STRIDE);
         self.insns.clear();
         program.arch.decode(program.image.code(address..end), address, &mut self.insns);
-        // The last may have been cut short, or be half of a pair.
+        // The last instruction may have been cut short, and the one before it may be the first half of a pair. Both are
+        // left for the next stride.
         let whole = self.insns.len().saturating_sub(2).max(1);
         for index in 0..whole {
             let insn = *self.insns.get(index)?;
@@ -108,6 +116,7 @@ impl Explorer {
         Some(())
     }
 
+    /// Takes account of an instruction's control flow. Returns whether the path goes on to the next instruction.
     fn goes_on(&mut self, program: Program<'_>, insn: &Insn, killed: &mut RegSet) -> bool {
         let through_plt = insn.is_direct() && program.is_plt(insn.target);
         if through_plt || insn.kind == Kind::IndirectCall {
@@ -117,7 +126,7 @@ impl Explorer {
             Kind::Jump | Kind::Branch => self.pending.push((insn.target, *killed)),
             Kind::Call | Kind::IndirectCall | Kind::SystemCall => {
                 self.unknown |= !(*killed | if through_plt { program.arch.facts().plt_clobbers } else { RegSet::NONE });
-                // What follows can only add to what is lost.
+                // Code after a call cannot show any register to be dead. It can only add to `lost`.
                 *killed = RegSet::ALL;
                 return self.tracks_lost && self.lost != RegSet::ALL;
             }

@@ -1,8 +1,9 @@
-//! Runs one path of instructions on symbols, to learn what an indirect jump's target is made of.
+//! Symbolic execution of one straight path of instructions, to learn how an indirect jump's target is computed.
 //!
-//! A value is a constant plus at most two shifted atoms. An atom is anything that cannot be taken apart further, and
-//! has an upper bound, which comparisons along the path lower. Equal expressions get the same atom, so a bound that
-//! was learned of one register holds for every copy.
+//! A value is a constant plus at most two atoms, each shifted left by a constant. An atom is a value that cannot be
+//! taken apart further: an unknown register, a load, or an extension of another value. Each atom has an unsigned upper
+//! bound, which the comparisons along the path tighten. Equal expressions get the same atom, so a bound that is learned
+//! for one register holds for every copy of it.
 
 use super::constants::Values;
 use crate::ir::{Effect, Extend, Op, Reg, RegSet, Sum};
@@ -23,10 +24,11 @@ pub struct Term {
 pub struct AtomId(u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum AtomOrigin {
     Unknown,
     Extended(Value, Extend),
-    /// Unsigned, as of this many stores along the path.
+    /// A zero-extended load. `stores` counts the stores and calls before it on the path, so two loads from one address
+    /// are the same atom only if nothing could have changed the memory between them.
     Loaded {
         address: Value,
         bits: u8,
@@ -35,23 +37,26 @@ pub enum Origin {
 }
 
 pub struct Atom {
-    pub origin: Origin,
+    pub origin: AtomOrigin,
     pub max: u64,
-    /// Whether the bound comes from a comparison, and so is the one that the compiler meant.
+    /// Whether `max` comes from a comparison, and so is the bound that the compiler meant, and not just the range of a
+    /// type.
     pub compared: bool,
-    /// For a load, the last instruction that made it, and the registers before that.
+    /// For a load: the position on the path of the last instruction that made it, and the registers just before that
+    /// instruction.
     pub read_by: Option<(usize, Box<Registers>)>,
 }
 
 pub type Registers = [Value; Reg::GENERAL];
 
-pub struct Machine {
+pub struct PathState {
     atoms: Vec<Atom>,
     registers: Registers,
     stores: u32,
-    /// What the flags compare, and with which constant.
+    /// The value and the constant whose comparison the flags now hold.
     comparison: Option<(Value, u64)>,
-    /// Whether a branch on the path compared two registers, neither of them known.
+    /// Whether a branch on the path compared a value with a register that holds no known constant. That register may
+    /// hold a bound which was set before the path.
     pub compared_registers: bool,
 }
 
@@ -88,7 +93,7 @@ impl Value {
     }
 }
 
-impl Machine {
+impl PathState {
     pub fn new(known: &Values) -> Self {
         let mut machine = Self {
             atoms: Vec::new(),
@@ -106,15 +111,15 @@ impl Machine {
     }
 
     fn unknown(&mut self, max: u64) -> Value {
-        self.atoms.push(Atom { origin: Origin::Unknown, max, compared: false, read_by: None });
+        self.atoms.push(Atom { origin: AtomOrigin::Unknown, max, compared: false, read_by: None });
         Value::of(AtomId(self.atoms.len() as u32 - 1))
     }
 
-    fn find(&self, origin: Origin) -> Option<AtomId> {
+    fn find(&self, origin: AtomOrigin) -> Option<AtomId> {
         self.atoms.iter().rposition(|atom| atom.origin == origin).map(|index| AtomId(index as u32))
     }
 
-    fn intern(&mut self, origin: Origin, max: u64) -> AtomId {
+    fn intern(&mut self, origin: AtomOrigin, max: u64) -> AtomId {
         self.find(origin).unwrap_or_else(|| {
             self.atoms.push(Atom { origin, max, compared: false, read_by: None });
             AtomId(self.atoms.len() as u32 - 1)
@@ -130,17 +135,17 @@ impl Machine {
         if extend.bits == 64 || value.only_term().is_some_and(fits) {
             return value;
         }
-        // The low bits of an extension are those of what was extended.
-        if let Some(Origin::Extended(inner, first)) = atom.map(|atom| atom.origin)
+        // Extending the low bits of an extension is the same as extending those of the original value.
+        if let Some(AtomOrigin::Extended(inner, first)) = atom.map(|atom| atom.origin)
             && first.bits >= extend.bits
         {
             return self.extend(inner, extend);
         }
-        let unsigned = self.find(Origin::Extended(value, Extend::unsigned(extend.bits)));
+        let unsigned = self.find(AtomOrigin::Extended(value, Extend::unsigned(extend.bits)));
         match unsigned.filter(|&unsigned| self.atom(unsigned).max <= extend.keeps()) {
             Some(unsigned) => Value::of(unsigned),
             None => Value::of(
-                self.intern(Origin::Extended(value, extend), if extend.signed { u64::MAX } else { extend.keeps() }),
+                self.intern(AtomOrigin::Extended(value, extend), if extend.signed { u64::MAX } else { extend.keeps() }),
             ),
         }
     }
@@ -154,7 +159,8 @@ impl Machine {
         total.unwrap_or_else(|| self.unknown(u64::MAX))
     }
 
-    /// Shifting left and then less far right is how an index is widened and scaled at once.
+    /// Understands only a right shift that follows a left shift of at least as many bits. Compilers use that pair to
+    /// zero-extend and scale an index at once.
     fn shift_right(&mut self, value: Value, by: u8) -> Value {
         let scaled = value.only_term().filter(|term| value.constant == 0 && term.shift >= by && term.shift > 0);
         let shifted = scaled.and_then(|term| {
@@ -165,12 +171,13 @@ impl Machine {
 
     fn load(&mut self, position: usize, effect: &Effect, bits: u8) -> Value {
         let Some(address) = effect.memory.map(|address| self.sum(&address)) else { return self.unknown(u64::MAX) };
-        let atom = self.intern(Origin::Loaded { address, bits, stores: self.stores }, Extend::unsigned(bits).keeps());
+        let atom =
+            self.intern(AtomOrigin::Loaded { address, bits, stores: self.stores }, Extend::unsigned(bits).keeps());
         self.atoms[atom.0 as usize].read_by = Some((position, Box::new(self.registers)));
         Value::of(atom)
     }
 
-    /// Runs the path's instruction of this number. For an indirect jump, gives its target.
+    /// Executes the instruction at `position` on the path. For an indirect jump, returns its target.
     pub fn step(&mut self, position: usize, effect: &Effect) -> Option<Value> {
         let result = match effect.op {
             Op::Set { to, sum, extend } => {
@@ -209,7 +216,7 @@ impl Machine {
         None
     }
 
-    /// Learns from the path having gone this way at a conditional branch.
+    /// Tightens a bound, given which way the path went at a conditional branch.
     pub fn assume(&mut self, branch: &Effect, was_taken: bool) {
         let Op::BranchBelow { registers, taken, or_equal } = branch.op else { return };
         let compared = match registers {
@@ -224,9 +231,9 @@ impl Machine {
         let Some((left, with, or_equal)) = compared else { return };
         let (Some(mut atom), Some(max)) = (left.as_atom(), with.checked_sub(u64::from(!or_equal))) else { return };
         self.limit(atom, max);
-        // A compiler that compares 32 bits and then indexes by all 64 knows the rest to be zero. Were they not, the
-        // original would read gigabytes past its table.
-        if let Origin::Extended(whole, Extend { bits: 32, .. }) = self.atom(atom).origin {
+        // A compiler that compares the low 32 bits and then indexes by all 64 knows the high bits to be zero. If they
+        // were not, the original program would read gigabytes past its table.
+        if let AtomOrigin::Extended(whole, Extend { bits: 32, .. }) = self.atom(atom).origin {
             atom = whole.as_atom().unwrap_or(atom);
             self.limit(atom, max);
         }

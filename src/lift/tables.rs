@@ -1,8 +1,13 @@
-//! Proves that an indirect jump goes through a table, and how far the table reaches.
+//! Proves that an indirect jump goes through a jump table, and how many entries the table has.
 //!
-//! The proof has three parts: the target is `anchor + (table[index] << shift)` for constant `anchor` and `table`;
-//! nothing else uses the entry between the load and the jump; and the index is bounded. Without the third, the new
-//! code checks the index itself, and runs the original sequence for any that lies beyond the copy.
+//! New code gets its own copy of a proved table, with entries that lead to the new blocks. The proof has three parts:
+//!
+//! 1. The target is `anchor + (table[index] << shift)`, where `anchor` and `table` are constants.
+//! 2. Nothing but the jump uses the loaded entry, so the program cannot see that the copy's entries differ.
+//! 3. The index has an upper bound.
+//!
+//! The first two are required. Without the third, the new code gets a guard: it checks the index itself, and runs the
+//! original sequence for an index that lies beyond the copy.
 
 use std::cell::OnceCell;
 
@@ -12,28 +17,32 @@ use smallvec::SmallVec;
 
 use super::constants::{Constants, UNKNOWN, Values};
 use super::listing::Listing;
-use super::symbolic::{AtomId, Machine, Origin, Registers, Term, Value};
+use super::symbolic::{AtomId, AtomOrigin, PathState, Registers, Term, Value};
 use super::{effects, scratch};
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Dest, EntryKind, Exit};
 use crate::ir::{Dispatch, Effect, Extend, Frame, Guard, Op, Reg, RegSet, Span};
 use crate::program::Program;
 
-/// How many blocks, and how many bytes of them, the path to a jump is followed back for.
+/// How many blocks, and how many bytes of them, are executed symbolically before a jump. Larger values find bounds
+/// checks that are further away, and cost time at every indirect jump.
 const PATH_BLOCKS: usize = 4;
 const PATH_BYTES: u64 = 512;
+/// The most entries that are read from one table. A bound above this is treated as no bound.
 const ENTRY_LIMIT: u64 = 1 << 16;
-/// If an index cannot exceed this, copying what follows the table is cheaper than a guard.
+/// If an index has at most this many possible values, as a byte does, the copy gets an entry for each of them. That is
+/// cheaper at run time than a guard.
 const PADDED_LIMIT: u64 = 256;
 
+/// What is known of an indirect jump.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Jump {
     Table(ProvedTable),
-    /// To an address that is loaded or passed in whole: a tail call, or a computed goto.
+    /// A jump to an address that is loaded or passed in as a whole: a tail call, or a computed goto.
     Plain,
-    /// To the result of some arithmetic, which could be any instruction.
+    /// A jump to the result of some arithmetic, which could be any instruction.
     Computed,
-    /// It seemed to be a table until more of the graph was known.
+    /// A jump that seemed to go through a table, until a later round found more of the graph.
     Refuted,
 }
 
@@ -41,11 +50,13 @@ pub enum Jump {
 pub struct ProvedTable {
     pub dispatch: Dispatch,
     pub targets: Vec<Addr>,
-    /// How many entries the copy needs.
+    /// How many entries the copy needs. That is more than there are `targets` if the copy is padded to cover every
+    /// possible index.
     pub len: u32,
 }
 
 impl ProvedTable {
+    /// Whether some index leads to wherever the original table does, which may be old code.
     pub fn may_leave(&self) -> bool {
         self.dispatch.guard.is_some() || self.len as usize > self.targets.len()
     }
@@ -59,7 +70,8 @@ impl Jump {
         }
     }
 
-    /// This result, given the last round's. A refuted table stays so, or rounds could go on for ever.
+    /// Combines this round's result with the previous round's. A refuted table stays refuted, or the rounds might never
+    /// end.
     pub fn succeeding(self, earlier: Option<&Self>) -> Self {
         match (earlier, &self) {
             (Some(Self::Refuted), _) | (Some(Self::Table(_)), Self::Plain | Self::Computed) => Self::Refuted,
@@ -85,8 +97,8 @@ enum Predecessor {
     Many,
 }
 
-/// The entry that a target is made from.
-struct Entry<'m> {
+/// The load of the table entry from which a jump's target is computed.
+struct EntryLoad<'m> {
     address: Value,
     extend: Extend,
     /// The position of the load on the path.
@@ -111,7 +123,8 @@ impl<'a> Prover<'a> {
         let path = self.path(block);
         let (machine, target) = self.run(&path, &UNKNOWN);
         let Some(target) = target else { return Jump::Plain };
-        // The bound may be in a register that was set before the path.
+        // Try first without constant propagation, which is costly. Do not settle for an unbounded table if the path
+        // compared registers, since the bound may be a constant that was set before the path.
         if let Some(table) =
             self.table(&machine, target, block).filter(|table| !(table.may_leave() && machine.compared_registers))
         {
@@ -132,7 +145,8 @@ impl<'a> Prover<'a> {
         if is_plain { Jump::Plain } else { Jump::Computed }
     }
 
-    /// The blocks that every way to this one passes through last, and then this one.
+    /// The chain of sole predecessors that leads to `block`, earliest first, and then `block` itself. Every execution
+    /// of `block` comes by this path.
     fn path(&self, block: BlockId) -> SmallVec<[BlockId; PATH_BLOCKS]> {
         let predecessors = self.predecessors.get_or_init(|| self.find_predecessors());
         let mut bytes = 0;
@@ -160,16 +174,18 @@ impl<'a> Prover<'a> {
         predecessors
     }
 
-    fn run(&mut self, path: &[BlockId], known: &Values) -> (Machine, Option<Value>) {
-        let (mut machine, mut target) = (Machine::new(known), None);
+    /// Executes a path from the `known` constants. Returns the final state, and the target of the jump that ends it.
+    fn run(&mut self, path: &[BlockId], known: &Values) -> (PathState, Option<Value>) {
+        let (mut machine, mut target) = (PathState::new(known), None);
         self.effects.clear();
         for (step, &id) in path.iter().enumerate() {
             let (block, first) = (self.cfg.block(id), self.effects.len());
             effects::of_block(self.program, self.cfg, block, &mut self.effects);
-            // Only the end of a very long block can matter, and the machine's searches are linear.
+            // Execute only the end of a very long block. The rest cannot matter, and the linear searches for atoms
+            // would take quadratic time.
             let skipped = self.effects[first..].len().saturating_sub(PATH_BYTES as usize);
             if skipped > 0 {
-                machine = Machine::new(&UNKNOWN);
+                machine = PathState::new(&UNKNOWN);
             }
             for (position, effect) in self.effects.iter().enumerate().skip(first + skipped) {
                 target = machine.step(position, effect);
@@ -181,9 +197,11 @@ impl<'a> Prover<'a> {
         (machine, target)
     }
 
-    fn table(&self, machine: &Machine, target: Value, block: BlockId) -> Option<ProvedTable> {
+    /// Matches `target` to the form of a table's dispatch, and checks the rest of the proof.
+    fn table(&self, machine: &PathState, target: Value, block: BlockId) -> Option<ProvedTable> {
         let term = target.only_term()?;
         let entry = entry(machine, term.atom)?;
+        // The index must be scaled by exactly the size of an entry.
         let index =
             entry.address.only_term().filter(|index| 8 << index.shift.min(4) == u32::from(entry.extend.bits))?;
         let block = self.cfg.block(block);
@@ -206,16 +224,18 @@ impl<'a> Prover<'a> {
             free: RegSet::NONE,
             guard: None,
         };
-        // Addresses in position-independent data are written by the loader, which would not know of a copy.
+        // In a position-independent file the loader relocates a table of absolute addresses, and it has no relocations
+        // for a copy.
         let is_absolute = dispatch.anchor == Addr(0);
         if !(block.start..block.end()).contains(&load.addr)
             || (is_absolute && self.program.image.is_position_independent())
         {
             return None;
         }
-        // The copy's entries differ from the original's, which a program can see if they are its own labels.
-        let holders = follow_entry(&self.effects[entry.load..], &mut dispatch)?;
-        if is_absolute && !holders.is_empty() {
+        // The copy's entries differ from the original's. If they are labels or differences between labels, the program
+        // may use them after the jump, so no register that depends on the entry may be live there.
+        let dependents = follow_entry(&self.effects[entry.load..], &mut dispatch)?;
+        if is_absolute && !dependents.is_empty() {
             return None;
         }
 
@@ -225,13 +245,14 @@ impl<'a> Prover<'a> {
         if self.listing.contains(dispatch.anchor) {
             let distinct: FxHashSet<_> =
                 targets.iter().copied().filter(|&target| self.listing.contains(target)).collect();
-            if distinct.into_iter().any(|target| scratch::is_read_at(self.program, target, holders)) {
+            if distinct.into_iter().any(|target| scratch::is_read_at(self.program, target, dependents)) {
                 return None;
             }
         }
         let mut len = targets.len() as u64;
         if len < possible {
-            // Such a table's words are references to labels, which follow the code at no cost.
+            // With static relocations, each word of an absolute table is a known reference to a label. Redirecting
+            // those needs no copy and no guard, so leave the jump unproved.
             if is_absolute && self.program.image.has_relocations {
                 return None;
             } else if possible <= PADDED_LIMIT {
@@ -244,49 +265,52 @@ impl<'a> Prover<'a> {
         supported.then_some(ProvedTable { dispatch, targets, len: len as u32 })
     }
 
-    /// Reads `count` entries if `exactly`, and otherwise up to that many while they look like cases of this unit.
+    /// Reads a table's targets: `count` of them if `exactly`, and otherwise up to that many, for as long as they look
+    /// like cases of this unit.
     fn targets(&self, dispatch: &Dispatch, count: u64, exactly: bool) -> Option<Vec<Addr>> {
         let (image, width) = (self.program.image, dispatch.entry.bits / 8);
         let section = image.section_at(dispatch.table)?;
         let end =
             if exactly { section.end() } else { section.end().min(self.program.survey.next_base(dispatch.table)) };
         let is_case = |&target: &Addr| self.listing.is_boundary(target);
+        // The entry for a case that cannot happen may point just past the end of the function.
         let is_hole = |&target: &Addr| !self.listing.contains(target) && self.listing.contains(target.offset(-1));
         let targets: Vec<_> = (0..count.min((end - dispatch.table) / u64::from(width)))
             .map_while(|index| image.word(dispatch.table + index * u64::from(width), width))
             .map(|word| dispatch.anchor + (dispatch.entry.apply(word) << dispatch.shift))
             .take_while(|target| exactly || is_case(target) || is_hole(target))
             .collect();
-        // Labels in a section that is writable only for the loader's sake are as constant as any.
+        // `.data.rel.ro` is writable only so that the loader can relocate it. A table of labels there is constant.
         let is_constant =
             !section.has(elf::SHF_WRITE) || (section.name == b".data.rel.ro" && targets.iter().all(is_case));
         (is_constant && targets.iter().any(is_case)).then_some(targets)
     }
 }
 
-fn entry(machine: &Machine, atom: AtomId) -> Option<Entry<'_>> {
+fn entry(machine: &PathState, atom: AtomId) -> Option<EntryLoad<'_>> {
     let (loaded, extend) = match machine.atom(atom).origin {
-        Origin::Extended(inner, extend) => (machine.atom(inner.as_atom()?), Some(extend)),
+        AtomOrigin::Extended(inner, extend) => (machine.atom(inner.as_atom()?), Some(extend)),
         _ => (machine.atom(atom), None),
     };
-    let Origin::Loaded { address, bits, .. } = loaded.origin else { return None };
+    let AtomOrigin::Loaded { address, bits, .. } = loaded.origin else { return None };
     let extend = extend.unwrap_or(Extend::unsigned(bits));
     let (load, registers) = loaded.read_by.as_ref().filter(|_| extend.bits == bits)?;
-    Some(Entry { address, extend, load: *load, registers })
+    Some(EntryLoad { address, extend, load: *load, registers })
 }
 
-/// Checks that, from the load on, the entry feeds only the jump. Gives the registers that still depend on it there.
+/// Checks that, from the load to the jump, the table's entry is used only to compute the target, and records the
+/// instructions that compute it in `dispatch`. Returns the registers that still depend on the entry at the jump.
 fn follow_entry(effects: &[Effect], dispatch: &mut Dispatch) -> Option<RegSet> {
-    let (mut holders, mut read) = (RegSet::NONE, RegSet::NONE);
+    let (mut dependents, mut read) = (RegSet::NONE, RegSet::NONE);
     for (position, effect) in effects.iter().enumerate() {
         read |= effect.reads;
         dispatch.free |= effect.kills & !read;
-        let uses_entry = !(effect.reads & holders).is_empty();
+        let uses_entry = !(effect.reads & dependents).is_empty();
         match effect.op {
             Op::JumpTo(_) => {}
-            Op::Load { to, .. } if position == 0 => holders = to.into(),
+            Op::Load { to, .. } if position == 0 => dependents = to.into(),
             Op::Set { to, sum, .. } if uses_entry => {
-                holders |= to;
+                dependents |= to;
                 dispatch.steps = dispatch.steps.checked_add(1)?;
                 if sum.base.is_some() && sum.index.is_some() {
                     dispatch.sum = Some(Span { addr: effect.addr, len: effect.len });
@@ -294,23 +318,23 @@ fn follow_entry(effects: &[Effect], dispatch: &mut Dispatch) -> Option<RegSet> {
             }
             Op::Call(_) => return None,
             _ if uses_entry || position == 0 => return None,
-            _ => holders = holders & !effect.kills,
+            _ => dependents = dependents & !effect.kills,
         }
     }
-    Some(holders)
+    Some(dependents)
 }
 
-/// Finds a register of the load's address from which the index can be checked.
-fn guard(machine: &Machine, load: &Effect, entry: &Entry<'_>, index: Term, len: u64) -> Option<Guard> {
+/// Finds a register in the load's address that a guard can compare with the copy's length, `len`.
+fn guard(machine: &PathState, load: &Effect, entry: &EntryLoad<'_>, index: Term, len: u64) -> Option<Guard> {
     let address = load.memory?;
     let candidates =
         address.index.map(|it| (it.register, it.extend)).into_iter().chain(address.base.map(|it| (it, Extend::NONE)));
     candidates.into_iter().find_map(|(register, extend): (Reg, Extend)| {
         let value = entry.registers[register.index()];
         if extend != Extend::NONE {
-            // The load extends the register itself, and that is the index.
+            // The load extends this register itself, so the guard must check the extended value.
             let is_index = value.as_atom() == Some(index.atom)
-                || machine.atom(index.atom).origin == Origin::Extended(value, extend);
+                || machine.atom(index.atom).origin == AtomOrigin::Extended(value, extend);
             return is_index.then_some(Guard { register, extend, bias: 0, limit: len as u32 });
         }
         let term = value.only_term().filter(|term| term.atom == index.atom)?;
