@@ -1,4 +1,4 @@
-//! Reads the unwind state of a unit from the file's tables.
+//! Reads a unit's unwind rows and exception handlers from `.eh_frame` and `.gcc_except_table`.
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use crate::format::unwind::row::Interner;
 use crate::format::unwind::{CallSite, Cie, Exceptions, FdeId, FrameTable, Handler, Personality, TableBytes, cfi};
 use crate::ir::{Frame, Obstacle, Pin};
 
-/// Reads the FDEs of a unit's parts. A fragment may mix their code, so they must agree on all but their rows.
+/// Reads the FDEs of a unit's parts into one [`Frame`]. A new fragment may mix blocks of several parts under one FDE,
+/// so the parts must agree on everything but their rows: CIE parameters and personality routine.
 pub fn read_frame(
     image: &Image<'_>,
     table: &FrameTable<'_>,
@@ -77,13 +78,15 @@ pub fn read_frame(
     Ok(frame)
 }
 
-/// Whether a function starts with the frame that a call sets up, as a cold part seldom does.
+/// Whether the unwind state at `start` is the one that a call sets up. It is for a real function. A cold part usually
+/// starts within its parent's frame.
 pub fn starts_fresh(table: &FrameTable<'_>, id: FdeId, start: Addr) -> bool {
     let (fde, mut rows) = (table.fde(id), Vec::new());
     let initial = cfi::evaluate(&table.cies[fde.cie as usize], fde, &mut Interner::default(), &mut rows);
     initial.is_none_or(|initial| rows.iter().rfind(|row| row.0 <= start).is_some_and(|row| row.1 == initial))
 }
 
+/// Whether rows that were read under one CIE mean the same under the other.
 fn agree(a: &Cie<'_>, b: &Cie<'_>) -> bool {
     (&a.letters, a.return_address, a.data_factor) == (&b.letters, b.return_address, b.data_factor)
 }

@@ -10,7 +10,8 @@ use crate::base::{Input, phase};
 use crate::format::unwind::FrameTable;
 use crate::options::Options;
 
-/// A file and its functions. That is enough to read a profile, which in turn says what the survey must look at.
+/// A loaded file and its functions. That is enough to read a profile, which in turn tells the survey which functions
+/// may move.
 #[derive(Clone, Copy)]
 pub struct Binary<'a> {
     pub input: &'a Input,
@@ -23,13 +24,14 @@ pub struct Binary<'a> {
 /// What a file is loaded for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// It must be as the linker left it.
+    /// The file will be rewritten, so it must be as the linker left it.
     Rewriting,
-    /// It may be an output of rbolt, or have data appended.
+    /// The file is only read, so it may be an output of rbolt, or have data appended.
     Reading,
 }
 
-/// Loads `options.input` and hands it to `work`. Its parts borrow from each other, so they cannot be returned.
+/// Loads `options.input` and hands it to `work`. The parts of a [`Binary`] borrow from each other, so one cannot be
+/// returned.
 pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>) -> Result<T>) -> Result<T> {
     let input = &Input::open(&options.input)?;
     let read = phase("read", || read(input, options, purpose));
@@ -40,7 +42,7 @@ pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>
 }
 
 impl<'a> Binary<'a> {
-    /// `wanted` says which functions may move or be lifted.
+    /// Surveys the file. `wanted` says, by function, which ones may be moved or lifted.
     pub fn survey(&self, wanted: &[bool]) -> Survey {
         phase("survey", || Survey::take(self.image, self.frames, self.functions, wanted))
     }
@@ -62,7 +64,7 @@ fn read<'a>(bytes: &'a [u8], options: &Options, purpose: Purpose) -> Result<(Ima
 }
 
 fn check_rewritable(image: &Image<'_>, options: &Options) -> Result<()> {
-    /// Some linkers write a search table even when it lists nothing.
+    /// The size of an `.eh_frame_hdr` with no entries, which some linkers write even when there is no `.eh_frame`.
     const EMPTY_SEARCH_TABLE_SIZE: u64 = 12;
     ensure!(
         !image.is_rewritten(),

@@ -29,7 +29,7 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// A unit's functions, the one with its entry first.
+    /// A unit's parts. The first is the function that holds its entry.
     pub fn parts(&self, unit: UnitId) -> impl Iterator<Item = &'a Function> + Clone + use<'a> {
         let functions = self.functions;
         self.survey.units.parts(unit).iter().map(move |&part| functions.get(part))
@@ -51,7 +51,7 @@ impl<'a> Program<'a> {
         self.names.display(self.survey.units.leader(unit))
     }
 
-    /// Whether the address or any name of any of a unit's parts matches.
+    /// Whether `patterns` match the start address, or any name, of any of the unit's parts.
     pub fn matches(&self, unit: UnitId, patterns: &Patterns) -> bool {
         self.survey.units.parts(unit).iter().any(|&part| {
             patterns.has_address(self.functions.get(part).start.0)
@@ -59,11 +59,13 @@ impl<'a> Program<'a> {
         })
     }
 
+    /// What the survey knows of the function that starts at `address`.
     pub fn callee(&self, address: Addr) -> Behaviour {
         self.survey.callee(self.functions, address)
     }
 
-    /// The size of a jump between old and new code, if it needs no register however far apart they are.
+    /// The size in bytes of a jump between old and new code, or `None` if a jump that far needs a scratch register on
+    /// this target.
     pub fn port_size(&self) -> Option<u8> {
         let (kind, template, features) = (LinkKind::Jump, self.arch.jump(), self.image.features);
         let far =

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use super::{FileHeader, Image, LE, Section};
 use crate::base::Addr;
 
-/// Names may share their bytes, so they can add up to more than the file, but in real files never by this factor.
+/// The names in a table may add up to this many times the file's size before the file is refused. Names can share their
+/// bytes, so the sum can exceed the file's size, but in real files never by this much.
 const NAME_FACTOR: usize = 16;
 
 pub fn check(image: &Image<'_>) -> Result<()> {
@@ -29,7 +30,8 @@ fn segments(image: &Image<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Later phases find bytes through sections and the loader through segments, so the two must agree.
+/// Checks that sections and segments agree on where each loaded byte is. rbolt finds bytes through the sections, and
+/// the loader through the segments.
 fn addresses(image: &Image<'_>) -> Result<()> {
     let mut end = Addr(0);
     for section in image.loaded_sections() {
@@ -43,7 +45,8 @@ fn addresses(image: &Image<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Each section is read and copied on its own, so bytes that many shared would cost many times their size.
+/// Checks that no two sections overlap in the file. Each is read and copied on its own, so many sections over the same
+/// bytes would cost many times the file's size.
 fn offsets(image: &Image<'_>) -> Result<()> {
     let mut sections: Vec<_> = image.sections.iter().filter(|section| !section.data.is_empty()).collect();
     sections.sort_by_key(|section| section.offset);
@@ -55,7 +58,8 @@ fn offsets(image: &Image<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The dynamic symbols are rewritten where they are loaded. The other tables grow, so they must not be loaded.
+/// Checks the symbol and name tables. `.dynsym` must be loaded, because it is rewritten at its address. `.symtab` and
+/// the section names must not be, because they grow.
 fn tables(image: &Image<'_>) -> Result<()> {
     let is_loaded = |index: usize| image.sections[index].is_loaded();
     let [has_symtab, has_dynsym] = [image.symtab, image.dynsym].map(|table| !table.entries.is_empty());
@@ -70,7 +74,8 @@ fn tables(image: &Image<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Bounds the work on names, however many entries point into one long string.
+/// Refuses a table whose names are too long in total. Otherwise many entries that point into one long string would take
+/// quadratic time.
 pub fn check_names<'a, T: Sync>(
     kind: &str,
     entries: &[T],

@@ -9,12 +9,13 @@ use crate::base::Addr;
 
 #[derive(Default)]
 pub struct Dynamic<'a> {
-    /// The entries before the terminator.
+    /// The entries before `DT_NULL`.
     pub entries: &'a [Dyn],
     /// `DT_RELA`'s table, less any part that `DT_JMPREL` covers too.
     pub eager: Table<'a>,
     /// `DT_JMPREL`'s table, or the IFUNC relocations of a static executable.
     pub lazy: Table<'a>,
+    /// `DT_RELR`'s table.
     packed: &'a [U64<LittleEndian>],
 }
 
@@ -30,7 +31,7 @@ pub struct DynamicRelocation {
     pub kind: RelocationType,
     pub symbol: u32,
     pub addend: i64,
-    /// Where the addend is stored. For a packed relocation that is the place itself.
+    /// The address at which the addend is stored. For a RELR relocation that is `place` itself.
     pub addend_at: Addr,
 }
 
@@ -44,7 +45,8 @@ impl<'a> Dynamic<'a> {
         let all: &[Dyn] = records(image.read(segment.address, segment.file_size).context("damaged dynamic section")?);
         let count = all.iter().position(|entry| entry.d_tag.get(LE) == elf::DT_NULL);
         let mut dynamic = Self { entries: &all[..count.context("damaged dynamic section")?], ..Self::default() };
-        // Android's packed forms, and CREL.
+        // Formats that rbolt does not read: `DT_ANDROID_REL`, `DT_ANDROID_RELA`, `DT_ANDROID_RELR`, `DT_CREL` and
+        // `DT_REL`.
         let unreadable =
             |tag: i64| matches!(tag, 0x6000_000f | 0x6000_0011 | 0x6fff_e000 | 0x4000_0026) || tag == elf::DT_REL.0;
         let readable = !dynamic.entries.iter().any(|entry| unreadable(entry.d_tag.get(LE).0));
@@ -76,7 +78,7 @@ impl<'a> Dynamic<'a> {
                 kind: rela.r_type(LE, false),
                 symbol: rela.r_sym(LE, false),
                 addend: rela.r_addend.get(LE),
-                addend_at: table.address + (index * size_of::<Rela>() + 16) as u64,
+                addend_at: table.address + (index * size_of::<Rela>() + std::mem::offset_of!(Rela, r_addend)) as u64,
             })
         });
         let kind = image.arch.facts().relative_relocation;
@@ -86,7 +88,8 @@ impl<'a> Dynamic<'a> {
         }))
     }
 
-    /// An even entry is a place. An odd one is a bitmap of the 63 words that follow those already described.
+    /// Decodes the RELR table. An even entry is an address to relocate. An odd one is a bitmap of the 63 words that
+    /// follow those already described.
     fn packed_places(&self) -> impl Iterator<Item = Addr> {
         let mut next = Addr(0);
         self.packed.iter().flat_map(move |entry| {

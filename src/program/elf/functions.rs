@@ -16,9 +16,10 @@ pub struct Functions {
     list: Vec<Function>,
     /// Indices into the symbol table, grouped by function.
     symbols: Vec<u32>,
-    /// Each function's start and limit, packed so that looking an address up seldom misses the cache.
+    /// Each function's start and limit again, packed densely so that looking up an address seldom misses the cache.
     bounds: Vec<Range<Addr>>,
-    /// For each equal slice of the code's addresses, how many functions start before it.
+    /// An index for look-ups by address. `span` is cut into slices of `1 << bucket_shift` bytes, and each entry counts
+    /// the functions that start before its slice.
     buckets: Vec<u32>,
     bucket_shift: u32,
     /// From the first executable byte to the last.
@@ -37,19 +38,21 @@ pub struct Function {
     symbols: Range<u32>,
 }
 
-/// What says that a function starts here.
+/// The evidence that a function starts at an address, from weakest to strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
-    /// A symbol with no type, which may as well mark data.
+    /// A symbol with no type, which could equally mark data.
     Label,
+    /// The start of an FDE.
     Unwind,
+    /// A function symbol.
     Symbol,
-    /// A PLT entry, with the dynamic symbol that it leads to, or 0.
+    /// A PLT entry, with the index of the dynamic symbol that it leads to, or 0 if that is unknown.
     Plt(u32),
 }
 
 #[derive(Clone, Copy)]
-struct Candidate {
+struct FunctionStart {
     start: Addr,
     size: u64,
     evidence: Evidence,
@@ -61,7 +64,7 @@ impl Functions {
     pub fn discover(image: &Image<'_>, frames: &FrameTable<'_>) -> Self {
         let mut candidates = symbol_candidates(image);
         let unwound = frames.fdes.iter().map(|fde| (fde.start, fde.end - fde.start));
-        candidates.extend(unwound.map(|(start, size)| Candidate {
+        candidates.extend(unwound.map(|(start, size)| FunctionStart {
             start,
             size,
             evidence: Evidence::Unwind,
@@ -100,17 +103,18 @@ impl Functions {
         functions
     }
 
-    fn add(&mut self, candidates: &[Candidate], frames: &FrameTable<'_>) {
+    fn add(&mut self, candidates: &[FunctionStart], frames: &FrameTable<'_>) {
         let (mut covered, mut is_unsized) = (Addr(0), false);
         for group in candidates.chunk_by(|a, b| a.start == b.start) {
             let start = group[0].start;
             let evidence = group.iter().map(|candidate| candidate.evidence).fold(Evidence::Label, Ord::max);
-            // Assemblers such as nasm keep a function's own labels, and give it no size.
+            // Assemblers such as nasm give a function no size, and emit its inner labels as local symbols. Those start
+            // no new function.
             let is_inner_label = is_unsized && group.iter().all(|it| it.evidence == Evidence::Label && it.is_local);
             if is_inner_label || (start < covered && evidence != Evidence::Symbol) {
                 continue;
             }
-            // Some linkers leave symbol sizes stale after relaxation, but never an FDE's.
+            // Prefer the FDE's size. Some linkers leave a symbol's size stale after relaxation, but never an FDE's.
             let size = |evidence| group.iter().filter(|it| it.evidence == evidence).map(|it| it.size).max();
             let size = size(Evidence::Unwind).or(size(evidence)).unwrap_or(0);
             let end = if size == 0 && start < covered { covered } else { start + size };
@@ -166,7 +170,7 @@ impl Functions {
         &self.list[id.index()]
     }
 
-    /// The function that holds this address, counting the gap after it.
+    /// The function that contains `address`. The gap after a function counts as part of it.
     pub fn around(&self, address: Addr) -> Option<FuncId> {
         if !self.span.contains(&address) {
             return None;
@@ -192,13 +196,14 @@ impl Functions {
         if image.symtab.entries.len() > 1 { image.symtab } else { image.dynsym }
     }
 
-    /// Quicker than searching [`Functions::plain_names`], which finds the end of each name.
+    /// Whether one of a function's symbols has this name. It is quicker than searching [`Functions::plain_names`],
+    /// which scans for the end of each name.
     pub fn is_named(&self, image: &Image<'_>, function: &Function, name: &[u8]) -> bool {
         let table = Self::table(image);
         self.symbols(function).iter().any(|&index| table.is_named(&table.entries[index as usize], &[name]))
     }
 
-    /// A function's names as its symbols spell them. For a PLT entry, the name of what it leads to.
+    /// A function's names as its symbols spell them. For a PLT entry, the name of the function that it imports.
     pub fn plain_names<'a>(&self, image: &Image<'a>, function: &Function) -> impl Iterator<Item = &'a [u8]> {
         let (table, dynsym) = (Self::table(image), image.dynsym);
         let imported = match function.evidence {
@@ -219,11 +224,11 @@ impl Function {
     }
 }
 
-fn symbol_candidates(image: &Image<'_>) -> Vec<Candidate> {
+fn symbol_candidates(image: &Image<'_>) -> Vec<FunctionStart> {
     let table = Functions::table(image);
     let candidate = |(index, symbol): (usize, &Sym)| {
         let start = Symbols::address(symbol)?;
-        // A symbol that ends one section must not name a function that starts the next.
+        // A symbol at the very end of one section must not name a function at the start of the next.
         let section = image.sections.get(usize::from(symbol.st_shndx.get(LE).0))?;
         let evidence = match symbol.st_type() {
             _ if !section.is_code() || !section.range().contains(&start) => return None,
@@ -232,7 +237,7 @@ fn symbol_candidates(image: &Image<'_>) -> Vec<Candidate> {
             _ => return None,
         };
         let size = symbol.st_size.get(LE).min(section.end() - start);
-        Some(Candidate {
+        Some(FunctionStart {
             start,
             size,
             evidence,
@@ -243,12 +248,13 @@ fn symbol_candidates(image: &Image<'_>) -> Vec<Candidate> {
     table.entries.par_iter().enumerate().filter_map(candidate).collect()
 }
 
-/// `-fsanitize=kcfi` puts a hash of each function's type before its entry, under a function symbol `__cfi_NAME`.
-/// Callers only read those bytes, so they belong with the gaps between functions.
-fn drop_type_hashes(image: &Image<'_>, candidates: &mut Vec<Candidate>) {
+/// Drops the candidates that are not code but type hashes. `-fsanitize=kcfi` puts a hash of each function's type before
+/// its entry, under a function symbol `__cfi_NAME`. Callers only read those bytes, so they are treated as a gap between
+/// functions.
+fn drop_type_hashes(image: &Image<'_>, candidates: &mut Vec<FunctionStart>) {
     let table = Functions::table(image);
-    let symbol = |candidate: &Candidate| candidate.symbol.map(|index| &table.entries[index as usize]);
-    let is_hash = |candidate: &Candidate| {
+    let symbol = |candidate: &FunctionStart| candidate.symbol.map(|index| &table.entries[index as usize]);
+    let is_hash = |candidate: &FunctionStart| {
         let Some(function) = symbol(candidate).and_then(|symbol| table.name_after(symbol, b"__cfi_")) else {
             return false;
         };

@@ -15,11 +15,13 @@ use crate::base::{Addr, string_at};
 use crate::format::unwind::FrameTable;
 use crate::ir::Features;
 
-/// No Linux process maps anything higher unless it asks to.
+/// Addresses, sizes and offsets must be below this, so that sums of them cannot overflow. Linux maps nothing higher
+/// unless a process asks it to.
 const ADDRESS_LIMIT: u64 = 1 << 47;
-/// The largest segment alignment that is accepted: a gigantic page.
+/// The largest alignment of a segment or section that is accepted: 1 GiB, the largest page size in common use.
 const ALIGNMENT_LIMIT: u64 = 1 << 30;
-/// Linkers write about a dozen, and Linux starts no program with many more than this.
+/// The most program headers that are accepted. Linkers write about a dozen, and Linux refuses to start a program with
+/// many more than this.
 const SEGMENT_LIMIT: usize = 1024;
 
 pub struct Image<'a> {
@@ -32,9 +34,9 @@ pub struct Image<'a> {
     pub symtab: Symbols<'a>,
     pub dynsym: Symbols<'a>,
     pub dynamic: Dynamic<'a>,
-    /// Whether the linker's own relocations are present, and may be used.
+    /// Whether the file has static relocations, from `--emit-relocs`, and the options allow their use.
     pub has_relocations: bool,
-    /// The loaded sections that have contents, by address.
+    /// The indices of the loaded sections that have contents, in address order.
     by_address: Vec<u32>,
 }
 
@@ -68,7 +70,7 @@ pub struct Section<'a> {
     pub info: u32,
     pub alignment: u64,
     pub entry_size: u64,
-    /// Empty for a section that takes no room in the file.
+    /// The section's bytes. Empty for one that has none in the file, such as `.bss`.
     pub data: &'a [u8],
 }
 
@@ -108,7 +110,8 @@ impl<'a> Image<'a> {
         Ok(image)
     }
 
-    /// What follows everything that the headers describe, such as a self-extracting archive, unless it is all zeros.
+    /// The bytes after everything that the headers describe, such as a self-extracting archive's payload. Empty if they
+    /// are all zeros.
     pub fn appended(&self) -> &'a [u8] {
         let sections = self.sections.iter().filter(|it| !it.data.is_empty()).map(|it| it.offset + it.size);
         let segments = self.loads().filter(|it| it.file_size > 0).map(|it| it.offset + it.file_size);
@@ -120,7 +123,7 @@ impl<'a> Image<'a> {
         self.bytes.get(end as usize..).filter(|rest| rest.iter().any(|&byte| byte != 0)).unwrap_or_default()
     }
 
-    /// Whether it is the output of rbolt or llvm-bolt.
+    /// Whether the file is an output of rbolt or llvm-bolt.
     pub fn is_rewritten(&self) -> bool {
         [".bolt.org.text", ".note.bolt_info", ".rbolt.map"].into_iter().any(|name| self.section(name).is_some())
     }
@@ -139,14 +142,15 @@ impl<'a> Image<'a> {
         self.loads().map(Segment::end).max().unwrap_or_default()
     }
 
-    /// Whether it can be loaded anywhere, so that every stored pointer has a dynamic relocation.
+    /// Whether the file can be loaded at any address. If so, every stored pointer has a dynamic relocation.
     pub fn is_position_independent(&self) -> bool {
         self.header.e_type.get(LE) == elf::ET_DYN
     }
 
     pub fn role(&self) -> Role {
         let marked = self.dynamic.value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
-        // Old linkers do not mark a PIE. A library with an interpreter, such as libc, has a name.
+        // Old linkers do not set `DF_1_PIE`, so an interpreter also marks an executable. A library that has an
+        // interpreter, such as libc, is told apart by its `DT_SONAME`.
         let starts = self.interpreter().is_some() && self.dynamic.value(elf::DT_SONAME).is_none();
         if !self.is_position_independent() || marked || starts { Role::Executable } else { Role::Library }
     }
@@ -182,7 +186,7 @@ impl<'a> Image<'a> {
         (address < section.end()).then_some(section)
     }
 
-    /// The file offset of `len` loaded bytes.
+    /// The file offset of `address`, if one segment loads all `len` bytes there from the file.
     pub fn offset_of(&self, address: Addr, len: u64) -> Option<u64> {
         self.loads().find_map(|load| {
             let inside = address - load.address;
@@ -199,14 +203,15 @@ impl<'a> Image<'a> {
         self.read(range.start, range.end - range.start).unwrap_or_default()
     }
 
-    /// An unsigned number of `width` bytes.
+    /// Reads an unsigned little-endian number of `width` bytes.
     pub fn word(&self, address: Addr, width: u8) -> Option<u64> {
         let mut word = [0; 8];
         word[..width.into()].copy_from_slice(self.read(address, width.into())?);
         Some(u64::from_le_bytes(word))
     }
 
-    /// Its unwind tables. `starts_at_zero` says that there is code at address 0, as in the embedded runtime.
+    /// Parses `.eh_frame`. `starts_at_zero` says that there is code at address 0, as in the embedded runtime, so that
+    /// an FDE which starts there is real.
     pub fn frames(&self, starts_at_zero: bool) -> Result<FrameTable<'a>> {
         match self.section(".eh_frame") {
             Some(section) => FrameTable::parse(section.data, section.address, starts_at_zero),
@@ -214,7 +219,7 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// The linker's relocations, each list with the loaded section that it applies to.
+    /// Each table of static relocations, with the loaded section that it applies to.
     pub fn static_relocations(&self) -> impl Iterator<Item = (&Section<'a>, &'a [Rela])> {
         self.sections.iter().filter(|section| self.has_relocations && section.is_static_relocations()).filter_map(
             |section| {

@@ -26,7 +26,7 @@ pub type Sym = object::elf::Sym64<LittleEndian>;
 pub type Rela = object::elf::Rela64<LittleEndian>;
 pub type Dyn = object::elf::Dyn64<LittleEndian>;
 
-/// Views as many whole records as `bytes` holds.
+/// Views `bytes` as an array of `T`, ignoring an incomplete record at the end.
 pub fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
 }

@@ -1,7 +1,8 @@
 //! Function names as llvm-bolt's profiles and patterns spell them.
 //!
-//! A global keeps its name. A local is `name/N`, counting locals of that name from 1 in address order, and also
-//! `name/file/N`. A PLT entry is `name@PLT`, and a function with no symbol `__BOLT_FDE_FUNCat` and its address.
+//! A global function keeps its name. A local one is `name/N`, where N counts the locals of that name from 1 in address
+//! order. It is also `name/file/N`, counted within its source file. A PLT entry is `name@PLT`, and a function with no
+//! symbol is `__BOLT_FDE_FUNCat` followed by its address in hexadecimal.
 
 use std::borrow::Cow;
 
@@ -14,7 +15,8 @@ use super::{Evidence, Functions, Image, Symbols};
 use crate::base::{Addr, FuncId};
 
 const UNNAMED: &str = "__BOLT_FDE_FUNCat";
-/// Compilers end some names with one of these and a number that changes from build to build.
+/// Compilers end some names with one of these and a number that changes from build to build. A name's stem is the part
+/// before that number.
 const UNSTABLE: [&[u8]; 4] = [b".llvm.", b".lto_priv.", b".constprop.", b".__uniq."];
 
 pub struct Names<'a> {
@@ -23,9 +25,11 @@ pub struct Names<'a> {
     table: Symbols<'a>,
     /// The symbols of each name, in address order.
     by_name: FxHashMap<&'a [u8], SmallVec<[Named; 1]>>,
+    /// The PLT entry for each imported name.
     imported: FxHashMap<&'a [u8], FuncId>,
-    /// The indices of the FILE symbols.
+    /// The indices of the `STT_FILE` symbols. Each names the source file of the locals that follow it.
     files: Vec<u32>,
+    /// The function with each stem, or `None` if several have it. Built on first use.
     by_stem: std::sync::OnceLock<FxHashMap<Box<[u8]>, Option<FuncId>>>,
 }
 
@@ -33,7 +37,8 @@ pub struct Names<'a> {
 struct Named {
     function: FuncId,
     symbol: u32,
-    /// A second global of one name, as symbol versions give, is numbered like a local.
+    /// Whether the name is spelled with `/N`. That holds for locals, and for a second global of one name, which symbol
+    /// versioning can give.
     numbered: bool,
 }
 
@@ -51,7 +56,7 @@ impl<'a> Names<'a> {
             for &symbol in functions.symbols(found) {
                 let entry = &table.entries[symbol as usize];
                 let namesakes = by_name.entry(table.name(entry)).or_default();
-                // At most one is not numbered, and it is kept first.
+                // At most one symbol of a name is not numbered, and that one is kept first in the list.
                 let numbered = entry.st_bind() == elf::STB_LOCAL || namesakes.first().is_some_and(|it| !it.numbered);
                 namesakes.insert(if numbered { namesakes.len() } else { 0 }, Named { function, symbol, numbered });
             }
@@ -61,7 +66,8 @@ impl<'a> Names<'a> {
         Self { image, functions, table, by_name, imported, files, by_stem: std::sync::OnceLock::new() }
     }
 
-    /// The name to write in a profile or a message: a global's if there is one, and a function's before a label's.
+    /// The name to write in a profile or a message. A function symbol is preferred to an untyped one, and then a global
+    /// to a local.
     pub fn primary(&self, id: FuncId) -> Cow<'a, [u8]> {
         let function = self.functions.get(id);
         let rank = |&symbol: &u32| {
@@ -75,7 +81,7 @@ impl<'a> Names<'a> {
             }
             (_, best) => best.map(|symbol| self.spell(id, symbol)),
         };
-        // A profile has no way to spell a line break.
+        // A profile has no way to escape a line break, so a function with one in its name is spelled by its address.
         let usable = |name: &Cow<'_, [u8]>| !name.is_empty() && name.find_byteset(b"\r\n").is_none();
         name.filter(usable).unwrap_or_else(|| format!("{UNNAMED}{:x}", function.start.0).into_bytes().into())
     }
@@ -131,7 +137,7 @@ impl<'a> Names<'a> {
             .or_else(|| self.find_by_stem(name))
     }
 
-    /// Every local function of this bare name.
+    /// Every local function whose symbol is `name`, with no `/N`.
     pub fn locals(&self, name: &[u8]) -> impl Iterator<Item = FuncId> {
         self.numbered(name).iter().map(|it| it.function)
     }
@@ -150,7 +156,7 @@ impl<'a> Names<'a> {
         self.functions.starting_at(Addr(u64::from_str_radix(digits, 16).ok()?))
     }
 
-    /// Matches a name up to its unstable suffix, if only one function does.
+    /// Finds the function whose name has the same stem (see [`UNSTABLE`]), if there is exactly one.
     fn find_by_stem(&self, name: &[u8]) -> Option<FuncId> {
         let wanted = stem(name)?;
         let by_stem = self.by_stem.get_or_init(|| {

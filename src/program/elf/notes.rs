@@ -6,7 +6,7 @@ use object::{LittleEndian, U32, pod};
 use super::{LE, Section, records};
 
 pub struct Note<'a> {
-    /// Without its terminating zero.
+    /// The note's name field, without its terminating zero.
     pub owner: &'a [u8],
     pub kind: NoteType,
     pub contents: &'a [u8],
@@ -29,7 +29,7 @@ pub fn notes<'a>(section: &Section<'a>) -> impl Iterator<Item = Note<'a>> + use<
     })
 }
 
-/// The first word of a GNU property, or 0.
+/// The first 32-bit word of the GNU property of type `wanted`, or 0 if the file has no such property.
 pub(super) fn property(sections: &[Section<'_>], wanted: u32) -> u32 {
     let mut all = sections.iter().flat_map(notes);
     let mut rest = all
@@ -44,8 +44,8 @@ pub(super) fn property(sections: &[Section<'_>], wanted: u32) -> u32 {
     0
 }
 
-/// The bytes of a build-id that an output inherits from its input, so that a recording of one can be told to be of the
-/// other. An id shorter than a UUID has none to spare.
+/// The bytes of a build-id that an output keeps from its input's. They let rbolt see that a recording of one of the two
+/// files has been given with the other. An id shorter than 16 bytes has none to spare.
 pub fn inherited_part(build_id: &[u8]) -> Option<std::ops::Range<usize>> {
     (build_id.len() >= 16).then_some(4..8)
 }

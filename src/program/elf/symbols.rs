@@ -9,7 +9,7 @@ use crate::base::{Addr, string_at};
 pub struct Symbols<'a> {
     pub entries: &'a [Sym],
     pub strings: &'a [u8],
-    /// The index of the table's section, or 0.
+    /// The index of the table's section, or 0 if the file has no such table.
     pub section: usize,
 }
 
@@ -27,7 +27,8 @@ impl<'a> Symbols<'a> {
         string_at(self.strings, symbol.st_name.get(LE))
     }
 
-    /// Quicker than [`Symbols::name`] on a whole table, because it does not look for the end of each name.
+    /// Whether the symbol has one of `names`. Over a whole table this is quicker than [`Symbols::name`], because it
+    /// does not scan for the end of each name.
     pub fn is_named(&self, symbol: &Sym, names: &[&[u8]]) -> bool {
         let rest = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
         names.iter().any(|name| rest.starts_with(name) && rest.get(name.len()) == Some(&0))
@@ -55,7 +56,7 @@ impl<'a> Symbols<'a> {
         matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
     }
 
-    /// Each mapping symbol's address, and whether it says that data starts there, as `$d` does, or code, as `$x` does.
+    /// Each mapping symbol's address, with true if data starts there (`$d`) and false if code does (`$x`).
     pub fn mapping_symbols(&self) -> impl Iterator<Item = (Addr, bool)> {
         self.entries.iter().filter(|symbol| symbol.st_type() == elf::STT_NOTYPE).filter_map(|symbol| {
             let is_data = match self.strings.get(symbol.st_name.get(LE) as usize..)? {
@@ -68,7 +69,7 @@ impl<'a> Symbols<'a> {
         })
     }
 
-    /// Whether it is an assembler's local label or a mapping symbol, which say nothing about functions.
+    /// Whether the symbol is nameless, an assembler's `.L` label or a mapping symbol. None of those marks a function.
     pub fn is_marker(&self, symbol: &Sym) -> bool {
         let name = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
         symbol.st_type() == elf::STT_NOTYPE && matches!(name, [] | [0 | b'$', ..] | [b'.', b'L', ..])

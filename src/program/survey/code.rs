@@ -1,4 +1,8 @@
-//! Sweeps every executable byte for references to code.
+//! Decodes every executable byte by a linear sweep, to find the references that code makes to code.
+//!
+//! The same pass notes what can be known of each function without a graph, such as whether it returns. The sweep may
+//! decode data as instructions, so a reference from bytes that could be data is recorded only as a guess, and is never
+//! patched.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -13,6 +17,7 @@ use crate::base::{Addr, FuncId, RangeSet};
 use crate::ir::{Insn, Kind, Obstacle, Operand};
 use crate::program::elf::{Evidence, Function, Functions, Image, LE};
 
+/// Imported functions that never return to their caller.
 const NEVER_RETURN: &[&str] = &[
     "abort",
     "exit",
@@ -35,6 +40,7 @@ const NEVER_RETURN: &[&str] = &[
     "_Unwind_Resume",
     "_ZSt9terminatev",
 ];
+/// Imported functions that end or replace the process without running its finalizers.
 const END_PROCESS: &[&str] = &[
     "_exit",
     "_Exit",
@@ -50,12 +56,15 @@ const END_PROCESS: &[&str] = &[
     "fexecve",
 ];
 
-/// A function whose address is handed to one of these has its bytes copied, compared or made writable.
+/// Functions that read, write or remap the memory that their arguments point to. Passing a function's address to one of
+/// them counts as reading its bytes.
 const ACCESS_ARGUMENTS: &[&str] =
     &["memcpy", "memmove", "memcmp", "bcmp", "__memcpy_chk", "__memmove_chk", "mprotect", "mremap"];
 
+/// The largest function, in bytes, that is suspected of coming from the machine outliner. A suspect is decoded again at
+/// each call of it that is analysed, so a larger value costs time.
 const LARGEST_OUTLINED: u64 = 256;
-/// The low bits that complete a split address reach no further than this from its high bits.
+/// Where two instructions form an address, as `adrp` and `add` do, the second moves it by less than this many bytes.
 const LOW_BITS_REACH: u64 = 1 << 12;
 
 #[derive(Default)]
@@ -72,23 +81,23 @@ pub struct CodeScan {
     pub callers: Vec<Option<[FuncId; 2]>>,
 }
 
-/// An instruction that brings an address of code into a register or a comparison, whether it computes the address,
-/// holds it as an immediate or loads it.
+/// An instruction that brings an address of code into a register or a comparison, whether it computes the address, has
+/// it as an immediate or loads it. The pinning rules read these.
 #[derive(Debug, Clone, Copy)]
 pub struct Mention {
     pub site: Addr,
     pub target: Addr,
     pub purpose: Purpose,
-    /// Whether it may be a number that only looks like an address.
+    /// Whether `target` may be a plain number that only looks like an address.
     pub may_be_number: bool,
 }
 
-/// The lowest and the highest index of a function's callers.
+/// The lowest and the highest id among a function's callers. The first exceeds the second if it has none.
 struct Callers([AtomicU32; 2]);
 
 impl Callers {
     fn add(&self, caller: FuncId) {
-        // Reading first keeps the cache line shared between threads.
+        // Load before updating, so that threads can share the cache line when there is nothing to change.
         if caller.0 < self.0[0].load(Relaxed) {
             self.0[0].fetch_min(caller.0, Relaxed);
         }
@@ -100,7 +109,7 @@ impl Callers {
 
 /// What every batch of the sweep reads.
 #[derive(Clone, Copy)]
-pub struct Input<'a> {
+pub struct ScanInput<'a> {
     pub image: &'a Image<'a>,
     pub functions: &'a Functions,
     pub wanted: &'a [bool],
@@ -108,7 +117,7 @@ pub struct Input<'a> {
     pub data_in_code: &'a RangeSet,
 }
 
-struct Scanner<'a> {
+struct CodeScanner<'a> {
     image: &'a Image<'a>,
     functions: &'a Functions,
     wanted: &'a [bool],
@@ -120,25 +129,26 @@ struct Scanner<'a> {
     found: CodeScan,
 }
 
-/// A function, or a gap between functions, that has been swept.
+/// The bytes being swept: a function, or a gap between functions.
 #[derive(Clone, Copy)]
-struct Stretch<'a> {
+struct Region<'a> {
     bytes: &'a [u8],
     start: Addr,
-    /// `None` for a gap.
+    /// The function, or `None` for a gap.
     owner: Option<FuncId>,
-    /// Whether its instructions may be overwritten to refer to new code.
+    /// Whether the instructions may be overwritten to refer to new code.
     is_patchable: bool,
-    /// Whether it has no unwind information and does not decode cleanly, so that any part of it may be data.
+    /// Whether the bytes have no FDE and do not all decode, so that any of them may be data.
     may_be_data: bool,
 }
 
-pub fn scan(input: Input<'_>) -> CodeScan {
+pub fn scan(input: ScanInput<'_>) -> CodeScan {
+    // How many functions one parallel task sweeps.
     const BATCH: usize = 256;
-    let Input { image, functions, wanted, pointers, data_in_code } = input;
+    let ScanInput { image, functions, wanted, pointers, data_in_code } = input;
     let callers: Vec<_> = functions.ids().map(|_| Callers([u32::MAX, 0].map(AtomicU32::new))).collect();
     let head = super::data::head(image);
-    let scanner = || Scanner {
+    let scanner = || CodeScanner {
         image,
         functions,
         wanted,
@@ -159,6 +169,7 @@ pub fn scan(input: Input<'_>) -> CodeScan {
     });
     let batches: Vec<_> = batches.collect();
 
+    // The bytes before a section's first function are in no function's gap.
     let mut leading = scanner();
     for section in image.loaded_sections().filter(|section| section.is_code()) {
         let first = functions.all().partition_point(|function| function.start < section.address);
@@ -184,6 +195,7 @@ pub fn scan(input: Input<'_>) -> CodeScan {
     all
 }
 
+/// The GOT slots of the [`END_PROCESS`] functions, other than those that only the PLT uses.
 pub fn ending_slots(image: &Image<'_>) -> Vec<Addr> {
     let name = |symbol: u32| image.dynsym.entries.get(symbol as usize).map(|symbol| image.dynsym.name(symbol));
     let ends = |symbol| symbol != 0 && END_PROCESS.iter().any(|known| name(symbol) == Some(known.as_bytes()));
@@ -191,12 +203,13 @@ pub fn ending_slots(image: &Image<'_>) -> Vec<Addr> {
     slots.map(|rela| Addr(rela.r_offset.get(LE))).collect()
 }
 
-impl Scanner<'_> {
+impl CodeScanner<'_> {
     fn function(&mut self, id: FuncId, function: &Function) -> Behaviour {
         let mut behaviour = Behaviour::default();
         let names = || self.functions.plain_names(self.image, function);
         if function.is_plt() {
             let named = |list: &[&str]| names().any(|name| list.iter().any(|known| known.as_bytes() == name));
+            // libstdc++'s `std::__throw_*` helpers, mangled as `_ZSt`, two digits of length, and the name.
             let throws = names().any(|name| name.starts_with(b"_ZSt") && name.get(6..14) == Some(b"__throw_"));
             return Behaviour {
                 never_returns: throws || named(NEVER_RETURN),
@@ -212,7 +225,7 @@ impl Scanner<'_> {
         let insns = std::mem::take(&mut self.insns);
         let valid = insns.iter().all(|insn| insn.kind != Kind::Invalid);
         let patchable = valid && (function.fde.is_some() || function.evidence == Evidence::Symbol);
-        let stretch = Stretch {
+        let region = Region {
             bytes,
             start: function.start,
             owner: Some(id),
@@ -231,17 +244,19 @@ impl Scanner<'_> {
                 leaves |= insn.kind != Kind::Call;
                 self.transfer(insn, id, patchable);
             } else if insn.operand != Operand::None {
-                self.operand(insn, stretch);
+                self.operand(insn, region);
             }
         }
-        self.hidden(stretch, &insns, valid && function.fde.is_some());
+        self.hidden(region, &insns, valid && function.fde.is_some());
 
         let last = insns.iter().rfind(|insn| insn.kind != Kind::Nop && insn.kind != Kind::Breakpoint);
+        // A function that runs off its end enters the next one.
         if last.is_none_or(|last| last.falls_through() && !last.is_call()) {
             leaves = true;
             self.refer(function.limit, function.start, How::Maybe);
         }
-        // Control-flow integrity checks find an entry's index from its address, in a packed array of jumps.
+        // This may be an entry of a control-flow integrity jump table: a packed array of jumps, 8 or 16 bytes each. The
+        // checks compute an entry's index from its address, so the address must keep its value.
         let pad = insns.first().filter(|first| first.kind == Kind::LandingPad);
         let stride = if pad.is_some() { 16 } else { 8 };
         if insns.get(usize::from(pad.is_some())).is_some_and(|it| it.kind == Kind::Jump)
@@ -255,7 +270,7 @@ impl Scanner<'_> {
         if (function.fde.is_none() || !calls)
             && let Some(first) = insns.get(usize::from(pad.is_some()))
         {
-            behaviour.reads_return_site = self.trace(stretch, |tracer| tracer.reads_return_site(first));
+            behaviour.reads_return_site = self.trace(region, |tracer| tracer.reads_return_site(first));
         }
         self.insns = insns;
         behaviour.switches = switches;
@@ -275,7 +290,7 @@ impl Scanner<'_> {
         bytes
     }
 
-    /// Scans bytes that belong to no function, and says whether they are only padding.
+    /// Scans bytes that belong to no function. Returns whether they are only padding.
     fn gap(&mut self, range: Range<Addr>) -> bool {
         let bytes = self.image.code(range.clone());
         if bytes.iter().all(|&byte| byte == self.image.arch.facts().filler) {
@@ -287,17 +302,18 @@ impl Scanner<'_> {
         let is_padding = insns.iter().all(|insn| insn.is_padding(&rest(insn)[..insn.len.into()]));
         if !is_padding {
             let may_be_data = insns.iter().any(|insn| insn.kind == Kind::Invalid);
-            let stretch = Stretch { bytes, start: range.start, owner: None, is_patchable: false, may_be_data };
+            let region = Region { bytes, start: range.start, owner: None, is_patchable: false, may_be_data };
             for insn in &insns {
                 if insn.is_direct() && !range.contains(&insn.target) {
                     // A gap counts as part of the function before it.
                     self.transfer(insn, self.functions.around(range.start).unwrap_or(FuncId(0)), false);
                 } else if insn.operand != Operand::None {
-                    self.operand(insn, stretch);
+                    self.operand(insn, region);
                 }
             }
-            self.hidden(stretch, &insns, false);
-            // What lies just before a function may be read through its address.
+            self.hidden(region, &insns, false);
+            // Data just before a function may be read at a negative offset from the function's address, so that address
+            // must keep its value.
             self.refer(range.end, range.start, How::Maybe);
         }
         self.insns = insns;
@@ -308,50 +324,53 @@ impl Scanner<'_> {
         self.found.references.push(Reference::new(target, site, how));
     }
 
-    fn trace<T>(&self, stretch: Stretch<'_>, work: impl FnOnce(&Tracer<'_>) -> T) -> T {
+    fn trace<T>(&self, region: Region<'_>, work: impl FnOnce(&Tracer<'_>) -> T) -> T {
         let accesses_arguments = &|callee: Addr| {
             self.functions.starting_at(callee).is_some_and(|callee| {
                 let mut names = self.functions.plain_names(self.image, self.functions.get(callee));
                 names.any(|name| ACCESS_ARGUMENTS.iter().any(|known| known.as_bytes() == name))
             })
         };
-        work(&Tracer { arch: self.image.arch, bytes: stretch.bytes, start: stretch.start, accesses_arguments })
+        work(&Tracer { arch: self.image.arch, bytes: region.bytes, start: region.start, accesses_arguments })
     }
 
-    /// Whether what was swept as an instruction here may be a constant. Its references to other functions are then
-    /// only guesses, or a table of round keys would pin whatever its words happen to name.
-    fn is_doubtful(&self, site: Addr, stretch: Stretch<'_>) -> bool {
-        stretch.may_be_data || self.data_in_code.contains(site)
+    /// Whether the instruction that was decoded at `site` may really be data. Its references to other functions are
+    /// then only guesses. Otherwise a table of constants, such as a cipher's round keys, would pin whatever its words
+    /// happen to decode to.
+    fn is_doubtful(&self, site: Addr, region: Region<'_>) -> bool {
+        region.may_be_data || self.data_in_code.contains(site)
     }
 
     fn usage(&self, target: Addr, purpose: Purpose) -> Usage {
-        // What lies before an entry is no part of its function, and is still there if the old entry stays its address.
+        // The bytes before an entry are not part of the function, so reading them need not pin it. It is enough that
+        // the function's address keeps its value, as for arithmetic.
         let is_entry = self.functions.starting_at(target).is_some();
         if purpose == Purpose::Header && is_entry { Usage::Arithmetic } else { purpose.into() }
     }
 
-    /// Records the addresses that the sweep does not show as operands.
-    fn hidden(&mut self, stretch: Stretch<'_>, insns: &[Insn], trusted: bool) {
+    /// Records the addresses that no single operand shows, such as those built by several instructions or found in
+    /// bytes that the sweep may have misread.
+    fn hidden(&mut self, region: Region<'_>, insns: &[Insn], trusted: bool) {
         let (image, functions) = (self.image, self.functions);
         let fixed_address = !image.is_position_independent();
-        let swept = Swept { bytes: stretch.bytes, insns, trusted, fixed_address, code: functions.span.clone() };
+        let swept = Swept { bytes: region.bytes, insns, trusted, fixed_address, code: functions.span.clone() };
         image.arch.hidden_addresses(&swept, &mut |site, target, guess| {
             match guess {
                 Guess::Conceivable if functions.starting_at(target).is_none() => {}
                 _ if functions.around(target).is_some() => self.refer(target, site, How::Maybe),
                 Guess::Accessed => {}
-                _ => self.found.bases.extend(stretch.owner.map(|id| (target, id))),
+                _ => self.found.bases.extend(region.owner.map(|id| (target, id))),
             }
-            // The sweep's own instruction at the site, unless the guess reads the bytes in another way.
+            // A guess counts as a mention only if the sweep also found an instruction at its site.
             let insn = insns.binary_search_by_key(&site, |insn| insn.addr).map(|index| &insns[index]);
-            let Some(insn) = insn.ok().filter(|insn| insn.kind == Kind::Plain && !self.is_doubtful(site, stretch))
+            let Some(insn) = insn.ok().filter(|insn| insn.kind == Kind::Plain && !self.is_doubtful(site, region))
             else {
                 return;
             };
             match guess {
-                Guess::Accessed => self.load(insn, target, stretch),
+                Guess::Accessed => self.load(insn, target, region),
                 Guess::Likely if fixed_address && self.pointers.concerns_code(target) => {
-                    let purpose = self.trace(stretch, |tracer| tracer.of_result(insn));
+                    let purpose = self.trace(region, |tracer| tracer.of_result(insn));
                     self.found.mentions.push(Mention { site, target, purpose, may_be_number: true });
                 }
                 _ => {}
@@ -359,27 +378,28 @@ impl Scanner<'_> {
         });
     }
 
-    /// Records an instruction that reads the word at `place`, if that holds an address of code.
-    fn load(&mut self, insn: &Insn, place: Addr, stretch: Stretch<'_>) {
+    /// Records a mention for an instruction that loads the word at `place`, if that word holds an address of code.
+    fn load(&mut self, insn: &Insn, place: Addr, region: Region<'_>) {
         if insn.kind == Kind::Plain
             && let Some(target) = self.pointers.at(place)
-            && let Some(purpose) = self.trace(stretch, |tracer| tracer.of_loaded_word(insn))
+            && let Some(purpose) = self.trace(region, |tracer| tracer.of_loaded_word(insn))
         {
             let may_be_number = !self.image.is_position_independent();
             self.found.mentions.push(Mention { site: insn.addr, target, purpose, may_be_number });
         }
     }
 
-    /// Records the addresses in code that are formed from the high bits which this instruction computes.
-    fn split_address(&mut self, high: &Insn, stretch: Stretch<'_>) {
+    /// Records the addresses of code that are formed from the high bits which `high`, an `adrp` or the like, computes.
+    fn split_address(&mut self, high: &Insn, region: Region<'_>) {
         let span = &self.functions.span;
         if high.target + LOW_BITS_REACH <= span.start || high.target >= span.end + LOW_BITS_REACH {
             return;
         }
-        for completion in self.trace(stretch, |tracer| tracer.completions(high)) {
+        for completion in self.trace(region, |tracer| tracer.completions(high)) {
             let (site, target, purpose) = (completion.site, completion.target, completion.purpose);
             if self.functions.around(target).is_some() {
-                // Its length stays 0, because the halves cannot be patched apart.
+                // The reference's length stays 0, which forbids patching: neither half can be changed without the
+                // other.
                 self.refer(target, site, How::Taken(self.usage(target, purpose)));
             }
             if self.pointers.concerns_code(target) {
@@ -388,6 +408,7 @@ impl Scanner<'_> {
         }
     }
 
+    /// Records a direct call, or a direct jump or branch that leaves its function.
     fn transfer(&mut self, insn: &Insn, caller: FuncId, patchable: bool) {
         let Some(callee) = self.functions.around(insn.target) else { return };
         let how = match insn.kind {
@@ -411,27 +432,28 @@ impl Scanner<'_> {
         }
     }
 
-    fn operand(&mut self, insn: &Insn, stretch: Stretch<'_>) {
+    /// Records an instruction whose operand is an address, or an immediate that may be one.
+    fn operand(&mut self, insn: &Insn, region: Region<'_>) {
         let (target, site) = (insn.target, insn.addr);
         if !insn.is_pc_relative() && self.image.is_position_independent() {
             return;
         }
-        let is_doubtful = self.is_doubtful(site, stretch);
+        let is_doubtful = self.is_doubtful(site, region);
         if insn.operand == Operand::High {
             if !is_doubtful {
-                self.split_address(insn, stretch);
+                self.split_address(insn, region);
             }
             return;
         }
         let is_access = matches!(insn.operand, Operand::Memory | Operand::AbsoluteMemory);
-        let holder = self.functions.around(target);
-        // The address of a function that stays keeps its value anyway, so it need not be followed far.
+        let enclosing = self.functions.around(target);
+        // A function that will not move keeps its address anyway, so uses of that address need not be followed far.
         let stays = self.functions.starting_at(target).is_some_and(|function| !self.wanted[function.index()]);
         let purpose = if is_access {
             Purpose::Read
         } else if self.pointers.concerns_code(target) {
-            let depth = if stays || holder.is_none() { Depth::UntilCall } else { Depth::Whole };
-            self.trace(stretch, |tracer| tracer.of_operand(insn, depth))
+            let depth = if stays || enclosing.is_none() { Depth::UntilCall } else { Depth::Whole };
+            self.trace(region, |tracer| tracer.of_operand(insn, depth))
         } else {
             Purpose::Unknown
         };
@@ -440,26 +462,27 @@ impl Scanner<'_> {
                 self.found.mentions.push(Mention { site, target, purpose, may_be_number: !insn.is_pc_relative() });
             }
             if is_access {
-                self.load(insn, target, stretch);
+                self.load(insn, target, region);
             }
         }
-        if holder.is_none() {
+        if enclosing.is_none() {
             if insn.is_pc_relative() && self.head.contains(&target) {
                 self.found.head_references.push(target);
             }
-            self.found.bases.extend(stretch.owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
+            self.found.bases.extend(region.owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
             return;
         }
         let usage = if stays { Usage::Arithmetic } else { self.usage(target, purpose) };
         match insn.operand {
-            _ if is_doubtful && holder != stretch.owner => self.refer(target, site, How::Maybe),
+            _ if is_doubtful && enclosing != region.owner => self.refer(target, site, How::Maybe),
             Operand::Address => {
-                let len = if stretch.is_patchable { insn.len } else { 0 };
+                let len = if region.is_patchable { insn.len } else { 0 };
                 let reference = Reference::new(target, site, How::Taken(usage));
                 self.found.references.push(Reference { len, field: insn.field, ..reference });
             }
             _ if is_access => self.refer(target, site, How::Pins(Obstacle::ReadAsData)),
-            // Relocations tell addresses from numbers, but not what they are used for.
+            // Static relocations say which immediates are addresses, and the scan of data records those. They do not
+            // say what an address is used for, so any other use than keeping it falls to the next arm.
             Operand::Immediate if self.image.has_relocations && usage == Usage::Kept => {}
             _ => self.refer(target, site, How::Maybe),
         }

@@ -13,7 +13,8 @@ pub struct CodePointers<'a> {
     functions: &'a Functions,
     /// The addresses that linkers name `__executable_start` and `_end`.
     image_bounds: [Addr; 2],
-    /// By place. In a position-independent file these are all there are.
+    /// The value of each pointer that the loader relocates, by its address. A position-independent file has no other
+    /// pointers.
     relocated: FxHashMap<Addr, Addr>,
 }
 
@@ -36,13 +37,14 @@ impl<'a> CodePointers<'a> {
         pointers
     }
 
-    /// Whether an address lies in the code, or is one that programs use as a bound of it.
+    /// Whether `address` lies in the code, or is one that programs use as a bound of the code.
     pub fn concerns_code(&self, address: Addr) -> bool {
         let span = &self.functions.span;
         (span.start..=span.end).contains(&address) || self.image_bounds.contains(&address)
     }
 
-    /// The address of code that the word at `place` holds. In a fixed-address file it may be a number that only looks so.
+    /// The address of code that the word at `place` holds. In a fixed-address file the word may be a number that only
+    /// looks like an address.
     pub fn at(&self, place: Addr) -> Option<Addr> {
         if self.image.is_position_independent() {
             return self.relocated.get(&place).copied();
@@ -60,7 +62,7 @@ impl<'a> CodePointers<'a> {
 /// The bytes in executable sections that a mapping symbol marks as data.
 pub fn data_in_code(image: &Image<'_>) -> RangeSet {
     let mut markers: Vec<_> = image.symtab.mapping_symbols().collect();
-    // Where both kinds share an address, the data is empty.
+    // Where `$d` and `$x` share an address, sort `$d` first, so that the data is empty.
     markers.sort_unstable_by_key(|&(address, is_data)| (address, !is_data));
     let mut ranges = Vec::new();
     for (index, &(start, is_data)) in markers.iter().enumerate() {

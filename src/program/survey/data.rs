@@ -1,6 +1,7 @@
-//! References to code from data, relocations, dynamic symbols and notes.
+//! Finds the references to code from data, relocations, dynamic symbols and notes.
 //!
-//! The bytes are the truth. A static relocation counts only if it reproduces them.
+//! Linkers do not always update the static relocations that they emit when they relax code. So a static relocation is
+//! trusted only if applying it would give the bytes that are in the file.
 
 use std::ops::Range;
 
@@ -14,9 +15,12 @@ use crate::ir::Obstacle;
 use crate::program::elf::{Functions, Image, LE, Rela, Section, Symbols};
 use crate::program::side_tables::SideTable;
 
-/// The nearest address that code takes may be a neighbour's, biased into the middle of a table.
+/// How many of the addresses that code takes, going down from a relative word, are tried as the start of its table. The
+/// nearest may not be the right one: a compiler can bias a neighbouring table's address so that it points into the
+/// middle of this one. Too small a value leaves real jump tables unexplained.
 const BASES_TRIED: usize = 32;
-/// In bytes, which is room for a thousand virtual functions.
+/// How far, in bytes, a slot of a relative vtable may lie from the table's start. This allows for a thousand virtual
+/// functions.
 const LARGEST_VTABLE: u64 = 1 << 12;
 
 #[derive(Default)]
@@ -26,31 +30,33 @@ pub struct DataScan {
     pub head_references: Vec<Addr>,
 }
 
-/// A 32-bit word in data that a relocation says is a distance to code.
+/// A 32-bit word in data that, by its relocation, is a relative offset to code. The relocation does not say what the
+/// program adds the word to: the word's own address, or the start of a table.
 pub struct Distance {
     pub place: Addr,
     stored: i32,
     symbol: Addr,
-    /// Whether the relocation names a function, where a label would be named by its section.
+    /// Whether the relocation's symbol is a function. A relocation for a label within a function uses a section symbol.
     names_function: bool,
     /// The symbol plus the addend.
     named: Addr,
 }
 
-struct Scanner<'a> {
+struct DataScanner<'a> {
     image: &'a Image<'a>,
     functions: &'a Functions,
     found: DataScan,
 }
 
-/// The interpreter's name and the notes, which may have to slide to make room for more program headers.
+/// The range of `.interp` and the notes at the start of the file. They may have to move up when the program header
+/// table grows.
 pub fn head(image: &Image<'_>) -> Range<Addr> {
     let mut sections = image.loaded_sections().take_while(|it| it.kind == elf::SHT_NOTE || it.name == b".interp");
     sections.next().map_or(Addr(0)..Addr(0), |first| first.address..sections.last().unwrap_or(first).end())
 }
 
 pub fn scan(image: &Image<'_>, functions: &Functions) -> DataScan {
-    let scanner = || Scanner { image, functions, found: DataScan::default() };
+    let scanner = || DataScanner { image, functions, found: DataScan::default() };
     let lists: Vec<_> =
         image.static_relocations().filter(|(section, _)| !describes_frames(section) && !lists_traps(section)).collect();
     let chunks =
@@ -75,12 +81,14 @@ pub fn scan(image: &Image<'_>, functions: &Functions) -> DataScan {
     scanner.found
 }
 
-/// Such sections go on describing the old code, and new ones are written for the new.
+/// Whether a section holds unwind or exception tables. Their references need no redirecting: they go on describing the
+/// old code, and the new code gets tables of its own.
 pub fn describes_frames(section: &Section<'_>) -> bool {
     [&b".eh_frame"[..], b".gcc_except_table", b".sframe"].iter().any(|name| section.name.starts_with(name))
 }
 
-/// Only the Linux kernel's trap handler reads this list of `-fsanitize=kcfi`'s checks. A program cannot find it.
+/// Whether a section is the list of `-fsanitize=kcfi`'s checks. Only the Linux kernel's trap handler reads it, and a
+/// program has no way to find it, so its references are ignored.
 fn lists_traps(section: &Section<'_>) -> bool {
     section.name == b".kcfi_traps"
 }
@@ -90,19 +98,21 @@ fn holds_data(section: &Section<'_>) -> bool {
     kinds.contains(&section.kind) && !section.is_code() && !describes_frames(section)
 }
 
-/// A section with no leading dot is one whose bounds the program can take, to walk it.
+/// Whether a section may be an array that the program walks. For a section whose name has no leading dot, linkers
+/// define `__start_NAME` and `__stop_NAME`.
 fn is_registry(section: &Section<'_>) -> bool {
     !section.name.starts_with(b".")
 }
 
-impl Scanner<'_> {
+impl DataScanner<'_> {
     fn refer(&mut self, target: Addr, site: Addr, how: How) {
         if self.functions.span.contains(&target) {
             self.found.references.push(Reference::new(target, site, how));
         }
     }
 
-    /// A pointer of `len` bytes at `site`, which the program sees at `place`.
+    /// Records a pointer of `len` bytes that is stored at `site`, and that the program reads at `place`. The two differ
+    /// when `site` is the addend of a dynamic relocation.
     fn pointer(&mut self, target: Addr, site: Addr, len: u8, place: Addr) {
         let Some(function) = self.functions.around(target).map(|id| self.functions.get(id)) else { return };
         let section = self.image.section_at(place);
@@ -115,7 +125,8 @@ impl Scanner<'_> {
             }
             How::Listed(table)
         } else if section.is_some_and(|section| section.name == b".llvm_stackmaps") {
-            // A collector adds offsets from this table to the function's address.
+            // A garbage collector adds offsets from this table to the function's address, so the function's layout must
+            // not change.
             How::Pins(Obstacle::ForeignRuntime)
         } else {
             How::Word { ordinary: !section.is_some_and(is_registry) }
@@ -144,7 +155,8 @@ impl Scanner<'_> {
             Relocation::Absolute(width) => self.refer(stored(width), place, How::Maybe),
             Relocation::Relaxable if stored(4) == symbol => self.pointer(symbol, place, 4, place),
             Relocation::Relaxable => {}
-            // The sweep explains this if it has found the whole pair.
+            // Half of an address that two instructions form. If the sweep of the code has found the pair, its reference
+            // replaces this guess.
             Relocation::Half(back) => self.refer(named, place.offset(-i64::from(back)), How::Maybe),
             Relocation::Distance(4) if self.functions.span.contains(&symbol) => {
                 let symbol = if is_named { symbol } else { named };
@@ -156,7 +168,7 @@ impl Scanner<'_> {
                     named,
                 });
             }
-            // A registry of distances to instructions, as XRay keeps, is used to patch them.
+            // A program that keeps a section of offsets to instructions, as XRay does, uses it to patch them.
             _ if is_registry(section) && !section.is_code() && place + stored(8).0 == named => {
                 self.refer(named, place, How::Unexplained);
             }
@@ -177,11 +189,13 @@ impl Scanner<'_> {
             let value = Addr(relocation.addend as u64);
             if relocation.kind == image.arch.facts().relative_relocation {
                 self.pointer(value, relocation.addend_at, 8, place);
-                // Some linkers store the value in place as well.
+                // Some linkers store the value at the relocated place as well as in the addend. Both must be updated.
                 if self.functions.span.contains(&value) && image.word(place, 8) == Some(value.0) {
                     self.pointer(value, place, 8, place);
                 }
-                self.found.head_references.extend(Some(value).filter(|value| head.contains(value)));
+                if head.contains(&value) {
+                    self.found.head_references.push(value);
+                }
             } else if image.arch.relocation(relocation.kind) == Relocation::Resolver {
                 self.pointer(value, relocation.addend_at, 8, place);
             } else if relocation.addend != 0
@@ -201,7 +215,9 @@ impl Scanner<'_> {
             }
         }
         let tags = [elf::DT_INIT, elf::DT_FINI].into_iter().filter_map(|tag| image.dynamic.value(tag));
-        tags.map(Addr).chain([image.entry()]).for_each(|address| self.refer(address, Addr(0), How::Export));
+        for address in tags.map(Addr).chain([image.entry()]) {
+            self.refer(address, Addr(0), How::Export);
+        }
     }
 
     fn parsed_side_tables(&mut self) {
@@ -210,7 +226,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Looks for addresses that no relocation describes.
+    /// Scans a section's aligned words for addresses of code that no relocation describes.
     fn words(&mut self, section: &Section<'_>) {
         let aligned = |width: u64| {
             let first = section.address.align_up(width);
@@ -237,7 +253,8 @@ impl Scanner<'_> {
     }
 }
 
-/// Where other functions would be entered, if each base were a table of distances from itself.
+/// Finds where jump tables may lead out of their function, as they do into a cold part. Each data address that a
+/// function with an indirect jump takes is read as a table of 32-bit offsets from itself.
 pub fn table_entries(
     image: &Image<'_>,
     functions: &Functions,
@@ -256,7 +273,8 @@ pub fn table_entries(
     entries.collect()
 }
 
-/// Explains each distance as an entry of a jump table, or else assumes the worst of it.
+/// Returns references for the relative words that are not entries of a jump table. The base of such a word is unknown,
+/// so each address that it might denote gets a reference.
 pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: &[Distance]) -> Vec<Reference> {
     let unit_at = |address| functions.around(address).map(|function| survey.units.of(function));
     let switches =
@@ -275,12 +293,13 @@ pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: 
     references.collect()
 }
 
-/// What a distance that is no case of a switch may lead to. `bases` are the addresses that code takes below it, nearest first.
+/// The addresses that a relative word may denote, given that it is not a jump table's entry. `bases` are the addresses
+/// below it that code takes, nearest first.
 fn readings(functions: &Functions, distance: &Distance, bases: impl Iterator<Item = Addr> + Clone) -> [(Addr, How); 3] {
     let from = |base: Addr| base.offset(distance.stored.into());
     let (from_itself, from_base) = (from(distance.place), from(bases.clone().next().unwrap_or(distance.place)));
-    // A slot of a relative vtable is a function's distance from the table's start. Its relocation reads the same as
-    // that of a distance from the slot itself to a place a few bytes into the function.
+    // A slot of a relative vtable holds a function's offset from the table's start. Its relocation looks the same as
+    // one for an offset from the slot itself to a point a few bytes into the function.
     let mut slot_targets = bases.filter(|&table| distance.place - table < LARGEST_VTABLE).map(from);
     let slot_target = match distance.names_function {
         true => Some(distance.symbol),

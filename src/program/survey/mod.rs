@@ -1,8 +1,8 @@
-//! Finds every reference to code, in all of the file.
+//! The survey: finds every reference to code, from anywhere in the file.
 //!
-//! Only functions that move are lifted, but whether one can move, whether its old entry can be patched and whether
-//! its address can change all depend on what the rest of the file does with it. The survey errs towards seeing too
-//! much: a false reference costs a little speed, and a missed one could cost the program.
+//! Only the functions that move are lifted. But whether a function can move, whether its old entry can be patched and
+//! whether its address can change all depend on what the rest of the file does with it. The survey errs towards seeing
+//! too much: a false reference costs a little speed, and a missed one could break the program.
 
 mod code;
 mod contents;
@@ -26,19 +26,22 @@ use crate::format::unwind::FrameTable;
 use crate::ir::Obstacle;
 
 pub struct Survey {
-    /// By target. Calls of entries are not here.
+    /// The references, sorted by target. Direct calls of a function's entry are in `calls` instead.
     references: Vec<Reference>,
-    /// The direct calls of wanted functions.
+    /// The direct calls of the functions that may move.
     pub calls: Vec<Reference>,
     facts: Vec<Behaviour>,
-    /// The data addresses that code takes, sorted, each with a function that does. A jump table runs from one to the next.
+    /// The data addresses that code takes, sorted, each with a function that takes it. A jump table starts at one of
+    /// them, and is assumed to end by the next.
     bases: Vec<(Addr, FuncId)>,
     pub pins: Pins,
-    /// The addresses in the file's first sections that code or data refers to, which must then stay put.
+    /// The addresses in `.interp` and the leading notes that code or data refers to. A section that holds one cannot be
+    /// moved.
     pub head_references: Vec<Addr>,
     /// The GOT slots of the functions that end the process without running finalizers.
     pub ending_slots: Vec<Addr>,
-    /// The unwind tables, if nothing but the program headers leads to them.
+    /// The range of `.eh_frame` and `.eh_frame_hdr`, if only the program headers refer to them, so that the output can
+    /// drop them.
     pub spare_tables: Option<Range<Addr>>,
     pub units: Units,
 }
@@ -46,17 +49,20 @@ pub struct Survey {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reference {
     pub target: Addr,
-    /// The instruction or word that refers to it.
+    /// The address of the instruction or word that refers to `target`.
     pub site: Addr,
     pub how: How,
-    /// The length of that instruction or word, or 0 if it must not be patched.
+    /// The length in bytes of that instruction or word, or 0 if it must not be patched.
     pub len: u8,
+    /// The offset of the operand within the instruction, for targets that cannot tell it from the opcode.
     pub field: u8,
 }
 
+/// How a reference uses its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum How {
-    /// A stored pointer. It is `ordinary` unless its section is one that programs walk as a registry.
+    /// A stored pointer. It is `ordinary` unless its section is one that programs walk from `__start_NAME` to
+    /// `__stop_NAME`.
     Word {
         ordinary: bool,
     },
@@ -67,15 +73,15 @@ pub enum How {
     Branch,
     /// Code computes the address.
     Taken(Usage),
-    /// A dynamic symbol, the entry point or a dynamic tag.
+    /// A dynamic symbol, the ELF entry point, `DT_INIT` or `DT_FINI`.
     Export,
     /// An entry of what looks like a jump table of the function at `site`.
     TableEntry,
-    /// Something that may be this address. It must keep its value, and control may arrive there.
+    /// A value that may or may not be the address. The address must keep its value, and control may arrive there.
     Maybe,
-    /// Something that is this address, for an unknown purpose.
+    /// A value that is certainly the address, and is used for an unknown purpose.
     Unexplained,
-    /// An instruction that holds this byte cannot move.
+    /// A use that pins the function, for the given reason, if the target is a byte of one of its instructions.
     Pins(Obstacle),
 }
 
@@ -93,20 +99,23 @@ pub enum Usage {
 pub struct Behaviour {
     pub is_called: bool,
     pub never_returns: bool,
-    /// It calls nothing and goes nowhere else, so it always returns, and once.
+    /// The function calls nothing and jumps to no other, so each call of it returns exactly once.
     pub is_leaf: bool,
-    /// It ends or replaces the process without running finalizers.
+    /// The function ends or replaces the process without running finalizers.
     pub ends_process: bool,
+    /// The function is one of `-fsplit-stack`'s `__morestack` routines.
     pub splits_stack: bool,
-    /// It reads the bytes that follow the instruction which called it.
+    /// The function reads memory at its return address, as one does whose arguments follow the call.
     pub reads_return_site: bool,
-    /// It may be a piece of its callers that the compiler has shared, and so may change any register.
+    /// The function may come from the machine outliner, and so may change any register, whatever the calling convention
+    /// says.
     pub may_be_outlined: bool,
-    /// It has an indirect jump.
+    /// The function has an indirect jump.
     pub switches: bool,
-    /// Only padding lies between its end and the next function.
+    /// Only padding lies between the function's end and the next function.
     pub is_padded: bool,
-    /// If it ends in a call or a breakpoint, and so may run on past its end, what that calls or else 0.
+    /// Set if the function ends in a call or a breakpoint, and so may run on past its end. The value is the callee of a
+    /// direct call, and otherwise 0.
     pub last_call: Option<Addr>,
 }
 
@@ -126,18 +135,19 @@ impl Reference {
 }
 
 impl Survey {
-    /// `wanted` says which functions may move, so that calls of the others need not be kept.
+    /// Surveys a file. `wanted` says which functions may move. Calls of the others are not kept, which saves memory.
     pub fn take(image: &Image<'_>, frames: &FrameTable<'_>, functions: &Functions, wanted: &[bool]) -> Self {
         let tables = || (contents::data_in_code(image), contents::objects_in_code(image));
         let (pointers, (data_in_code, objects)) = rayon::join(|| CodePointers::new(image, functions), tables);
-        let input = code::Input { image, functions, wanted, pointers: &pointers, data_in_code: &data_in_code };
+        let input = code::ScanInput { image, functions, wanted, pointers: &pointers, data_in_code: &data_in_code };
         let in_data = || (data::scan(image, functions), spare::unwind_tables(image));
         let (mut code, (data, spare_tables)) = rayon::join(|| code::scan(input), in_data);
         code.bases.par_sort_unstable();
         code.bases.dedup();
         let mut references = code.references;
         references.extend(data.references);
-        // Code for a fixed address names its personality routine in a CIE, which is copied as it is.
+        // In fixed-address code a CIE holds its personality routine's address directly. CIEs are copied unchanged, so
+        // that address must keep its value.
         let personalities = frames.cies.iter().filter_map(|cie| cie.personality).map(|pointer| pointer.value);
         let in_code = personalities.filter(|address| functions.span.contains(address));
         references.extend(in_code.map(|address| Reference::new(address, Addr(0), How::Maybe)));
@@ -158,7 +168,8 @@ impl Survey {
         };
         survey.units = Units::form(image, frames, functions, &survey);
 
-        // A relative word has no known base until a use proves one, and uses are known by unit.
+        // A relative word is explained by finding the unit that uses it as a jump table's entry, so this has to wait
+        // until the units are formed.
         let unexplained = data::unexplained_distances(functions, &survey, &data.distances);
         survey.references.extend(unexplained);
         sort(&mut survey.references);
@@ -179,7 +190,8 @@ impl Survey {
         survey
     }
 
-    /// Forbids patches in pinned functions, and in those that hold data, where a sweep may have misread a constant.
+    /// Forbids patching the instructions of pinned functions, and of functions that hold data, where the sweep may have
+    /// decoded a constant as an instruction.
     fn protect(&mut self, functions: &Functions, data_in_code: &RangeSet) {
         let protected = functions.all().par_iter().enumerate().map(|(index, function)| {
             self.pins.of(FuncId::new(index)).is_some()
@@ -191,7 +203,8 @@ impl Survey {
         if protected.contains(&true) {
             self.calls.iter_mut().filter(|call| is_protected(call.site)).for_each(|call| call.len = 0);
         }
-        // A relocation vouches for a stored pointer, so only a pin protects that.
+        // A stored pointer is known from a relocation and not from the sweep, so it may be patched unless it lies in a
+        // pinned function.
         let is_pinned = |site: Addr| functions.around(site).is_some_and(|function| self.pins.of(function).is_some());
         let keeps = |it: &Reference| {
             if matches!(it.how, How::Word { .. }) { is_pinned(it.site) } else { is_protected(it.site) }
@@ -199,7 +212,8 @@ impl Survey {
         self.references.par_iter_mut().filter(|it| keeps(it)).for_each(|it| it.len = 0);
     }
 
-    /// Data in a function is of no use unless something refers to it.
+    /// Whether a function seems to have data within it. Data is useless unless something refers to it, so it is enough
+    /// to look at the references into the body.
     fn holds_data(&self, function: &Function) -> bool {
         self.references(function.start + 1..function.end).iter().any(|it| match it.how {
             How::Taken(Usage::Kept | Usage::Arithmetic) => {
@@ -228,7 +242,7 @@ impl Survey {
         self.facts[function.index()]
     }
 
-    /// What is known of the function that starts here, which is nothing if none does.
+    /// What is known of the function that starts at `address`. If none starts there, every fact is false.
     pub fn callee(&self, functions: &Functions, address: Addr) -> Behaviour {
         functions.starting_at(address).map(|function| self.behaviour(function)).unwrap_or_default()
     }
@@ -239,7 +253,7 @@ impl Survey {
         bases.iter().take_while(move |&&(base, _)| base < range.end).map(|&(_, referrer)| referrer)
     }
 
-    /// The next address above a table's at which code takes some data.
+    /// The lowest data address above `table` that code takes, which is where the table is assumed to end at the latest.
     pub fn next_base(&self, table: Addr) -> Addr {
         next_base(&self.bases, table)
     }
@@ -249,7 +263,8 @@ fn next_base(bases: &[(Addr, FuncId)], table: Addr) -> Addr {
     bases.get(bases.partition_point(|&(base, _)| base <= table)).map_or(Addr(u64::MAX), |&(base, _)| base)
 }
 
-/// Sorts, and drops each guess about a word that a relocation explains.
+/// Sorts references by target and drops duplicates, including each guess about a site whose reference is known for
+/// certain.
 fn sort(references: &mut Vec<Reference>) {
     references.par_sort_by_key(|it| (it.target, it.site, it.how));
     references.dedup_by(|later, first| {

@@ -1,4 +1,5 @@
-//! Finds out whether the input's unwind tables can go, since the output has new ones that hold all of them.
+//! Finds out whether the input's `.eh_frame` and `.eh_frame_hdr` can be cut from the output, whose new tables repeat
+//! all of their contents.
 
 use std::ops::Range;
 
@@ -9,19 +10,24 @@ use super::data::describes_frames;
 use crate::base::Addr;
 use crate::program::elf::{Image, LE, Sym, Symbols};
 
-/// A program may take all memory from one of these on to be mapped.
+/// A program that uses one of these symbols may assume that all memory from there on is mapped, so no hole may be left
+/// in it.
 const ANCHORS: [&[u8]; 5] = [b"__executable_start", b"__ehdr_start", b"etext", b"_etext", b"__etext"];
-/// What a linker may put between the two tables, to align the second.
+/// The most bytes that a linker puts between the two tables to align the second.
 const MOST_PADDING: u64 = 8;
 
-/// The tables' addresses, if they lie together and only the program headers lead to them. Static start-up code
-/// hands `.eh_frame` to its unwinder, and only static relocations can show that nothing does.
+/// The range of the two tables, if they are adjacent and only the program headers refer to them.
+///
+/// A static executable's start-up code passes the address of `.eh_frame` to its unwinder, and it takes static
+/// relocations to show that no code does the like.
 pub fn unwind_tables(image: &Image<'_>) -> Option<Range<Addr>> {
     let (frames, header) = (image.section(".eh_frame")?, image.section(".eh_frame_hdr")?);
     let tables = frames.address.min(header.address)..frames.end().max(header.end());
     let are_together = (tables.end - tables.start).checked_sub(frames.size.checked_add(header.size)?)? <= MOST_PADDING;
     let is_dynamic = image.segment(elf::PT_GNU_EH_FRAME).and(image.segment(elf::PT_DYNAMIC)).is_some();
-    (are_together && is_dynamic && image.has_relocations).then_some(())?;
+    if !(are_together && is_dynamic && image.has_relocations) {
+        return None;
+    }
 
     let touches = |address: Addr| (tables.start..=tables.end).contains(&address);
     let leads_there = |table: &Symbols<'_>, symbol: &Sym| {
@@ -34,7 +40,7 @@ pub fn unwind_tables(image: &Image<'_>) -> Option<Range<Addr>> {
     let is_used = lists.map(|(_, list)| list).any(|list| {
         list.par_iter().with_min_len(1 << 14).any(|rela| leading.binary_search(&rela.r_sym(LE, false)).is_ok())
     });
-    let is_loaders = image.dynsym.entries.iter().any(|symbol| leads_there(&image.dynsym, symbol))
+    let is_used_by_loader = image.dynsym.entries.iter().any(|symbol| leads_there(&image.dynsym, symbol))
         || image.dynamic.relocations(image).any(|it| touches(it.place) || touches(Addr(it.addend as u64)));
-    (!is_used && !is_loaders).then_some(tables)
+    (!is_used && !is_used_by_loader).then_some(tables)
 }

@@ -1,4 +1,5 @@
-//! Joins each function with the cold parts that its compiler split off.
+//! Forms units: joins each function with the cold parts, such as `f.cold`, that its compiler split off. A unit is
+//! lifted as one graph, so the profile can decide afresh which of its blocks are cold.
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
@@ -12,9 +13,11 @@ use crate::program::frames::starts_fresh;
 
 #[derive(Default)]
 pub struct Units {
+    /// The unit of each function.
     of: Vec<UnitId>,
-    /// Each unit's functions in turn, the one with its entry first.
+    /// All functions, grouped by unit. In each group the one that holds the entry comes first.
     members: Vec<FuncId>,
+    /// Where each unit's group starts in `members`, and then the end of the last.
     starts: Vec<u32>,
 }
 
@@ -57,10 +60,11 @@ impl Units {
     }
 }
 
-/// Clang's `-fbasic-block-sections` gives each block a symbol and an FDE. Each is returned with its function.
+/// Finds the blocks to which clang's `-fbasic-block-sections` has given a symbol and an FDE of their own. Returns each
+/// with its function.
 ///
-/// Such blocks jump to each other, and a landing pad is not jumped to at all, so they are found by their names. Two
-/// local functions may share a name, and a block then belongs to the nearest one before it.
+/// Such blocks jump to each other, and a landing pad is not jumped to at all, so they are recognised by their names and
+/// not by their predecessors. If two local functions share a name, a block belongs to the nearest one before it.
 fn block_sections(image: &Image<'_>, functions: &Functions, survey: &Survey) -> Vec<(FuncId, FuncId)> {
     if !Functions::table(image).strings.contains_str(".__part.") {
         return Vec::new();
@@ -83,7 +87,7 @@ fn block_sections(image: &Image<'_>, functions: &Functions, survey: &Survey) -> 
     blocks
 }
 
-/// The function that this one is a cold part of. A part is never called, and only its parent jumps to it.
+/// The function that `id` is a cold part of, if any. A cold part is never called, and only its parent jumps to it.
 fn parent(
     image: &Image<'_>,
     frames: &FrameTable<'_>,
@@ -111,7 +115,8 @@ fn parent(
     {
         return None;
     }
-    // A function that is only ever tail-called looks the same so far, and must keep its own name in backtraces.
+    // A function that is only ever tail-called, from one caller, passes the tests above too. It must keep its own name
+    // in backtraces, so more evidence is needed.
     let names = || functions.plain_names(image, part);
     let extends_parent = |name: &[u8]| {
         functions

@@ -1,8 +1,11 @@
-//! Follows an address through its function, for as long as a register holds it, to learn what it is for.
+//! Follows an address of code through the registers of one function, to learn what the function does with it.
 //!
-//! Every path from the instruction that takes the address is followed. What happens before the first call is proof.
-//! What happens after one is not, because the call may never return, and the code that follows it then belongs to
-//! some other path, on which the register holds something else.
+//! An address that is only stored, passed on or compared for equality can be redirected to new code. One that feeds
+//! arithmetic, or is read through, cannot.
+//!
+//! Every path from the instruction that takes the address is followed, for as long as a register holds it. A use before
+//! the first call on a path is certain. A use after a call is not: the call may never return, and the code after it
+//! then belongs to another path, on which the register holds something else.
 
 use rustc_hash::FxHashMap;
 
@@ -13,14 +16,15 @@ use crate::ir::{Effect, Insn, Kind, Op, Operand, Reg, RegSet, Relation, Sum};
 
 /// How many bytes are decoded at a time.
 const STRIDE: usize = 48;
-/// No instruction is longer, so one that starts further than this from the end of a stride is whole.
+/// No instruction has more bytes, so one that starts further than this from the end of a stride is decoded whole.
 const LONGEST_INSTRUCTION: usize = 16;
-/// How many bytes are decoded for one address. If a register still holds it after that, its purpose is unknown.
+/// How many bytes may be decoded for one address. If a register still holds the address after that, its purpose is
+/// unknown, and it keeps its old value.
 const BUDGET: usize = 1 << 14;
-/// Where `-fsanitize=kcfi` and `-fsanitize=function` keep a function's type, from its entry.
+/// The offsets from a function's entry at which `-fsanitize=kcfi` and `-fsanitize=function` keep its type.
 const HEADER: std::ops::RangeInclusive<i64> = -16..=-4;
 
-/// What code does with an address. Of several uses, the one that is latest in this list counts.
+/// What code does with an address. Where there are several uses, the one that comes last in this list counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     /// Stores it, passes it on, calls it or jumps to it.
@@ -54,20 +58,21 @@ impl From<Purpose> for Usage {
 /// How far to follow an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Only as far as uses are proof. That is enough for an address that keeps its value anyway.
+    /// Only up to the first call on each path, as far as uses are certain. That is enough for an address that keeps its
+    /// value anyway.
     UntilCall,
-    /// On every path, to show that nothing depends on the address's value.
+    /// To the end of every path, as is needed to show that nothing depends on the address's value.
     Whole,
 }
 
 /// An instruction that adds the low bits of an address to the high bits that an earlier one has put in a register.
-pub struct Completion {
+pub struct LowBitsUse {
     pub site: Addr,
     pub target: Addr,
     pub purpose: Purpose,
 }
 
-/// The code of one function, or of a gap between functions.
+/// Follows addresses through the code of one function, or of one gap between functions.
 #[derive(Clone, Copy)]
 pub struct Tracer<'a> {
     pub arch: &'a dyn Arch,
@@ -82,13 +87,13 @@ pub struct Tracer<'a> {
 struct Path {
     at: Addr,
     /// The registers that hold the address, and the flags that hold a comparison with it.
-    holders: RegSet,
+    tracked: RegSet,
     has_passed_call: bool,
 }
 
 impl Path {
-    fn new(at: Addr, holders: RegSet) -> Self {
-        Self { at, holders, has_passed_call: false }
+    fn new(at: Addr, tracked: RegSet) -> Self {
+        Self { at, tracked, has_passed_call: false }
     }
 }
 
@@ -106,12 +111,14 @@ impl Tracer<'_> {
         }
     }
 
-    /// The purpose of the address that this instruction loads from memory.
+    /// The purpose of the address that this instruction loads from memory, or `None` if it does not load the whole of
+    /// that one word.
     pub fn of_loaded_word(&self, insn: &Insn) -> Option<Purpose> {
         let effects = self.effects_of(insn.addr, insn.len);
         let effect = effects.last().filter(|effect| effect.loads && !effect.stores)?;
         match effect.op {
-            // An index may lead anywhere, and a bias may have put the base among another table's words.
+            // An indexed load may read any word. Its displacement need not even lie in the table that it reads, since a
+            // compiler may have biased it.
             _ if insn.operand == Operand::AbsoluteMemory
                 && effect.memory.is_none_or(|it| !it.registers().is_empty()) =>
             {
@@ -153,36 +160,39 @@ impl Tracer<'_> {
         self.follow(path, Depth::UntilCall) == Purpose::Read
     }
 
-    /// The instructions that complete the high bits which `high` computes, wherever in the function they are.
-    pub fn completions(&self, high: &Insn) -> Vec<Completion> {
+    /// Finds the instructions, anywhere in the function, that add the low bits of an address to the high bits which
+    /// `high` computes.
+    pub fn completions(&self, high: &Insn) -> Vec<LowBitsUse> {
         let [Effect { op: Op::Set { to, .. }, .. }] = self.effects_of(high.addr, high.len)[..] else {
             return Vec::new();
         };
-        // Each with whether it lies beyond a call, and the register that it leaves the whole address in.
+        // For each use: whether it follows a call, the instruction, the full address, and the register that receives
+        // the address, unless it is only accessed.
         let mut found: Vec<(bool, Effect, Addr, Option<Reg>)> = Vec::new();
         self.walk(Path::new(high.end(), to.into()), |path, effect| {
-            let is_held = |sum: &Sum| sum.index.is_none() && sum.base.is_some_and(|base| path.holders.contains(base));
-            let mut holders = path.holders & !effect.writes;
+            let is_held = |sum: &Sum| sum.index.is_none() && sum.base.is_some_and(|base| path.tracked.contains(base));
+            let mut tracked = path.tracked & !effect.writes;
             if let Some(sum) = effect.memory.filter(is_held) {
                 found.push((path.has_passed_call, *effect, high.target.offset(sum.offset), None));
             } else if let Op::Set { to, sum, .. } = effect.op
                 && is_held(&sum)
             {
                 if sum.offset == 0 {
-                    holders |= to;
+                    tracked |= to;
                 } else {
                     found.push((path.has_passed_call, *effect, high.target.offset(sum.offset), Some(to)));
                 }
             }
-            holders
+            tracked
         });
-        // High bits are never computed for nothing, so a use beyond a call is real if there is no other.
+        // A use after a call is doubtful, and is dropped if there is a certain one. If there is none it must be real,
+        // since a compiler does not compute high bits for nothing.
         let has_proved_use = found.iter().any(|&(has_passed_call, ..)| !has_passed_call);
         found.retain(|&(has_passed_call, ..)| has_passed_call != has_proved_use);
         let complete = |(_, effect, target, result): (bool, Effect, Addr, Option<Reg>)| {
             let after = effect.addr + effect.len.into();
             let purpose = result.map_or(Purpose::Read, |to| self.follow(Path::new(after, to.into()), Depth::Whole));
-            Completion { site: effect.addr, target, purpose }
+            LowBitsUse { site: effect.addr, target, purpose }
         };
         found.into_iter().map(complete).collect()
     }
@@ -200,28 +210,29 @@ impl Tracer<'_> {
     fn follow(&self, from: Path, depth: Depth) -> Purpose {
         let mut purpose = Purpose::Passed;
         let is_complete = self.walk(from, |path, effect| {
-            let (found, holders) = self.step(path.holders, effect);
+            let (found, tracked) = self.step(path.tracked, effect);
             let is_proof = !path.has_passed_call || found <= Purpose::Compared;
             purpose = purpose.max(if is_proof { found } else { Purpose::Unknown });
             let is_call = matches!(effect.op, Op::Call(_));
             let has_nothing_to_learn = purpose >= Purpose::Unknown && (is_call || path.has_passed_call);
-            if has_nothing_to_learn || (is_call && depth == Depth::UntilCall) { RegSet::NONE } else { holders }
+            if has_nothing_to_learn || (is_call && depth == Depth::UntilCall) { RegSet::NONE } else { tracked }
         });
         if is_complete { purpose } else { purpose.max(Purpose::Unknown) }
     }
 
     /// What one instruction does with the address, and which registers hold it afterwards.
-    fn step(&self, holders: RegSet, effect: &Effect) -> (Purpose, RegSet) {
-        let read = effect.reads & holders;
-        let (results, survivors) = (effect.writes & RegSet::GENERAL, holders & !effect.writes);
+    fn step(&self, tracked: RegSet, effect: &Effect) -> (Purpose, RegSet) {
+        let read = effect.reads & tracked;
+        let (results, survivors) = (effect.writes & RegSet::GENERAL, tracked & !effect.writes);
         if let Op::Call(callee) = effect.op {
-            let is_argument = !(holders & self.arch.facts().first_arguments).is_empty();
+            let is_argument = !(tracked & self.arch.facts().first_arguments).is_empty();
             let is_read = is_argument && callee.is_some_and(self.accesses_arguments);
-            let kept = if read.is_empty() { survivors } else { holders & !effect.kills };
+            let kept = if read.is_empty() { survivors } else { tracked & !effect.kills };
             return (if is_read { Purpose::Read } else { Purpose::Passed }, kept & RegSet::GENERAL);
         }
         if effect.relation == Relation::Order && !read.is_empty() {
-            // A conditional move reads the addresses that it chooses between, and orders something else.
+            // A conditional move reads the addresses that it chooses between, but the comparison that it tests may be
+            // of other values.
             let orders_registers = (effect.reads & !RegSet::GENERAL).is_empty();
             if orders_registers || !(read & !RegSet::GENERAL).is_empty() {
                 return (Purpose::Bound, survivors);
@@ -229,21 +240,21 @@ impl Tracer<'_> {
         }
         if (read & RegSet::GENERAL).is_empty() {
             (Purpose::Passed, survivors)
-        } else if let Some(address) = effect.memory.filter(|address| !(address.registers() & holders).is_empty()) {
+        } else if let Some(address) = effect.memory.filter(|address| !(address.registers() & tracked).is_empty()) {
             let is_header = address.index.is_none() && HEADER.contains(&address.offset);
             (if is_header { Purpose::Header } else { Purpose::Read }, survivors)
         } else if effect.copies().is_some() || effect.op == Op::Select {
-            (Purpose::Passed, holders | results)
+            (Purpose::Passed, tracked | results)
         } else if effect.reads == RegSet::ALL || effect.stores {
-            (Purpose::Passed, holders & !effect.kills)
+            (Purpose::Passed, tracked & !effect.kills)
         } else if sets_only_flags(effect) || effect.relation == Relation::Equality {
-            (Purpose::Compared, holders | effect.writes)
+            (Purpose::Compared, tracked | effect.writes)
         } else if results.is_empty() {
-            (Purpose::Passed, holders)
+            (Purpose::Passed, tracked)
         } else if let Relation::Difference(subtrahend) = effect.relation {
             let purpose = match subtrahend {
                 _ if self.is_tested_for_zero(effect) => Purpose::Compared,
-                Some(register) if holders.contains(register) => Purpose::Bound,
+                Some(register) if tracked.contains(register) => Purpose::Bound,
                 Some(_) => Purpose::Minuend,
                 None if effect.loads => Purpose::Minuend,
                 None => Purpose::Offset,
@@ -266,20 +277,21 @@ impl Tracer<'_> {
         first_use.is_some_and(|effect| effect.relation == Relation::Zero)
     }
 
-    /// Shows `step` each instruction on each path, until it says that no register holds anything. The result is
-    /// false if the budget ran out first.
+    /// Calls `step` for each instruction on each path. `step` returns the registers that hold the address afterwards,
+    /// and a path ends when there are none. Returns false if [`BUDGET`] ran out first.
     fn walk(&self, from: Path, mut step: impl FnMut(&Path, &Effect) -> RegSet) -> bool {
-        // Paths that have passed no call go first, so that one which has cannot hide their proofs.
+        // Follow the paths that have passed no call first. Code is not visited twice for the same registers, so a path
+        // that has passed one could otherwise make a certain use look doubtful.
         let mut pending = [vec![from], Vec::new()];
         let mut followed = FxHashMap::<Addr, RegSet>::default();
         let (mut insns, mut effects, mut spent) = (Vec::new(), Vec::new(), 0);
         while let Some(mut path) = pending[0].pop().or_else(|| pending[1].pop()) {
             let known = followed.entry(path.at).or_default();
             let rest = usize::try_from(path.at - self.start).ok().and_then(|offset| self.bytes.get(offset..));
-            let Some(rest) = rest.filter(|rest| !rest.is_empty() && !(path.holders & !*known).is_empty()) else {
+            let Some(rest) = rest.filter(|rest| !rest.is_empty() && !(path.tracked & !*known).is_empty()) else {
                 continue;
             };
-            *known |= path.holders;
+            *known |= path.tracked;
             spent += STRIDE;
             if spent > BUDGET {
                 return false;
@@ -293,11 +305,12 @@ impl Tracer<'_> {
                 self.arch.effects(&rest[(insn.addr - first) as usize..][..insn.len.into()], insn.addr, &mut effects);
                 let is_tail_call = insn.kind == Kind::Jump && insn.target - self.start >= self.bytes.len() as u64;
                 if let Some(call) = effects.last_mut().filter(|_| insn.kind == Kind::Call || is_tail_call) {
-                    // Only the sweep knows the target of a jump, or of a call that is a pair of instructions.
+                    // An effect lacks the target of a tail call, and of a call that is a pair of instructions. Take it
+                    // from the decoded instruction.
                     call.op = Op::Call(Some(insn.target));
                 }
                 for effect in &effects {
-                    path.holders = step(&path, effect);
+                    path.tracked = step(&path, effect);
                 }
                 path.has_passed_call |= insn.is_call();
                 if matches!(insn.kind, Kind::Jump | Kind::Branch) {
@@ -305,9 +318,9 @@ impl Tracer<'_> {
                 }
                 path.at = insn.end();
                 if !insn.falls_through() {
-                    path.holders = RegSet::NONE;
+                    path.tracked = RegSet::NONE;
                 }
-                if path.holders.is_empty() {
+                if path.tracked.is_empty() {
                     break;
                 }
             }
