@@ -1,4 +1,4 @@
-//! A set of addresses that threads add to.
+//! A set of addresses, with one bit for each, that several threads can add to at once.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::base::Addr;
 
 pub struct Addresses {
-    /// They may be gigabytes apart, so the bits of the second follow those of the first at once.
+    /// The two ranges that members may lie in. They can be gigabytes apart, so the bitmap leaves out the gap.
     ranges: [Range<Addr>; 2],
     words: Vec<AtomicU64>,
 }
@@ -37,7 +37,7 @@ impl Addresses {
         })
     }
 
-    /// The lowest address that is not also in `other`, which has the same ranges.
+    /// The lowest member that is not in `other`. Both sets must have the same ranges.
     pub fn first_outside(&self, other: &Self) -> Option<Addr> {
         let outside =
             self.words.iter().zip(&other.words).map(|(ours, theirs)| ours.load(Relaxed) & !theirs.load(Relaxed));

@@ -1,6 +1,8 @@
-//! Compares what the debug information says of each moved instruction with what it said of the original.
+//! Checks that the debug information gives each moved instruction the same file, line and chain of inlined calls as its
+//! original had.
 //!
-//! addr2line's library does the reading, so nothing of the updater's but decompression is trusted.
+//! The `addr2line` crate does the reading. The only code shared with the DWARF writer is that which decompresses
+//! sections.
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use anyhow::{Context as _, Result, bail};
@@ -16,13 +18,14 @@ type Reader<'a> = EndianSlice<'a, LittleEndian>;
 /// One level of the chain of inlined calls.
 #[derive(Debug, PartialEq, Eq)]
 struct Level<'a> {
-    /// No entry moves, so its offset names the function.
+    /// The offset of the function's DIE. Rewriting moves no DIE, so the offset identifies the function in both files.
     entry: Option<usize>,
     file: Option<&'a str>,
     line_and_column: [Option<u32>; 2],
 }
 
-/// Split units are not loaded, so only their skeletons and lines are seen. Gives `None` if the DWARF is bad.
+/// Fills `levels` with the chain of inlined calls at `address`. Returns `None` if the DWARF is malformed. Split DWARF
+/// is not loaded, so only skeleton units and their line tables are seen.
 fn chain<'a>(context: &'a Context<Reader<'a>>, address: Addr, levels: &mut Vec<Level<'a>>) -> Option<()> {
     let mut lookup = context.find_frames(address.0);
     let mut frames = loop {
@@ -45,7 +48,7 @@ fn describe(levels: &[Level<'_>]) -> String {
 }
 
 impl Subject<'_> {
-    /// `inlined` gives the original of each instruction that a call was replaced with.
+    /// `inlined` pairs the address of each inlined instruction with that of its original in the callee.
     pub(super) fn compare_debug_info(&self, inlined: Vec<[Addr; 2]>, verdict: &mut Verdict) -> Result<()> {
         if [".debug_info", ".zdebug_info"].iter().all(|name| self.output.section(name).is_none()) {
             return Ok(());
@@ -55,7 +58,7 @@ impl Subject<'_> {
         let copied = self.checked.iter().filter(|&at| !self.map.is_in_expansion(at));
         let copied = copied.filter_map(|at| Some([at, self.map.run_in(self.map.fragment_at(at)?, at).origin_of(at)]));
         let mut pairs: Vec<_> = copied.chain(inlined).collect();
-        // Each thread then parses only its own share of the units.
+        // Sort by original address, so that each thread has to parse only its own share of the compilation units.
         pairs.par_sort_unstable_by_key(|&[at, source]| (source, at));
         let shares = pairs.par_chunks(pairs.len().div_ceil(rayon::current_num_threads()).max(1));
         for counts in shares.map(|pairs| self.compare_places([&before, &after], pairs)).collect::<Vec<_>>() {

@@ -1,29 +1,32 @@
-//! Turns bytes into steps, by way of capstone.
+//! Decodes instructions for the verifier with capstone, into the form that it compares ([`Step`]).
 //!
-//! Capstone prints every instruction that it decodes, which is slow. Programs repeat a small set of encodings, so
-//! each answer is kept under the instruction's exact bytes. The commonest branches seldom repeat their
-//! displacements, so those bits are left out, and added to the answer.
+//! Capstone formats every instruction that it decodes as text, which is slow. Programs repeat a small set of encodings,
+//! so each result is cached under the instruction's exact bytes. Common branches and calls seldom repeat their
+//! displacement, so those bits are left out of the key, and the displacement is added to the cached target afterwards.
 
 use capstone::{Capstone, DisasmIter};
 
 use crate::arch::verify::{Completion, Line, Op, Reader, Step};
 use crate::base::Addr;
 
-/// Where instructions are decoded, so that an answer holds at any address.
+/// The address at which capstone is told that every instruction lies, so that a cached result can be rebased to any
+/// address. It is page-aligned, and high enough that a backward target does not wrap.
 const BASE: Addr = Addr(1 << 40);
 const PAGE_MASK: u64 = 0xfff;
+/// The cache has `1 << CACHE_BITS` slots in each thread. Fewer would send more instructions to capstone.
 const CACHE_BITS: u32 = 15;
 
 pub struct Decoder<'a> {
     reader: &'static dyn Reader,
     capstone: DisasmIter<'a, 'a>,
     line: Line,
-    /// For each first two bytes, the set of lengths seen.
+    /// For each value of an instruction's first two bytes, a bit for each length that has been seen. A look-up tries
+    /// each of those, since the key depends on the length.
     lengths: Vec<u16>,
     cache: Vec<([u64; 2], Step)>,
 }
 
-/// The first `len` bytes with their length, and their place in the cache.
+/// The cache key for the first `len` bytes of `window`, and its slot in the cache.
 fn key(window: u128, len: u32) -> ([u64; 2], usize) {
     let key = window & ((1 << (8 * len)) - 1) | u128::from(len) << 120;
     let key = [key as u64, (key >> 64) as u64];
@@ -47,7 +50,7 @@ impl<'a> Decoder<'a> {
         Some(())
     }
 
-    /// Up to `count` instructions.
+    /// Disassembles up to `count` instructions as text.
     pub fn lines(&mut self, mut bytes: &'a [u8], mut address: Addr, count: usize) -> Vec<Line> {
         let next = || {
             self.print(bytes, address)?;
@@ -57,13 +60,13 @@ impl<'a> Decoder<'a> {
         std::iter::from_fn(next).take(count).collect()
     }
 
-    /// An instruction, for people.
+    /// The text of one instruction, for an error message.
     pub fn quote(&mut self, bytes: &'a [u8], address: Addr) -> String {
         self.print(bytes, address)
             .map_or("bytes that do not decode".into(), |()| format!("`{}`", self.line.text.trim()))
     }
 
-    /// One instruction.
+    /// Decodes exactly one machine instruction.
     #[inline]
     pub fn single(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
         let window = u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(|| {
@@ -89,6 +92,7 @@ impl<'a> Decoder<'a> {
         Some(step)
     }
 
+    /// Decodes an instruction that is not in the cache, and adds it.
     fn learn(&mut self, bytes: &'a [u8], window: u128, displacement: i64) -> Option<Step> {
         let known =
             self.print(bytes, BASE).and_then(|()| self.reader.step(&self.line, bytes.get(..self.line.len.into())?));
@@ -101,7 +105,7 @@ impl<'a> Decoder<'a> {
         Some(step)
     }
 
-    /// An instruction, with the next if that completes its address.
+    /// Decodes one instruction, or a pair such as `adrp` and `add` that together form an address.
     #[inline]
     pub fn step(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
         let first = self.single(bytes, address)?;
@@ -110,7 +114,8 @@ impl<'a> Decoder<'a> {
         Some(pair.unwrap_or(first.doing(Op::Address)))
     }
 
-    /// The same, but an address that is at once jumped to, called or loaded from counts as one far form.
+    /// Like [`Self::step`], but also takes in a following jump, call or load through the address, so that a far form
+    /// counts as one step.
     pub fn far_step(&mut self, bytes: &'a [u8], address: Addr) -> Option<Step> {
         let first = self.step(bytes, address)?;
         if first.op != Op::Address || first.field.is_some() {
@@ -126,7 +131,7 @@ impl<'a> Decoder<'a> {
         Some(Step { op, shape, target: first.target.offset(offset.into()), ..Step::plain(first.len + next.len) })
     }
 
-    /// A call that sets its own link register, and then jumps.
+    /// Matches a far call that puts its return address in the link register itself, and then jumps.
     fn call_by_jump(&mut self, first: Step, bytes: &'a [u8], address: Addr) -> Option<Step> {
         let link = self.single(bytes.get(first.len.into()..)?, address + first.len.into())?;
         let jump = self.completed(Step { len: first.len + link.len, ..first }, bytes)?;

@@ -1,4 +1,4 @@
-//! Reads the exception table that an FDE points to.
+//! Reads the exception table (LSDA) that an FDE points to.
 
 // gimli's constants keep DWARF's spelling.
 #![allow(non_upper_case_globals)]
@@ -11,32 +11,34 @@ use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader as _};
 use super::file::File;
 use crate::base::Addr;
 
-/// A damaged chain of actions may loop.
+/// The most records that are followed in one chain of actions, so that a damaged chain which loops is an error and not
+/// a hang.
 const LONGEST_CHAIN: usize = 1 << 16;
 
-type Input<'a> = EndianSlice<'a, LittleEndian>;
+type ByteReader<'a> = EndianSlice<'a, LittleEndian>;
 
-pub struct Exceptions<'a> {
+pub struct ExceptionTable<'a> {
     address: Addr,
     bytes: &'a [u8],
-    /// In address order.
-    pub sites: Vec<Site>,
+    /// The call sites, in address order.
+    pub sites: Vec<CallSiteRecord>,
+    /// The offset of the action table.
     actions: usize,
-    /// Where the types end, and how each is encoded.
+    /// The offset of the end of the type table, which is indexed backwards, and the encoding of its entries.
     types: Option<(usize, DwEhPe)>,
 }
 
-pub struct Site {
+pub struct CallSiteRecord {
     pub code: Range<Addr>,
     pub pad: Option<Addr>,
     pub action: u64,
 }
 
-/// One link of an action: the number that the landing pad is given, and the types that it stands for.
+/// One record of a chain of actions: the selector that the landing pad receives, and the types that it matches.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Filter(i64, Vec<(DwEhPe, Addr)>);
 
-fn number(input: &mut Input<'_>, encoding: DwEhPe) -> Option<u64> {
+fn number(input: &mut ByteReader<'_>, encoding: DwEhPe) -> Option<u64> {
     let value = match encoding.format() {
         DW_EH_PE_uleb128 => input.read_uleb128(),
         DW_EH_PE_sleb128 => input.read_sleb128().map(|it| it as u64),
@@ -50,13 +52,13 @@ fn number(input: &mut Input<'_>, encoding: DwEhPe) -> Option<u64> {
     value.ok()
 }
 
-impl<'a> Exceptions<'a> {
-    /// `place` runs from the table's start to that of the next.
+impl<'a> ExceptionTable<'a> {
+    /// `place` runs from the table's start to that of the next table, and `code` is the range that its FDE covers.
     pub fn read(file: &File<'a>, place: Range<Addr>, code: &Range<Addr>) -> Option<Self> {
         let address = place.start;
         let mut table = Self { address, bytes: file.from(address), sites: Vec::new(), actions: 0, types: None };
         let mut input = table.at(0)?;
-        let encoding = |input: &mut Input<'_>| input.read_u8().ok().map(DwEhPe);
+        let encoding = |input: &mut ByteReader<'_>| input.read_u8().ok().map(DwEhPe);
         let base = match encoding(&mut input)? {
             DW_EH_PE_omit => code.start,
             encoding => table.pointer(&mut input, encoding)?,
@@ -67,33 +69,34 @@ impl<'a> Exceptions<'a> {
         };
         let format = encoding(&mut input)?;
         table.actions = table.end_of_block(&mut input)?;
-        // A site takes four bytes or more. Fewer before the next table are padding.
+        // A call-site record takes at least four bytes. Any fewer that are left before the next table are padding.
         while table.offset(&input) < table.actions && table.offset(&input) as u64 + 4 <= place.end - address {
             let mut field = || number(&mut input, format);
             let (start, len, pad) = (code.start + field()?, field()?, field()?);
-            // Unwinders stop at the first site beyond the address, and one table may run on into another's header.
+            // A call-site table may run on into the header of the next table. Unwinders never notice, because they stop
+            // at the first site beyond the address, so stop at a site that is out of order or out of range.
             if !code.contains(&start) || table.sites.last().is_some_and(|last| start < last.code.end) {
                 break;
             }
             let (code, pad) = (start..start + len.min(code.end - start), (pad != 0).then(|| base + pad));
-            table.sites.push(Site { code, pad, action: input.read_uleb128().ok()? });
+            table.sites.push(CallSiteRecord { code, pad, action: input.read_uleb128().ok()? });
         }
         Some(table)
     }
 
-    fn at(&self, offset: usize) -> Option<Input<'a>> {
-        Some(Input::new(self.bytes.get(offset..)?, LittleEndian))
+    fn at(&self, offset: usize) -> Option<ByteReader<'a>> {
+        Some(ByteReader::new(self.bytes.get(offset..)?, LittleEndian))
     }
 
-    fn offset(&self, input: &Input<'_>) -> usize {
+    fn offset(&self, input: &ByteReader<'_>) -> usize {
         self.bytes.len() - input.len()
     }
 
-    fn end_of_block(&self, input: &mut Input<'_>) -> Option<usize> {
+    fn end_of_block(&self, input: &mut ByteReader<'_>) -> Option<usize> {
         usize::try_from(input.read_uleb128().ok()?).ok()?.checked_add(self.offset(input))
     }
 
-    fn pointer(&self, input: &mut Input<'_>, encoding: DwEhPe) -> Option<Addr> {
+    fn pointer(&self, input: &mut ByteReader<'_>, encoding: DwEhPe) -> Option<Addr> {
         let place = self.address + self.offset(input) as u64;
         match (number(input, encoding)?, encoding.application()) {
             (value @ 0, _) | (value, DW_EH_PE_absptr) => Some(Addr(value)),
@@ -102,7 +105,7 @@ impl<'a> Exceptions<'a> {
         }
     }
 
-    pub fn site_at(&self, address: Addr) -> Option<&Site> {
+    pub fn site_at(&self, address: Addr) -> Option<&CallSiteRecord> {
         self.sites[..self.sites.partition_point(|it| it.code.start <= address)]
             .last()
             .filter(|it| address < it.code.end)

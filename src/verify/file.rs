@@ -16,7 +16,7 @@ const SYMBOL_SIZE: u64 = 24;
 pub const SHT_RELR: u32 = 19;
 pub const RELOCATION_SIZE: u64 = 24;
 
-/// Only headers and dynamic tags say where sections of these kinds are.
+/// The kinds of section that may move, because only program headers and dynamic tags say where they are.
 pub const MOVABLE: [u32; 10] = [
     SHT_NOTE,
     SHT_HASH,
@@ -35,7 +35,7 @@ pub struct File<'a> {
     pub header: Header,
     pub segments: Vec<ProgramHeader>,
     pub sections: Vec<SectionHeader>,
-    /// Without the terminator.
+    /// The dynamic tags, without the final `DT_NULL`.
     pub tags: Vec<Dyn>,
     memory: Vec<(Addr, &'a [u8])>,
 }
@@ -53,7 +53,7 @@ pub fn range_of(section: &SectionHeader) -> Range<Addr> {
 }
 
 impl<'a> File<'a> {
-    /// `Elf::parse` would refuse names that are not UTF-8, so the tables are read one by one.
+    /// Reads the tables one by one, because goblin's `Elf::parse` refuses names that are not UTF-8.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         ensure!(bytes.starts_with(b"\x7fELF\x02\x01"), "it is not a 64-bit little-endian ELF file");
         let header = Elf::parse_header(bytes)?;
@@ -73,7 +73,9 @@ impl<'a> File<'a> {
             let fits = it.p_vaddr.checked_add(it.p_memsz.max(it.p_filesz)).is_some();
             let contents = if it.p_filesz == 0 { Some(&[][..]) } else { part(bytes, it.p_offset, it.p_filesz) };
             let contents = contents.filter(|_| fits).with_context(|| format!("segment {index} is out of bounds"))?;
-            memory.extend((it.p_type == PT_LOAD).then_some((Addr(it.p_vaddr), contents)));
+            if it.p_type == PT_LOAD {
+                memory.push((Addr(it.p_vaddr), contents));
+            }
         }
         for (index, it) in sections.iter().enumerate() {
             let is_held =
@@ -88,15 +90,15 @@ impl<'a> File<'a> {
 
     /// The loaded bytes from an address to the end of its segment.
     pub fn from(&self, address: Addr) -> &'a [u8] {
-        let holder = self.memory.iter().find(|&&(start, bytes)| address - start < bytes.len() as u64);
-        holder.map_or(&[], |&(start, bytes)| &bytes[(address - start) as usize..])
+        let segment = self.memory.iter().find(|&&(start, bytes)| address - start < bytes.len() as u64);
+        segment.map_or(&[], |&(start, bytes)| &bytes[(address - start) as usize..])
     }
 
     pub fn read(&self, range: Range<Addr>) -> Option<&'a [u8]> {
         part(self.from(range.start), 0, range.end - range.start)
     }
 
-    /// An unsigned number of up to eight bytes.
+    /// Reads an unsigned little-endian number of `width` bytes, at most eight.
     pub fn word(&self, address: Addr, width: u8) -> Option<u64> {
         self.from(address).get(..width.into()).map(word)
     }
@@ -117,8 +119,8 @@ impl<'a> File<'a> {
         self.sections.iter().filter(|section| section.is_alloc())
     }
 
-    /// Pairs each loaded section of this original with the output's. Those that can move are found by name, and the
-    /// others keep their order.
+    /// Pairs each loaded section of `self`, the original, with the same section of `output`. [`MOVABLE`] sections are
+    /// matched by name. The others may have been renamed, and are matched by their order.
     pub fn counterparts<'b>(&'b self, output: &'b File<'_>) -> Result<Vec<(&'b SectionHeader, &'b SectionHeader)>> {
         let inherited = output.loaded_sections().filter(|it| !output.name(it).starts_with(b".rbolt."));
         let (mut movable, fixed): (Vec<_>, Vec<_>) = inherited.partition(|it| MOVABLE.contains(&it.sh_type));
@@ -154,7 +156,7 @@ impl<'a> File<'a> {
         self.sections.iter().find(|section| self.name(section) == name)
     }
 
-    /// The addresses of the build-id, if this section has a note of one.
+    /// The address range of the build-id's bytes, if this section has a build-id note.
     pub fn build_id(&self, section: &SectionHeader) -> Option<Range<Addr>> {
         const HEADER_SIZE: u64 = 12;
         let bytes = Some(self.contents(section)).filter(|_| section.sh_type == SHT_NOTE)?;

@@ -1,18 +1,18 @@
-//! Checks that two functions of the original, which now share one copy, do the same.
+//! Checks identical-code folding: that two functions of the original which now share one copy really behave alike.
 //!
-//! Both are walked in step. Where they call two functions that are claimed to be identical, the claim is taken on
-//! trust, since it is checked in turn.
+//! The two are walked together, instruction by instruction. Where they call two different functions that the map also
+//! claims to be identical, that claim is assumed, since it gets the same check in its turn.
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use super::flow::Checker;
-use super::unwind::Frame;
+use super::unwind::EvaluatedFde;
 use crate::arch::verify::Op;
 use crate::base::Addr;
 
-/// Sets of instructions of the original, from each of which on the same happens.
+/// A union-find forest over addresses of the original. Code at two addresses in one class is claimed to behave alike.
 #[derive(Default)]
 pub struct Classes(FxHashMap<Addr, Addr>);
 
@@ -23,7 +23,8 @@ impl Classes {
 }
 
 impl<'a> Checker<'a> {
-    /// Whether the same happens from these two addresses of the original on.
+    /// Whether two addresses of the original lead to the same instruction, or to two that the map claims to be
+    /// identical.
     pub fn is_equivalent(&mut self, a: Option<Addr>, b: Option<Addr>) -> bool {
         let [a, b] = [a, b].map(|address| self.settle_old(address?, true));
         let subject = self.subject;
@@ -53,7 +54,8 @@ impl<'a> Checker<'a> {
 
     fn walk_in_step(&mut self, entries: [Addr; 2]) -> Result<()> {
         let original = &self.subject.original;
-        let (mut pending, mut seen, mut frames) = (vec![entries], FxHashSet::default(), [None::<Frame<'a>>, None]);
+        let (mut pending, mut seen, mut frames) =
+            (vec![entries], FxHashSet::default(), [None::<EvaluatedFde<'a>>, None]);
         while let Some(pair) = pending.pop() {
             let [a, b] = match pair.map(|it| self.settle_old(it, true)) {
                 [a, b] if a == b => continue,
@@ -66,7 +68,9 @@ impl<'a> Checker<'a> {
             let (x, y) = (x?, y?);
             let [before, after] = [(a, &x), (b, &y)].map(|(at, step)| {
                 let mut bytes = original.from(at)[..step.len.into()].to_vec();
-                step.field.iter().for_each(|&field| bytes[field.into()..][..4].fill(0));
+                if let Some(field) = step.field {
+                    bytes[field.into()..][..4].fill(0);
+                }
                 Some(bytes).filter(|_| step.op == Op::Plain || step.field.is_some())
             });
             let is_same = (x.op, x.shape, before) == (y.op, y.shape, after)
@@ -78,10 +82,14 @@ impl<'a> Checker<'a> {
             ensure!(is_same, "they differ at {a} and {b}");
             let ends = self.same_state([a, b], &mut frames, &mut pending)?;
             let next = [a + x.len.into(), b + y.len.into()];
-            pending.extend(matches!(x.op, Op::Branch { .. }).then_some([x.target, y.target]));
-            // A call that ends its function's unwind information is taken never to return.
+            if matches!(x.op, Op::Branch { .. }) {
+                pending.push([x.target, y.target]);
+            }
+            // A call that is the last instruction under its FDE is assumed never to return.
             let stops = x.stops || (x.op == Op::Call && ends == Some(next));
-            pending.extend((!stops).then_some(next));
+            if !stops {
+                pending.push(next);
+            }
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! Checks the dynamic symbols that the output adds for `dladdr`: each names its own function's code, and no lookup
-//! can bind to one.
+//! Checks the dynamic symbols that the output adds so that `dladdr` can name moved code. Each must cover code of the
+//! function whose name it has, and no symbol lookup may bind to one.
 
 use anyhow::{Context, Result, ensure};
 use goblin::elf::section_header::{SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERSYM, SHT_HASH};
@@ -74,7 +74,8 @@ pub fn check(subject: &Subject<'_>, sections: &[(&SectionHeader, &SectionHeader)
     Ok(())
 }
 
-/// Whether an added symbol starts at the old body of the original symbol's function, or within a copy of it.
+/// Whether an added symbol starts at the old body of the original symbol's function, or within a new copy of that
+/// function's code.
 fn describes(subject: &Subject<'_>, folded: &FxHashSet<Addr>, added: &Sym, original: &Sym) -> bool {
     let (start, function) = (Addr(added.st_value), Addr(original.st_value));
     let Some(fragment) = subject.map.fragment_at(start).filter(|_| start != function) else { return start == function };
@@ -83,8 +84,12 @@ fn describes(subject: &Subject<'_>, folded: &FxHashSet<Addr>, added: &Sym, origi
     fragment.function == function || is_shared || origin - function < original.st_size.max(1)
 }
 
-/// Whether the only change is that the added symbols fill a bucket that was empty, or else lengthen the last chain.
-/// There a lookup must not match one whose original it may pass over, as it may if either has a version.
+/// Checks `.gnu.hash`, given as 32-bit words. The only change allowed is that the added symbols fill a bucket that was
+/// empty or, if there is none, lengthen the last chain.
+///
+/// In that chain a lookup could pass over an original symbol because of its version, and go on to match the added one.
+/// So where either has a version, the added symbol must have a false hash. `originals` has the index of each added
+/// symbol's original.
 fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], originals: &[usize]) -> Option<bool> {
     let [bucket_count, first_hashed, filter_words, _] = before.first_chunk()?.map(|it| it as usize);
     let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
@@ -106,7 +111,8 @@ fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], origi
     Some(is_right)
 }
 
-/// Whether every chain is as it was, but for added symbols that directly follow their originals.
+/// Checks `.hash`, given as 32-bit words. Every chain must be unchanged, except that added symbols may directly follow
+/// their originals.
 fn keeps_chains(before: &[u64], after: &[u64], count: usize, originals: &[usize]) -> Option<bool> {
     let chains = 2 + *before.first()? as usize;
     let total = count + originals.len();
@@ -114,7 +120,7 @@ fn keeps_chains(before: &[u64], after: &[u64], count: usize, originals: &[usize]
     is_kept &= before.get(2..chains)? == after.get(2..chains)?;
     for index in 0..count {
         let mut next = *after.get(chains + index)? as usize;
-        // The bound ends a chain that loops.
+        // The loop is bounded so that it ends on a damaged chain that is a cycle.
         for _ in 0..originals.len() {
             if next < count || originals.get(next - count) != Some(&index) {
                 break;

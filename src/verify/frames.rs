@@ -20,20 +20,22 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub type Fde<'a> = FrameDescriptionEntry<Slice<'a>>;
 
 pub struct Frames<'a> {
-    /// gimli refuses the augmentations `B` and `G`. They have no data, so it is shown an `S` in their place.
+    /// The section as gimli is shown it. gimli refuses the augmentation letters `B` and `G`. They carry no data, so
+    /// they are replaced by `S`, which carries none either.
     bytes: Cow<'a, [u8]>,
     unedited: &'a [u8],
     address: Addr,
     bases: BaseAddresses,
     vendor: Vendor,
-    /// The FDEs that cover something, in address order.
-    pub entries: Vec<Entry>,
-    /// The addresses of their exception tables, sorted.
+    /// The FDEs that cover at least one byte, in address order.
+    pub entries: Vec<FdeEntry>,
+    /// The addresses of those FDEs' exception tables, sorted.
     lsdas: Vec<Addr>,
 }
 
+/// The code that an FDE covers, and the FDE's offset in `.eh_frame`.
 #[derive(Clone)]
-pub struct Entry {
+pub struct FdeEntry {
     pub code: Range<Addr>,
     offset: usize,
 }
@@ -42,9 +44,9 @@ pub struct Entry {
 pub enum Rule<'a> {
     Undefined,
     Same,
-    /// At this offset from the CFA.
+    /// Saved in memory at this offset from the CFA.
     At(i64),
-    /// The CFA plus this offset.
+    /// Equal to the CFA plus this offset.
     Is(i64),
     Register(u16, i64),
     AtExpression(&'a [u8]),
@@ -59,7 +61,7 @@ pub struct Row<'a> {
     args_size: u64,
 }
 
-/// gimli's default has room for only four remembered states.
+/// Storage for gimli's evaluator that grows as needed. Its default holds only four remembered states.
 struct Unbounded;
 
 impl UnwindContextStorage<usize> for Unbounded {
@@ -67,6 +69,7 @@ impl UnwindContextStorage<usize> for Unbounded {
     type Stack = Vec<UnwindTableRow<usize, Self>>;
 }
 
+/// The letters of the augmentation string of the CIE at offset `cie`, which follow its length, id and version.
 fn augmentation(bytes: &[u8], cie: usize) -> impl Iterator<Item = u8> {
     bytes.iter().skip(cie + 9).copied().take_while(|&letter| letter != 0)
 }
@@ -97,8 +100,9 @@ impl<'a> Frames<'a> {
         section
     }
 
-    /// gimli's own iterator stops at a terminator, but a search table would still find what follows.
-    fn index(&self) -> gimli::Result<(Vec<Entry>, Vec<Addr>)> {
+    /// Lists the FDEs and their exception tables. gimli's own iterator would stop at a zero terminator, but an unwinder
+    /// that uses `.eh_frame_hdr` finds the FDEs after one too.
+    fn index(&self) -> gimli::Result<(Vec<FdeEntry>, Vec<Addr>)> {
         let mut lsdas = Vec::new();
         let (section, mut entries, mut offset, mut cies) = (self.section(), Vec::new(), 0, FxHashMap::default());
         let mut cie = |_: &_, _: &_, at: EhFrameOffset| {
@@ -109,7 +113,7 @@ impl<'a> Frames<'a> {
                 let fde = section.fde_from_offset(&self.bases, EhFrameOffset(offset), &mut cie)?;
                 let code = Addr(fde.initial_address())..Addr(fde.end_address());
                 if !code.is_empty() && !self.is_null(code.start) {
-                    entries.push(Entry { code, offset });
+                    entries.push(FdeEntry { code, offset });
                     lsdas.extend(self.lsda(&fde));
                 }
             }
@@ -120,17 +124,18 @@ impl<'a> Frames<'a> {
         Ok((entries, lsdas))
     }
 
-    /// From the exception table at this address to the next one.
+    /// The range from the exception table at `lsda` to the start of the next, which bounds its size.
     pub fn table_place(&self, lsda: Addr) -> Range<Addr> {
         lsda..self.lsdas.get(self.lsdas.partition_point(|&other| other <= lsda)).copied().unwrap_or(Addr(u64::MAX))
     }
 
-    /// gimli adds its base even to a relative pointer that is zero.
+    /// Whether a decoded pointer was null. gimli adds the base even to a pc-relative pointer of zero, which then points
+    /// into `.eh_frame` itself.
     fn is_null(&self, pointer: Addr) -> bool {
         pointer == Addr(0) || pointer - self.address < self.bytes.len() as u64
     }
 
-    /// Unwinders find an FDE through `PT_GNU_EH_FRAME`, so its table must list exactly those of the section.
+    /// Checks that `.eh_frame_hdr` lists exactly the FDEs of `.eh_frame`, since unwinders find an FDE through it.
     pub fn check_search_table(&self, file: &File<'_>) -> Result<()> {
         let Some(segment) = file.segment(PT_GNU_EH_FRAME) else {
             ensure!(self.entries.is_empty(), "it has no PT_GNU_EH_FRAME segment");
@@ -146,7 +151,7 @@ impl<'a> Frames<'a> {
         let table = header.table();
         let mut listed = table.as_ref().map(|table| table.iter(&bases));
         let mut next = || listed.as_mut().and_then(|listed| listed.next().ok()?);
-        for Entry { code, offset } in &self.entries {
+        for FdeEntry { code, offset } in &self.entries {
             let wanted = [code.start, self.address + *offset as u64].map(|it| Pointer::Direct(it.0));
             ensure!(next() == Some(wanted.into()), ".eh_frame_hdr does not lead to the FDE for {}", code.start);
         }
@@ -155,15 +160,15 @@ impl<'a> Frames<'a> {
     }
 
     /// The last FDE that starts at or before an address.
-    pub fn before(&self, address: Addr) -> Option<&Entry> {
+    pub fn before(&self, address: Addr) -> Option<&FdeEntry> {
         self.entries[..self.entries.partition_point(|entry| entry.code.start <= address)].last()
     }
 
-    pub fn address_of(&self, entry: &Entry) -> Addr {
+    pub fn address_of(&self, entry: &FdeEntry) -> Addr {
         self.address + entry.offset as u64
     }
 
-    pub fn fde(&self, entry: &Entry) -> gimli::Result<Fde<'_>> {
+    pub fn fde(&self, entry: &FdeEntry) -> gimli::Result<Fde<'_>> {
         self.section().fde_from_offset(&self.bases, EhFrameOffset(entry.offset), EhFrame::cie_from_offset)
     }
 
@@ -177,7 +182,8 @@ impl<'a> Frames<'a> {
         (letters.collect(), fde.cie().return_address_register())
     }
 
-    /// Whether two FDEs surely have the same rows. This is much quicker than evaluating them.
+    /// Whether two FDEs have the same CFI instructions, and so the same rows. This is much quicker than evaluating
+    /// them. A false result proves nothing.
     pub fn is_same_program(&self, fde: &Fde<'_>, others: &Self, other: &Fde<'_>) -> bool {
         use CallFrameInstruction::{DefCfaExpression, Expression, ValExpression};
         let (ours, theirs) = (self.section(), others.section());
@@ -199,7 +205,7 @@ impl<'a> Frames<'a> {
         is_same && factors(fde) == factors(other)
     }
 
-    /// Each row, with the address that it holds from. The last may start at the FDE's end.
+    /// Each row of an FDE, with the address from which it applies. The last may start at the FDE's end.
     pub fn rows(&self, fde: &Fde<'_>) -> gimli::Result<Vec<(Addr, Row<'_>)>> {
         let (section, mut context, mut rows) = (self.section(), UnwindContext::<_, Unbounded>::new_in(), Vec::new());
         let mut table = fde.rows(&section, &self.bases, &mut context)?;
@@ -233,7 +239,8 @@ impl<'a> Frames<'a> {
         Ok(rows)
     }
 
-    /// gimli remembers and restores this size with the rest of a row, which unwinders do not.
+    /// Recomputes each row's `DW_CFA_GNU_args_size`. gimli saves and restores it with `DW_CFA_remember_state`, and real
+    /// unwinders do not.
     fn correct_args_sizes(&self, fde: &Fde<'_>, rows: &mut [(Addr, Row<'_>)]) -> gimli::Result<()> {
         let section = self.section();
         let (mut program, mut size) = (fde.instructions(&section, &self.bases), 0);

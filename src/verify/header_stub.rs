@@ -1,4 +1,5 @@
-//! The stub that shows a static program a copy of its program headers, when those in the file are not mapped.
+//! Checks the entry stub that points a static program to a copy of its program headers. rbolt adds it when the file's
+//! own table is not mapped.
 
 use std::ops::Range;
 
@@ -11,14 +12,15 @@ use crate::arch;
 use crate::base::Addr;
 use crate::format::verifier_map::HEADER_STUB_SECTION;
 
-pub struct Stub {
+pub struct HeaderStub {
     pub code: Range<Addr>,
-    /// Where it jumps to.
+    /// The address that the stub jumps to, which is the program's real entry point.
     pub next: Addr,
 }
 
-/// Gives the stub, if there is one, once it has been found to be rbolt's own and to lead to a true copy.
-pub fn check(output: &File<'_>) -> Result<Option<Stub>> {
+/// Returns the stub, if there is one, after checking that its code is rbolt's and that the copy equals the program
+/// headers.
+pub fn check(output: &File<'_>) -> Result<Option<HeaderStub>> {
     let Some(section) = output.section(HEADER_STUB_SECTION) else { return Ok(None) };
     let template = arch::for_machine(Machine(output.header.e_machine)).and_then(|arch| arch.facts().header_stub);
     let words = template.and_then(|code| output.contents(section).strip_prefix(code)).filter(|rest| rest.len() == 16);
@@ -28,5 +30,5 @@ pub fn check(output: &File<'_>) -> Result<Option<Stub>> {
     let (copy, size) = (Addr(word(copy)), header_table_size(output));
     let table = &output.bytes[output.header.e_phoff as usize..][..size as usize];
     ensure!(output.read(copy..copy + size) == Some(table), "the copy of its program headers differs from them");
-    Ok(Some(Stub { code: range_of(section), next: Addr(word(next)) }))
+    Ok(Some(HeaderStub { code: range_of(section), next: Addr(word(next)) }))
 }

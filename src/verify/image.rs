@@ -1,4 +1,5 @@
-//! Compares the headers and dynamic tables of the two files, and lists the memory that should be the same in both.
+//! Compares the headers and dynamic tables of the two files, and lists the ranges of memory that must then be compared
+//! byte by byte.
 
 use std::ops::Range;
 
@@ -9,22 +10,22 @@ use goblin::elf::section_header::*;
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::file::{File, MOVABLE, range_of};
-use super::header_stub::Stub;
+use super::header_stub::HeaderStub;
 use super::old::Stretch;
 use super::structure::{TABLES, header_table_size};
 use super::{Subject, frame_names, header_stub};
 use crate::base::Addr;
 
-/// Long stretches are cut up, so that threads can share them.
+/// The most bytes that one task compares. Longer ranges are cut up, so that threads can share them.
 const STRETCH_SIZE: u64 = 1 << 18;
 
 struct Images<'a> {
     subject: &'a Subject<'a>,
     /// Each loaded section of the original, with the output's.
     sections: Vec<(&'a SectionHeader, &'a SectionHeader)>,
-    /// The original's unwind tables, if the output has only its own.
+    /// The range of the original's `.eh_frame` and `.eh_frame_hdr`, if they have been cut from the output.
     cut: Option<Range<Addr>>,
-    stub: Option<Stub>,
+    stub: Option<HeaderStub>,
 }
 
 pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<Stretch>> {
@@ -59,10 +60,10 @@ fn headers(file: &File<'_>) -> impl Iterator<Item = Range<Addr>> {
 }
 
 impl Images<'_> {
-    /// Where an address of the original is, given that its section may have moved.
+    /// The output's address for an address of the original, which differs if its section has moved.
     fn relocated(&self, address: u64) -> u64 {
-        let holder = self.moved().find(|(old, _)| range_of(old).contains(&Addr(address)));
-        holder.map_or(address, |(old, new)| new.sh_addr + (address - old.sh_addr))
+        let section = self.moved().find(|(old, _)| range_of(old).contains(&Addr(address)));
+        section.map_or(address, |(old, new)| new.sh_addr + (address - old.sh_addr))
     }
 
     /// The sections that have another address or size.
@@ -95,7 +96,7 @@ impl Images<'_> {
         for (index, old) in original.loads().enumerate() {
             let uncut = |end| self.cut.as_ref().filter(|cut| cut.start.0 == end).map_or(end, |cut| cut.end.0);
             let ends = |it: &ProgramHeader| [it.p_vaddr + it.p_filesz, it.p_vaddr + it.p_memsz].map(uncut);
-            // The first grows, to make room for more program headers.
+            // The first segment may grow, to fit more program headers.
             let is_kept = loads.next().is_some_and(|new| {
                 let grown = index == 0 && new.p_vaddr <= old.p_vaddr && old.p_filesz == old.p_memsz;
                 let same = (new.p_vaddr, ends(new)) == (old.p_vaddr, ends(old));
@@ -111,7 +112,7 @@ impl Images<'_> {
             });
             ensure!(is_kept, "the original's segment at {} has changed", Addr(old.p_vaddr));
         }
-        // The other two kinds are checked against what they describe.
+        // `PT_PHDR` and `PT_GNU_EH_FRAME` are checked elsewhere, against the tables that they describe.
         let is_compared = |it: &&ProgramHeader| !matches!(it.p_type, PT_LOAD | PT_PHDR | PT_GNU_EH_FRAME);
         let facts = |it: &ProgramHeader, address| (it.p_type, it.p_flags, address, it.p_filesz, it.p_memsz, it.p_align);
         let mut others = output.segments.iter().filter(is_compared);
@@ -129,7 +130,8 @@ impl Images<'_> {
     fn compare_tags(&self) -> Result<()> {
         let Subject { original, output, map, .. } = self.subject;
         ensure!(original.tags.len() == output.tags.len(), "it has another number of dynamic tags than the original");
-        // The size of the relocations may have taken in the PLT's, which no longer follow once those have moved.
+        // Some linkers make `DT_RELASZ` cover the PLT's relocations too. If the two tables have been moved apart, it
+        // must shrink to cover only the first.
         let value = |tag| original.tags.iter().find(|it| it.d_tag == tag).map(|it| it.d_val);
         let [eager, lazy] = [DT_RELA, DT_JMPREL].map(|tag| value(tag).unwrap_or(0));
         let distance = if lazy == 0 { u64::MAX } else { lazy.wrapping_sub(eager) };
@@ -170,7 +172,8 @@ impl Images<'_> {
         Ok(())
     }
 
-    /// New code must have a segment to itself or lie over old code, with only traps between its fragments.
+    /// Checks that all new code lies in a new segment or over overwritten code, and that only traps fill the gaps
+    /// between fragments.
     fn check_new_code(&self, hook: Option<Range<Addr>>) -> Result<()> {
         let Subject { original, output, map, reader, .. } = self.subject;
         let stub = self.stub.as_ref().map(|stub| stub.code.clone());
@@ -194,7 +197,7 @@ impl Images<'_> {
         Ok(())
     }
 
-    /// All of the original's memory, but for the parts that have been compared by their meaning.
+    /// All of the original's loaded bytes, except those that are checked in some other way.
     fn stretches(&self, retired: Vec<Range<Addr>>) -> Vec<Stretch> {
         let Subject { original, output, .. } = self.subject;
         let compared = self.sections.iter().filter_map(|(old, _)| match old.sh_type {
@@ -221,7 +224,7 @@ impl Images<'_> {
     }
 }
 
-/// Adds the parts of `old`, which is at `new` now, that lie outside the holes.
+/// Adds to `stretches` the parts of `old` that lie outside `holes`. In the output, `old` starts at `new`.
 fn cut(old: Range<Addr>, new: Addr, mut holes: Vec<Range<Addr>>, stretches: &mut Vec<Stretch>) {
     holes.sort_by_key(|hole| hole.start);
     let mut at = old.start;

@@ -1,4 +1,7 @@
-//! The output's own account of what was done to it. Nothing here is believed until it has been checked.
+//! Parses `.rbolt.map`, the output's own account of what was done to it.
+//!
+//! The map only tells the verifier what to compare with what. Each of its claims is checked against the bytes of the
+//! two files.
 
 use std::ops::Range;
 
@@ -12,7 +15,7 @@ use crate::base::Addr;
 use crate::format::verifier_map::{EXPANSIONS, FOLDS, OLD_DEBUG_INFO, SECTION, VERSION};
 use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
-/// No jump or reference is longer.
+/// The most bytes that one patch in old code may claim. No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
 
 #[derive(Default)]
@@ -22,31 +25,33 @@ pub struct Map {
     pub has_old_debug_info: bool,
     pub placement: Claims,
     pub reuse: Reuse,
-    /// These two are in address order.
+    /// The fragments, and the runs of all of them, are in address order.
     pub fragments: Vec<Fragment>,
     pub runs: Vec<Run>,
     pub entry_points: Vec<EntryPoint>,
-    /// The new address of each entry point, and whether pointers may take it.
+    /// For each entry point's old address: its new address, and whether pointers may be redirected there.
     entered: FxHashMap<Addr, (Addr, bool)>,
-    /// In the order of their functions.
+    /// The copied jump tables, sorted by function.
     pub tables: Vec<Table>,
-    /// The references in old code that were changed, and the jumps that were written over it, by address.
+    /// The references in old code that were redirected, in address order.
     pub fields: Vec<Range<Addr>>,
+    /// The jumps that were written over old code, in address order.
     pub ports: Vec<Range<Addr>>,
-    /// The entries of two functions of the original that are identical.
+    /// For each folded function, its entry in the original and that of the identical function which was kept.
     pub folds: Vec<[Addr; 2]>,
-    /// The code that stands, as a whole, for one call or jump, by address.
+    /// The ranges of new code that each replace one call or jump as a whole, in address order.
     expansions: Vec<Range<Addr>>,
 }
 
 pub struct Fragment {
-    /// The old entry of its function.
+    /// The old entry of the function that the fragment belongs to.
     pub function: Addr,
     pub code: Range<Addr>,
     pub runs: Range<usize>,
 }
 
-/// New code that is either an image of the original from `origin` on, or stands for the one instruction there.
+/// A range of new code and where it came from. If `is_copy`, it matches the original byte for byte from `origin` on,
+/// apart from displacements. Otherwise all of it stands for the one instruction at `origin`.
 #[derive(Clone, Copy)]
 pub struct Run {
     pub start: Addr,
@@ -60,7 +65,8 @@ pub struct EntryPoint {
     pub new: Addr,
 }
 
-/// An entry leads to `anchor + (entry << shift)`. The copy's are signed and four bytes wide if these are narrower.
+/// A jump table and its copy. An entry leads to `anchor + (entry << shift)`. `width` and `is_signed` describe the
+/// original's entries. If those are narrower than four bytes, the copy's are four bytes wide and signed.
 pub struct Table {
     pub function: Addr,
     pub original: Addr,
@@ -82,17 +88,17 @@ impl Run {
     }
 }
 
-type Input<'a> = EndianSlice<'a, LittleEndian>;
+type ByteReader<'a> = EndianSlice<'a, LittleEndian>;
 
-fn address(input: &mut Input<'_>) -> Option<Addr> {
+fn address(input: &mut ByteReader<'_>) -> Option<Addr> {
     input.read_uleb128().ok().map(Addr)
 }
 
-fn list<T>(input: &mut Input<'_>, mut item: impl FnMut(&mut Input<'_>) -> Option<T>) -> Option<Vec<T>> {
+fn list<T>(input: &mut ByteReader<'_>, mut item: impl FnMut(&mut ByteReader<'_>) -> Option<T>) -> Option<Vec<T>> {
     (0..input.read_uleb128().ok()?).map(|_| item(input)).collect()
 }
 
-fn patches(input: &mut Input<'_>) -> Option<Vec<Range<Addr>>> {
+fn patches(input: &mut ByteReader<'_>) -> Option<Vec<Range<Addr>>> {
     let mut at = 0u64;
     list(input, |input| {
         at = at.checked_add(input.read_uleb128().ok()?)?;
@@ -101,7 +107,7 @@ fn patches(input: &mut Input<'_>) -> Option<Vec<Range<Addr>>> {
     })
 }
 
-fn table(input: &mut Input<'_>) -> Option<Table> {
+fn table(input: &mut ByteReader<'_>) -> Option<Table> {
     Some(Table {
         function: address(input)?,
         original: address(input)?,
@@ -114,7 +120,7 @@ fn table(input: &mut Input<'_>) -> Option<Table> {
     })
 }
 
-/// The one of these sorted ranges that holds an address.
+/// The range that contains `address`, among sorted ranges that do not overlap.
 pub fn holding(ranges: &[Range<Addr>], address: Addr) -> Option<&Range<Addr>> {
     ranges[..ranges.partition_point(|range| range.start <= address)].last().filter(|range| address < range.end)
 }
@@ -128,12 +134,12 @@ impl Map {
             "its map has version {version}, and this rbolt reads versions up to {VERSION}"
         );
         let (mut map, mut input) =
-            (Self { is_instrumented: kind == 1, ..Self::default() }, Input::new(rest, LittleEndian));
+            (Self { is_instrumented: kind == 1, ..Self::default() }, ByteReader::new(rest, LittleEndian));
         let is_whole = (map.is_instrumented || map.read(&mut input).is_some()) && kind <= 1 && input.is_empty();
         is_whole.then_some(map).with_context(damaged)
     }
 
-    fn read(&mut self, input: &mut Input<'_>) -> Option<()> {
+    fn read(&mut self, input: &mut ByteReader<'_>) -> Option<()> {
         self.fragments = list(input, |input| self.fragment(input))?;
         let (mut old, mut new) = (Addr(0), Addr(0));
         self.entry_points = list(input, |input| {
@@ -152,7 +158,7 @@ impl Map {
         self.ports.is_sorted_by(|a, b| a.end <= b.start).then_some(())
     }
 
-    fn record(&mut self, tag: u64, mut input: Input<'_>) -> Option<()> {
+    fn record(&mut self, tag: u64, mut input: ByteReader<'_>) -> Option<()> {
         while !input.is_empty() {
             let [first, second] = [address(&mut input)?, address(&mut input)?];
             match tag {
@@ -171,12 +177,12 @@ impl Map {
         holding(&self.expansions, address).is_some()
     }
 
-    /// The expansion that starts here.
+    /// The replacement for a call or jump that starts at `address`, if there is one.
     pub fn expansion_at(&self, address: Addr) -> Option<Range<Addr>> {
         holding(&self.expansions, address).filter(|code| code.start == address).cloned()
     }
 
-    fn fragment(&mut self, input: &mut Input<'_>) -> Option<Fragment> {
+    fn fragment(&mut self, input: &mut ByteReader<'_>) -> Option<Fragment> {
         let (start, function, first) = (address(input)?, address(input)?, self.runs.len());
         let (mut end, mut next) = (start, function);
         while let word @ 1.. = input.read_uleb128().ok()? {
@@ -196,7 +202,7 @@ impl Map {
         self.runs.first().zip(self.runs.last()).map_or(Addr(0)..Addr(0), |(first, last)| first.start..last.end())
     }
 
-    /// The new code that lies over old code, and the rest, each from its first byte to its last.
+    /// The extent of the new code that overwrites old code, and the extent of the rest of the new code.
     pub fn parts(&self) -> [Range<Addr>; 2] {
         let (over, rest) =
             self.fragments.split_at(self.fragments.partition_point(|it| self.reuse.holds(it.code.start)));
@@ -210,7 +216,7 @@ impl Map {
         before.last().filter(|it| address < it.code.end)
     }
 
-    /// `fragment` must hold the address.
+    /// The run that contains `address`, which must lie in `fragment`.
     pub fn run_in(&self, fragment: &Fragment, address: Addr) -> Run {
         let runs = &self.runs[fragment.runs.clone()];
         runs[runs.partition_point(|run| run.start <= address) - 1]
@@ -220,7 +226,7 @@ impl Map {
         self.entered.get(&old).is_some_and(|entered| entered.0 == new)
     }
 
-    /// Whether a pointer that was `old` may now be `new`.
+    /// Whether a pointer whose value was `old` may validly be `new` in the output.
     pub fn keeps_pointer(&self, old: Addr, new: Addr) -> bool {
         old == new || self.entered.get(&old) == Some(&(new, true)) || self.placement.replaces(old, new)
     }

@@ -1,7 +1,11 @@
 //! Checks an output against its original, from the two files alone. `docs/verify.md` says what that proves.
 //!
-//! A verifier that shared the rewriter's readers would share their mistakes. This one reads instructions with
-//! capstone, ELF with goblin and unwind rows with gimli, and takes the output's map only as a claim.
+//! A verifier that shared the rewriter's readers would share their mistakes. So this one reads instructions with
+//! capstone, ELF with goblin and unwind rows with gimli. The output's `.rbolt.map` says which new code stands for which
+//! old code, and is treated as a list of claims to check.
+//!
+//! The headers are checked first. The rest is split into independent tasks that run in parallel: each fragment is
+//! compared with its origin, and each changed byte of the original must be explained.
 
 mod addresses;
 mod code;
@@ -37,14 +41,14 @@ use self::addresses::Addresses;
 use self::decode::Decoder;
 use self::file::File;
 use self::flow::Checker;
-use self::frames::{Entry, Frames};
+use self::frames::{FdeEntry, Frames};
 use self::map::{EntryPoint, Fragment, Map, Table};
 use self::old::Stretch;
 use crate::arch::verify::{Reader, reader_for};
 use crate::base::{Addr, Input};
 use crate::format::verifier_map;
 
-/// How many small claims a thread takes at a time.
+/// How many fragments, tables or other small items make one task. Larger batches balance the threads less evenly.
 const BATCH: usize = 32;
 
 /// The two files, and what the output claims about them.
@@ -54,16 +58,17 @@ struct Subject<'a> {
     frames: [Frames<'a>; 2],
     map: Map,
     reader: &'static dyn Reader,
-    /// The instructions of new code that have been compared, and those that control has been followed to.
+    /// The addresses of the new instructions that have been compared with their originals.
     checked: Addresses,
+    /// The addresses in new code that some edge leads to. In the end each must be in `checked`.
     reached: Addresses,
     classes: OnceLock<folds::Classes>,
 }
 
-/// What one thread has checked, and the expansions that it met.
+/// One thread's counts, and the address of each inlined instruction that it met, with that of its original.
 type Found = (Verdict, Vec<[Addr; 2]>);
 
-/// Work that is independent of all other.
+/// A check that depends on no other, and so can run on any thread.
 enum Task<'a> {
     Stretch(&'a Stretch),
     Fragments(&'a [Fragment]),
@@ -71,13 +76,14 @@ enum Task<'a> {
     Ports(&'a [std::ops::Range<Addr>]),
     Tables(&'a [Table]),
     Folds(&'a [[Addr; 2]]),
-    OldFrames(&'a [Entry]),
+    OldFrames(&'a [FdeEntry]),
     Survivors(&'a [std::ops::Range<Addr>]),
 }
 
-/// Checks that `output`, which rbolt made from `original`, does what that does.
+/// Checks that `output`, which rbolt made from `original`, behaves as `original` does.
 ///
-/// The error names the first difference. The verdict says what could not be proved either way.
+/// An error names the first difference that was found. Otherwise the verdict says how much was compared, and what could
+/// not be proved either way.
 pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
     let (before, after) = (Input::open(original)?, Input::open(output)?);
     File::parse(&before).with_context(|| original.display().to_string())?;
@@ -136,16 +142,17 @@ impl Subject<'_> {
         let next = AtomicUsize::new(0);
         let outcomes = rayon::broadcast(|_| self.work(&tasks, &next));
 
-        // Tasks are taken in order and finished once taken, so the first failure is the same on every run.
+        // Tasks are taken in order, and each that is taken is finished. So the failure with the lowest index is the
+        // same on every run.
         let (mut verdict, mut expanded, mut failures) = (Verdict::default(), Vec::new(), Vec::new());
         for outcome in outcomes {
-            outcome.map_or_else(
-                |failure| failures.push(failure),
-                |(part, more)| {
+            match outcome {
+                Ok((part, more)) => {
                     verdict.add(&part);
                     expanded.extend(more);
-                },
-            );
+                }
+                Err(failure) => failures.push(failure),
+            }
         }
         if let Some((_, error)) = failures.into_iter().min_by_key(|failure| failure.0) {
             return Err(error);
@@ -162,7 +169,7 @@ impl Subject<'_> {
         Ok(verdict)
     }
 
-    /// Takes tasks until none is left or one fails, and then gives that one's number.
+    /// Runs tasks until none is left or one fails. A failure is returned with its task's index.
     fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Result<Found, (usize, anyhow::Error)> {
         let unstarted = |error| (0, anyhow::anyhow!("cannot start capstone: {error}"));
         let capstone = self.reader.capstone().map_err(unstarted)?;
@@ -191,7 +198,7 @@ impl Subject<'_> {
         }
     }
 
-    /// Names an address of new code.
+    /// Describes an address of new code for an error message, with its function and its origin.
     fn place(&self, address: Addr) -> String {
         let Some(fragment) = self.map.fragment_at(address) else { return format!("at {address}") };
         let origin = self.map.run_in(fragment, address).origin_of(address);

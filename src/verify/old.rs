@@ -1,4 +1,5 @@
-//! Accounts for every byte of the original's memory that has changed.
+//! Accounts for every byte of the original's memory that differs in the output. Each must be part of a port, of a
+//! redirected instruction or of a redirected pointer.
 
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use crate::base::Addr;
 /// How many bytes are compared at once while looking for a difference.
 const STRIDE: usize = 32;
 
-/// Bytes of the original, and where they are in the output.
+/// A range of the original's bytes, and the address at which it starts in the output.
 pub struct Stretch {
     pub old: Range<Addr>,
     pub new: Addr,
@@ -25,7 +26,7 @@ fn first_difference(old: &[u8], new: &[u8]) -> Option<usize> {
 }
 
 impl Checker<'_> {
-    /// A jump written over old code must do what that code did.
+    /// Checks that a port is a jump, and that it leads to the equivalent of the code that it overwrote.
     pub fn port(&mut self, port: &Range<Addr>) -> Result<()> {
         let place = || format!("{}, the patch at {}", self.subject.original.describe(port.start), port.start);
         let jump =
@@ -48,8 +49,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Finds the reason why the original's byte at `at`, now `slide` bytes further on, has changed. Gives the end
-    /// of what that reason covers.
+    /// Finds the reason why the original's byte at `at` has changed, and returns the end of the bytes that the reason
+    /// covers. `slide` is how far the byte's section has moved.
     fn explain(&mut self, at: Addr, slide: u64) -> Result<Addr> {
         let Subject { original, output, map, .. } = self.subject;
         if let Some(port) = holding(&map.ports, at) {
@@ -63,7 +64,7 @@ impl Checker<'_> {
             };
             return Ok(end);
         };
-        // Nothing can run the rest of an instruction whose start has been overwritten.
+        // If a port covers the start of this instruction, the rest of it can never run.
         if holding(&map.ports, field.start).is_some() {
             return Ok(field.end);
         }
@@ -73,7 +74,7 @@ impl Checker<'_> {
         }
         let old = self.old_step(start).context("the original does not decode")?;
         let new = self.decoder.step(output.from(start), start).context("it does not decode")?;
-        // A pair that forms an address may have started with a no-op.
+        // A linker may have relaxed a pair that forms an address to a no-op and one instruction.
         let source = if old.op == Op::Nop { start + old.len.into() } else { start };
         let old = self.old_step(source).context("the original does not decode")?;
         let next = self.compare(source, &old, start, &new)?;
@@ -85,7 +86,7 @@ impl Checker<'_> {
         Ok(field.end)
     }
 
-    /// The end of a redirected pointer that holds this byte.
+    /// The end of a validly redirected pointer that contains the byte at `at`, if there is one.
     fn pointer_over(&mut self, at: Addr, slide: u64) -> Option<Addr> {
         let words =
             [8, 4].into_iter().flat_map(|width| (0..width).map(move |back| (at.offset(-i64::from(back)), width)));
@@ -99,7 +100,8 @@ impl Checker<'_> {
         let Subject { original, output, map, .. } = self.subject;
         let words = original.word(at, width).zip(output.word(at + slide, width)).filter(|_| matches!(width, 4 | 8));
         let Some((old, new)) = words.map(|(old, new)| (Addr(old), Addr(new))) else { return false };
-        // Tracers keep lists of the no-ops that they patch.
+        // Besides entry points, a pointer may follow a no-op to its copy: tracers keep lists of the no-ops that they
+        // patch.
         map.keeps_pointer(old, new)
             || (self.run_at(new).is_some_and(|run| run.is_copy && run.origin_of(new) == old)
                 && self.old_step(old).is_some_and(|step| step.is_transparent()))

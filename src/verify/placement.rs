@@ -1,4 +1,4 @@
-//! The hook that asks for huge pages, and the bounds of hot code.
+//! Checks the start-up hook that asks for huge pages, and the values given to `__hot_start` and `__hot_end`.
 
 use std::ops::Range;
 
@@ -14,14 +14,15 @@ use crate::arch::Arch;
 use crate::base::Addr;
 use crate::format::verifier_map::{HOT_BOUNDS, START_HOOK};
 
-/// The hook ends in three words: the distances to its pages, to their end, and to where it goes on.
+/// The size of the three 64-bit words that end the hook. They are offsets, from the first of them, to the start of the
+/// pages to remap, to their end, and to the code that the hook continues with.
 const HOOK_PARAMETERS: usize = 24;
 const BOUND_NAMES: [&str; 2] = ["__hot_start", "__hot_end"];
 
 #[derive(Default)]
 pub struct Claims {
     bounds: Option<[Addr; 2]>,
-    /// What the hook stands in for, and its address.
+    /// The address that the hook runs in place of, and the hook's own address.
     hook: Option<[Addr; 2]>,
 }
 
@@ -34,13 +35,13 @@ impl Claims {
         }
     }
 
-    /// Whether a pointer that was `old` may now be `new`, though that is no copy of it.
+    /// Whether a pointer may change from `old` to `new` because `new` is the hook, or is a bound of the hot code.
     pub fn replaces(&self, old: Addr, new: Addr) -> bool {
         self.hook == Some([old, new]) || (old == Addr(0) && self.bounds.is_some_and(|bounds| bounds.contains(&new)))
     }
 }
 
-/// Which bound a symbol asks for.
+/// The index in [`BOUND_NAMES`] of an undefined symbol's name.
 fn bound_of(file: &File<'_>, table: &SectionHeader, symbol: &Sym) -> Option<usize> {
     BOUND_NAMES.iter().position(|name| symbol.st_shndx == 0 && file.symbol_name(table, symbol) == name)
 }
@@ -50,7 +51,8 @@ impl Subject<'_> {
         arch::for_machine(Machine(self.output.header.e_machine))
     }
 
-    /// Where the hook is, once it has been found to be rbolt's own and to lead on to what it replaced.
+    /// Returns the hook's range, if there is a hook, after checking that its code is rbolt's and that it continues with
+    /// the code that it replaced.
     pub(super) fn check_hook(&self) -> Result<Option<Range<Addr>>> {
         let Some([replaced, start]) = self.map.placement.hook else { return Ok(None) };
         let image = self.arch().and_then(|arch| File::parse(arch.facts().hugify).ok());
@@ -61,8 +63,8 @@ impl Subject<'_> {
         ensure!(is_same, "the code at {start} is not this rbolt's start-up hook");
         let base = start + len as u64;
         let [first, last, next] = [0, 8, 16].map(|offset| base + self.output.word(base + offset, 8).unwrap_or(0));
-        let holder = self.output.load_at(start).map(|load| Addr(load.p_vaddr)..Addr(load.p_vaddr) + load.p_memsz);
-        let is_inside = holder.is_some_and(|code| code.start <= first && first <= last && last <= code.end);
+        let segment = self.output.load_at(start).map(|load| Addr(load.p_vaddr)..Addr(load.p_vaddr) + load.p_memsz);
+        let is_inside = segment.is_some_and(|code| code.start <= first && first <= last && last <= code.end);
         ensure!(is_inside, "the start-up hook asks for huge pages outside the new code");
         let goes_on = next != start && self.map.keeps_pointer(replaced, next);
         ensure!(goes_on, "the start-up hook goes on to {next}, but the original starts at {replaced}");
@@ -80,7 +82,8 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// The end of the dynamic relocation over this byte, if it looked a bound up and now gives it.
+    /// The end of the dynamic relocation that contains the byte at `at`, if it was against `__hot_start` or `__hot_end`
+    /// and is now a relative one with the right value.
     pub(super) fn bound_relocation_over(&self, at: Addr, slide: u64) -> Option<Addr> {
         let Self { original, output, .. } = self;
         let section = original.loaded_sections().find(|it| it.sh_type == SHT_RELA && range_of(it).contains(&at))?;

@@ -1,7 +1,8 @@
-//! Checks that nothing still leads to old code which has been overwritten.
+//! Checks that nothing still leads to old code that `-use-old-text` has overwritten.
 //!
-//! New code is covered as it is compared: following an edge into such a byte fails. This file searches the rest, which
-//! is old code that still runs, the addresses that relocations describe, symbols, and unwind tables.
+//! New code needs no separate search, because following an edge into an overwritten byte fails when the code is
+//! compared. This file searches everything else: old code that may still run, addresses that relocations describe,
+//! symbols, and unwind tables.
 
 use std::ops::Range;
 
@@ -12,22 +13,23 @@ use goblin::elf::header::ET_EXEC;
 use goblin::elf::section_header::{SHN_LORESERVE, SHT_DYNSYM, SHT_RELA, SHT_SYMTAB};
 
 use super::Subject;
-use super::exceptions::Exceptions;
+use super::exceptions::ExceptionTable;
 use super::file::{File, RELOCATION_SIZE, SHT_RELR, range_of, word};
 use super::flow::{Checker, MOST_JUMPS};
-use super::frames::Entry;
+use super::frames::FdeEntry;
 use super::map::{Table, holding};
 use crate::arch::verify::{Op, Step};
 use crate::base::Addr;
 use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
-/// What the shared trap stands for, which is no address of the original.
+/// The origin given to the shared trap, which stands for no address of the original.
 pub const NOWHERE: Addr = Addr(u64::MAX);
 
 #[derive(Default)]
 pub struct Reuse {
-    /// In address order.
+    /// The overwritten ranges, in address order.
     pub spans: Vec<Range<Addr>>,
+    /// The address of the one trap that stands for whatever followed a call that never returns.
     pub trap: Option<Addr>,
 }
 
@@ -65,6 +67,7 @@ fn relocations<'a>(file: &File<'a>, section: &SectionHeader) -> impl Iterator<It
     entries.map(|it| (Addr(word(&it[..8])), word(&it[12..16]) as usize, word(&it[16..])))
 }
 
+/// The addresses that a RELR table relocates.
 fn packed_places(bytes: &[u8]) -> Vec<Addr> {
     let (mut places, mut next) = (Vec::new(), Addr(0));
     for entry in bytes.chunks_exact(8).map(word) {
@@ -80,8 +83,9 @@ fn packed_places(bytes: &[u8]) -> Vec<Addr> {
 }
 
 impl Subject<'_> {
-    /// The length fields of the original's FDEs for overwritten code. A static program still hands that section to
-    /// its unwinder, so they must have become zero.
+    /// Finds the `pc_range` fields of the original's FDEs for overwritten code, and checks that they are now zero. A
+    /// static program still passes the old `.eh_frame` to its unwinder, which must not apply those FDEs to the new
+    /// code.
     pub(super) fn retired_lengths(&self) -> Result<Vec<Range<Addr>>> {
         let before = &self.frames[0];
         let is_kept = self.output.section(".bolt.org.eh_frame").is_none_or(|section| section.sh_size > 0);
@@ -103,12 +107,13 @@ impl Subject<'_> {
     /// How many FDEs the output must have for old code.
     pub(super) fn surviving_frames(&self) -> usize {
         let (reuse, before) = (&self.map.reuse, &self.frames[0]);
-        let is_last = |entry: &Entry| before.before(entry.code.start).is_some_and(|last| std::ptr::eq(last, entry));
-        let survives = |it: &&Entry| !reuse.touches(&it.code) || (!reuse.holds(it.code.start) && is_last(it));
+        let is_last = |entry: &FdeEntry| before.before(entry.code.start).is_some_and(|last| std::ptr::eq(last, entry));
+        let survives = |it: &&FdeEntry| !reuse.touches(&it.code) || (!reuse.holds(it.code.start) && is_last(it));
         before.entries.iter().filter(survives).count()
     }
 
-    /// The old code that may still run, as far as FDEs and symbols show where its instructions start.
+    /// The ranges of old code that may still run. Only code that an FDE or a function symbol covers is listed, since
+    /// elsewhere the instruction boundaries are unknown.
     pub(super) fn surviving_code(&self) -> Vec<Range<Addr>> {
         let (original, before) = (&self.original, &self.frames[0]);
         if self.map.reuse.spans.is_empty() {
@@ -129,7 +134,7 @@ impl Subject<'_> {
         all
     }
 
-    /// No address that the linker or the loader stores may be left leading to overwritten code.
+    /// Checks that no address which the linker or the loader stores still leads to overwritten code.
     pub(super) fn check_stored_addresses(&self) -> Result<()> {
         let Self { original, output, map, reader, .. } = self;
         let reuse = &map.reuse;
@@ -144,7 +149,7 @@ impl Subject<'_> {
             self.check_table_entries(table)
                 .with_context(|| format!("{}, its jump table", original.describe(table.function)))?;
         }
-        // Only the old code read the originals of tables that have been copied.
+        // The original of a copied table may keep its stale addresses, since only the overwritten code read it.
         let tables = map.tables.iter().filter(|it| it.anchor == Addr(0));
         let mut tables: Vec<_> =
             tables.map(|it| it.original..it.original + u64::from(it.len) * u64::from(it.width)).collect();
@@ -153,8 +158,8 @@ impl Subject<'_> {
             first.end = if next.start < first.end { first.end.max(next.end) } else { first.end };
             next.start < first.end
         });
-        let stale = |value: Addr, holder: &dyn Fn() -> String| {
-            ensure!(!reuse.holds(value), "{} still leads to {value}, which has been overwritten", holder());
+        let stale = |value: Addr, describe_source: &dyn Fn() -> String| {
+            ensure!(!reuse.holds(value), "{} still leads to {value}, which has been overwritten", describe_source());
             Ok(())
         };
         let check = |place: Addr, old: Option<u64>, new: Option<u64>| match old {
@@ -216,15 +221,17 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// An entry that is the same in the copy has not been followed. Only those that pad a table out to the reach of
-    /// its index may lead to overwritten code, and they come last.
+    /// Checks the entries that are the same in a table and its copy, which comparing the two does not follow. Such an
+    /// entry may lead to overwritten code only if it is padding, which extends a table to the range of its index and so
+    /// comes last.
     fn check_table_entries(&self, table: &Table) -> Result<()> {
+        // Only a table whose index has at most this many values is padded.
         const MOST_PADDED: u32 = 256;
         let mut is_padding = false;
         for index in 0..u64::from(table.len) {
             let [old, new] = self.table_entry(table, index).context("it is cut short")?;
             ensure!(!is_padding || old == new, "an entry before entry {index} leads to overwritten code");
-            // A copy may happen to lie at its old address.
+            // A block's new copy may happen to lie at the block's old address.
             let is_own_copy =
                 self.map.fragment_at(new).is_some_and(|it| self.map.run_in(it, new).origin_of(new) == old);
             if old == new && self.map.reuse.holds(old) && !is_own_copy {
@@ -235,7 +242,8 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// The words of a fixed-address program that a static relocation says hold an overwritten address, with their widths.
+    /// The words of a fixed-address program that, by a static relocation, hold an address of overwritten code. Each
+    /// comes with its width in bytes.
     fn absolute_words(&self) -> Vec<(Addr, u8)> {
         let original = &self.original;
         let Some(table) =
@@ -265,13 +273,15 @@ impl Subject<'_> {
 }
 
 impl Checker<'_> {
-    /// The original's instruction at `source` yields `target`, and still does.
+    /// Checks that an operand which still has its original value, `step.target`, does not refer to overwritten code.
+    /// `source` is the instruction's address in the original.
     pub fn still_there(&mut self, source: Addr, step: &Step) -> Result<()> {
         let Subject { original, map, .. } = self.subject;
         if !map.reuse.holds(step.target) {
             return Ok(());
         }
-        // Half of an address, and a table's anchor, are only numbers.
+        // The high half of an address and a table's anchor are only used in arithmetic, so it does not matter what lies
+        // there.
         let first = self.decoder.single(original.from(source), source);
         let is_half = first.is_some_and(|it| matches!(it.op, Op::Upper { .. }) && it.len == step.len);
         let is_number = is_half || map.tables.iter().any(|table| table.anchor == step.target);
@@ -279,7 +289,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Whether the original traps here, or has come to the end of a function that ends in a call.
+    /// Whether the original cannot go on from `address`: it leads to a trap, or to the end of a function whose last
+    /// instruction is a call, which is assumed not to return.
     pub fn is_dead_end(&mut self, mut address: Addr) -> bool {
         let Subject { original, reader, frames: [before, _], .. } = self.subject;
         for _ in 0..MOST_JUMPS {
@@ -311,16 +322,16 @@ impl Checker<'_> {
         steps.into_iter()
     }
 
-    /// Old code that may still run must not lead to any that has been overwritten.
+    /// Checks that a range of old code that may still run does not lead into overwritten code.
     pub fn survivor(&mut self, code: &Range<Addr>) -> Result<()> {
         let Subject { original, output, map, frames: [before, _], .. } = self.subject;
-        // What has changed has been compared with what it replaced.
+        // A redirected instruction is checked elsewhere, against the one that it replaced.
         let is_changed = |field: &Range<Addr>| original.read(field.clone()) != output.read(field.clone());
         let place = |at: Addr| format!("{}, the old code at {at}", original.describe(at));
         if let Some(entry) = before.before(code.start).filter(|entry| entry.code == *code)
             && let Some(table) = before.fde(entry).ok().and_then(|fde| before.lsda(&fde))
         {
-            let mut pads = Exceptions::read(original, before.table_place(table), code)
+            let mut pads = ExceptionTable::read(original, before.table_place(table), code)
                 .into_iter()
                 .flat_map(|it| it.sites)
                 .filter_map(|it| it.pad);
@@ -361,8 +372,9 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Of overwritten code that an FDE described, only a jump at its entry may be left, with the rows that it had.
-    pub fn stub_frame(&mut self, entry: &Entry) -> Result<()> {
+    /// Checks an FDE whose code has been overwritten. All that may be left is a jump at the entry, which must have the
+    /// unwind row that the entry had.
+    pub fn stub_frame(&mut self, entry: &FdeEntry) -> Result<()> {
         let Subject { map, frames: [before, after], .. } = self.subject;
         let stub = map.reuse.survivor(&entry.code);
         let is_rest_gone = holding(&map.reuse.spans, stub.end).is_some_and(|span| entry.code.end <= span.end);

@@ -50,7 +50,7 @@ pub fn check(original: &File<'_>, output: &File<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Whether the file's bytes at this offset are loaded at this address.
+/// Whether the `size` bytes at file offset `offset` are loaded at `address`.
 fn is_mapped(file: &File<'_>, address: u64, offset: u64, size: u64) -> bool {
     let bytes = file.read(Addr(address)..Addr(address) + size);
     bytes.is_some_and(|bytes| std::ptr::eq(bytes.as_ptr(), file.bytes.as_ptr().wrapping_add(offset as usize)))
@@ -72,7 +72,7 @@ fn segments(original: &File<'_>, output: &File<'_>) -> Result<()> {
     for it in output.segments.iter().filter(|it| it.p_type != PT_LOAD && it.p_filesz > 0 && it.p_memsz > 0) {
         // Some linkers round a segment's size up, beyond what is loaded.
         let size = if matches!(it.p_type, PT_PHDR | PT_TLS) { it.p_filesz } else { 1 };
-        // One that describes an unloaded section must follow it through the file.
+        // A segment that describes an unloaded section need not be mapped, but must still point to the same contents.
         let is_inherited = original.segments.iter().any(|old| {
             (old.p_type, old.p_vaddr) == (it.p_type, it.p_vaddr)
                 && !is_mapped(original, old.p_vaddr, old.p_offset, size)
@@ -83,7 +83,7 @@ fn segments(original: &File<'_>, output: &File<'_>) -> Result<()> {
         ensure!(is_inherited || is_mapped(output, it.p_vaddr, it.p_offset, size), "the segment at {at} is not loaded");
     }
     header_stub::check(output)?;
-    // Kernels before 5.18 add the table's offset to the first segment's base.
+    // Linux before 5.18 computes `AT_PHDR` by adding `e_phoff` to the first segment's base.
     if let Some(first) = output.loads().next().filter(|_| output.section(".rbolt.phdr").is_some()) {
         let (base, offset) = (first.p_vaddr.wrapping_sub(first.p_offset), output.header.e_phoff);
         let is_found = is_mapped(output, base.wrapping_add(offset), offset, header_table_size(output));

@@ -9,10 +9,11 @@ use super::map::Table;
 use crate::arch::verify::{Lookup, Step, Whereabouts};
 use crate::base::Addr;
 
-/// A guard, a far jump and a load take no more instructions.
+/// The most instructions that a rewritten table lookup takes, with its guard, a far jump and the load.
 const LONGEST_LOOKUP: usize = 16;
 
-/// An entry has been read from a copy that is wider than its original, so the sum that uses it must change too.
+/// The state after a load from a copy whose entries are wider than the original's. The instruction that adds the entry
+/// to the anchor must then have changed to match.
 pub struct Widened<'a> {
     lookup: Lookup,
     table: &'a Table,
@@ -23,6 +24,7 @@ fn target(table: &Table, entry: u64, width: u8, is_signed: bool) -> Addr {
     table.anchor + ((if is_signed { ((entry << unused) as i64 >> unused) as u64 } else { entry }) << table.shift)
 }
 
+/// Whether a lookup reads this table's copy, with the right width and bound.
 fn reads(lookup: &Lookup, table: &Table) -> bool {
     let copy = match lookup.copy {
         Whereabouts::At(address) => address,
@@ -34,7 +36,7 @@ fn reads(lookup: &Lookup, table: &Table) -> bool {
 }
 
 impl Subject<'_> {
-    /// Where an entry leads in the original and in the copy.
+    /// The targets of entry `index` in the original table and in its copy.
     pub(super) fn table_entry(&self, table: &Table, index: u64) -> Option<[Addr; 2]> {
         let (width, is_signed) = if table.width < 4 { (4, true) } else { (table.width, table.is_signed) };
         let new = self.output.word(table.copy + index * u64::from(width), width)?;
@@ -60,7 +62,8 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    /// Added code at `at` that differs from its origin must be that instruction, adapted to the copy of a table.
+    /// Checks new code at `at` that differs from the instruction at `source`, which it stands for. The only difference
+    /// allowed is that it reads a jump table's copy, or uses an entry from one.
     pub fn table_access(&mut self, cursor: &mut Cursor<'a>, at: Addr, source: Addr, step: &Step) -> Result<()> {
         let Subject { original, output, map, reader, .. } = self.subject;
         let runs = map.runs[cursor.fragment.runs.clone()].iter().skip_while(|run| run.end() <= at);

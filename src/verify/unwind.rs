@@ -1,6 +1,7 @@
-//! Compares the unwind row and the exception handler of every address of the output with its origin's.
+//! Checks that every address of the output has the same unwind row and exception handler as its origin.
 //!
-//! Both are constant over ranges, so they are compared wherever either side changes.
+//! Rows and handlers are constant over ranges, so it is enough to compare them at each address where either file's
+//! changes.
 
 use std::ops::Range;
 
@@ -8,31 +9,32 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
 use super::Subject;
-use super::exceptions::{Exceptions, Filter};
+use super::exceptions::{ExceptionTable, Filter};
 use super::file::File;
 use super::flow::Checker;
-use super::frames::{Entry, Fde, Frames, Row};
+use super::frames::{Fde, FdeEntry, Frames, Row};
 use super::map::{Fragment, Run, holding};
 use crate::arch::verify::{Op, Step};
 use crate::base::Addr;
 
-/// All that one FDE says.
-pub struct Frame<'a> {
+/// One FDE, evaluated: its rows and its exception table.
+pub struct EvaluatedFde<'a> {
     code: Range<Addr>,
     fde: Fde<'a>,
     rows: Vec<(Addr, Row<'a>)>,
-    exceptions: Option<Exceptions<'a>>,
+    exceptions: Option<ExceptionTable<'a>>,
 }
 
-/// The pairs of landing pad and action that have been found to agree.
+/// The handlers that have already been found to agree, each as its landing pad and action in the original and in the
+/// output.
 type Handlers = FxHashSet<[(Addr, u64); 2]>;
 
-impl<'a> Frame<'a> {
-    fn read(file: &File<'a>, frames: &'a Frames<'a>, entry: &Entry) -> Result<Self> {
+impl<'a> EvaluatedFde<'a> {
+    fn read(file: &File<'a>, frames: &'a Frames<'a>, entry: &FdeEntry) -> Result<Self> {
         let fde = frames.fde(entry)?;
         let rows = frames.rows(&fde).context("its unwind rows are malformed")?;
         let exceptions =
-            frames.lsda(&fde).map(|address| Exceptions::read(file, frames.table_place(address), &entry.code));
+            frames.lsda(&fde).map(|address| ExceptionTable::read(file, frames.table_place(address), &entry.code));
         let exceptions = exceptions.map(|it| it.context("its exception table is malformed")).transpose()?;
         Ok(Self { code: entry.code.clone(), fde, rows, exceptions })
     }
@@ -58,14 +60,15 @@ impl<'a> Frame<'a> {
         self.exceptions.as_ref()?.action(action)
     }
 
-    /// `None` if an exception here ends the program, and `Some(None)` if it passes on to the caller.
+    /// The landing pad and action for an exception at `address`. `None` if the exception ends the program, and
+    /// `Some(None)` if it passes on to the caller.
     fn handler_at(&self, address: Addr) -> Option<Option<(Addr, u64)>> {
         let Some(exceptions) = &self.exceptions else { return Some(None) };
         exceptions.site_at(address).map(|site| site.pad.map(|pad| (pad, site.action)))
     }
 }
 
-fn same_row<'a>(old: &Frame<'a>, source: Addr, new: &Frame<'a>, at: Addr) -> Result<()> {
+fn same_row<'a>(old: &EvaluatedFde<'a>, source: Addr, new: &EvaluatedFde<'a>, at: Addr) -> Result<()> {
     match (old.row_at(source), new.row_at(at)) {
         (Some(old), Some(new)) if old != new => {
             bail!("the unwind row at {at} is {new:?}, but the original's is {old:?}")
@@ -75,26 +78,27 @@ fn same_row<'a>(old: &Frame<'a>, source: Addr, new: &Frame<'a>, at: Addr) -> Res
     }
 }
 
-/// A run's start, and each later address in it at which something changes on either side.
+/// The new addresses at which a run must be compared: its start, and wherever `old` or `new` lists a change.
 fn points(run: Run, old: impl Iterator<Item = Addr>, new: impl Iterator<Item = Addr>) -> impl Iterator<Item = Addr> {
     let old = old.take_while(move |_| run.is_copy).map(move |address| run.start + (address - run.origin));
     [run.start].into_iter().chain(old).chain(new)
 }
 
 impl<'a> Checker<'a> {
-    /// Two places in the original must unwind alike. `frames` holds the FDEs that were last needed, and the pair of
-    /// landing pads goes to `pads`. Gives the ends of the two FDEs.
+    /// Checks that two addresses of the original, in functions that were folded, unwind alike. `frames` caches the last
+    /// FDE of each. If they have landing pads, the pair is pushed on `pads`, to be compared too. Returns the ends of
+    /// the two FDEs.
     pub fn same_state(
         &mut self,
         places: [Addr; 2],
-        frames: &mut [Option<Frame<'a>>; 2],
+        frames: &mut [Option<EvaluatedFde<'a>>; 2],
         pads: &mut Vec<[Addr; 2]>,
     ) -> Result<Option<[Addr; 2]>> {
         let Subject { original, frames: [before, _], .. } = self.subject;
         for (place, frame) in places.into_iter().zip(&mut *frames) {
             if frame.as_ref().is_none_or(|frame| !frame.code.contains(&place)) {
                 let entry = before.before(place).filter(|it| it.code.contains(&place));
-                let Ok(read) = entry.map(|entry| Frame::read(original, before, entry)).transpose() else {
+                let Ok(read) = entry.map(|entry| EvaluatedFde::read(original, before, entry)).transpose() else {
                     self.verdict.unread_frames += 1;
                     return Ok(None);
                 };
@@ -107,7 +111,7 @@ impl<'a> Checker<'a> {
             _ => bail!("only one of them has unwind information"),
         };
         same_row(theirs, places[1], ours, places[0])?;
-        let traits = |it: &Frame<'_>| (before.traits(&it.fde), it.exceptions.as_ref().and(it.fde.personality()));
+        let traits = |it: &EvaluatedFde<'_>| (before.traits(&it.fde), it.exceptions.as_ref().and(it.fde.personality()));
         ensure!(traits(ours) == traits(theirs), "their CIEs have other flags or personalities");
         match (ours.handler_at(places[0]), theirs.handler_at(places[1])) {
             (Some(Some(a)), Some(Some(b))) if ours.action(a.1) == theirs.action(b.1) => pads.push([a.0, b.0]),
@@ -117,15 +121,15 @@ impl<'a> Checker<'a> {
         Ok(Some([ours.code.end, theirs.code.end]))
     }
 
-    /// The original's FDE must still describe the old code.
-    pub fn old_frame(&mut self, entry: &Entry) -> Result<()> {
+    /// Checks that the output describes a range of old code as the original's FDE did.
+    pub fn old_frame(&mut self, entry: &FdeEntry) -> Result<()> {
         let place = || format!("{}, the old code", self.subject.original.describe(entry.code.start));
         self.compare_old_frame(entry).with_context(place)
     }
 
-    fn compare_old_frame(&mut self, entry: &Entry) -> Result<()> {
+    fn compare_old_frame(&mut self, entry: &FdeEntry) -> Result<()> {
         let Subject { original, output, map, frames: [before, after], .. } = self.subject;
-        // Where several FDEs start at one address, unwinders may take any.
+        // Where several FDEs start at one address, an unwinder may use any of them, so only the last is compared.
         if before.before(entry.code.start).is_some_and(|last| !std::ptr::eq(last, entry)) {
             return Ok(());
         } else if map.reuse.touches(&entry.code) {
@@ -138,7 +142,8 @@ impl<'a> Checker<'a> {
             == (after.traits(&new), after.lsda(&new), personality(&new));
         ensure!(is_same, "its FDE has other flags, or another exception table or personality");
 
-        // A jump of several instructions can be interrupted, and then needs the row that it started with.
+        // A signal can arrive in the middle of a port of several instructions, so the row at the port's start must hold
+        // throughout it.
         let ports = &map.ports[map.ports.partition_point(|port| port.start < entry.code.start)..];
         let ports = ports.iter().take_while(|port| port.start < entry.code.end).cloned();
         let mut is_long = |port: &Range<Addr>| {
@@ -150,11 +155,11 @@ impl<'a> Checker<'a> {
         if long.is_empty() && before.is_same_program(&old, after, &new) {
             return Ok(());
         }
-        let Ok(old) = Frame::read(original, before, entry) else {
+        let Ok(old) = EvaluatedFde::read(original, before, entry) else {
             self.verdict.unread_frames += 1;
             return Ok(());
         };
-        let new = Frame::read(output, after, copy)?;
+        let new = EvaluatedFde::read(output, after, copy)?;
         let changes = old.row_changes(entry.code.clone()).chain(new.row_changes(entry.code.clone()));
         let resumed = long.iter().map(|port| port.end).filter(|end| entry.code.contains(end));
         changes.chain(resumed).chain([entry.code.start]).try_for_each(|at| {
@@ -175,23 +180,20 @@ impl<'a> Checker<'a> {
             return described.map_or(Ok(()), |run| bail!("{}: it has lost its FDE", subject.place(run.start)));
         };
         ensure!(entry.code == fragment.code, "{}: its FDE covers other addresses", subject.place(start));
-        let new = Frame::read(output, after, entry).with_context(|| subject.place(start))?;
+        let new = EvaluatedFde::read(output, after, entry).with_context(|| subject.place(start))?;
 
-        let (mut sources, mut handlers) = (Vec::<Frame<'a>>::new(), Handlers::default());
+        let (mut sources, mut handlers) = (Vec::<EvaluatedFde<'a>>::new(), Handlers::default());
         let mut pending: Vec<_> = runs.iter().rev().copied().collect();
         while let Some(mut run) = pending.pop() {
-            // The original's FDE may start after some no-ops, where no row has to be kept.
+            // The original's FDE may start after some no-ops. They have no row to compare, so skip them.
             if run.is_copy
                 && covering(run.origin).is_none()
                 && let Some(Step { op: Op::Nop | Op::Pad, len, .. }) = self.old_step(run.origin)
             {
                 let (start, origin) = (run.start + len.into(), run.origin + len.into());
-                pending.extend((start < run.end()).then(|| Run {
-                    start,
-                    origin,
-                    len: run.len - u32::from(len),
-                    ..run
-                }));
+                if start < run.end() {
+                    pending.push(Run { start, origin, len: run.len - u32::from(len), ..run });
+                }
                 continue;
             }
             // A jump that is added after a function's last instruction has the row that the function ends with.
@@ -200,13 +202,13 @@ impl<'a> Checker<'a> {
             for entry in covering(run.origin).into_iter().chain(ended) {
                 let known = sources.iter().position(|frame| frame.code == entry.code);
                 let Some(index) = known.or_else(|| {
-                    sources.push(Frame::read(original, before, entry).ok()?);
+                    sources.push(EvaluatedFde::read(original, before, entry).ok()?);
                     Some(sources.len() - 1)
                 }) else {
                     self.verdict.unread_frames += 1;
                     return Ok(());
                 };
-                // A copy may run on from one part of a function into the next.
+                // A copied run may continue from one part of a function into the next, which has another FDE.
                 let held = entry.code.end - run.origin;
                 if run.is_copy && held < run.len.into() {
                     let len = run.len - held as u32;
@@ -224,7 +226,13 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn compare_run(&mut self, old: &Frame<'a>, new: &Frame<'a>, run: Run, handlers: &mut Handlers) -> Result<()> {
+    fn compare_run(
+        &mut self,
+        old: &EvaluatedFde<'a>,
+        new: &EvaluatedFde<'a>,
+        run: Run,
+        handlers: &mut Handlers,
+    ) -> Result<()> {
         let [before, after] = &self.subject.frames;
         ensure!(before.traits(&old.fde) == after.traits(&new.fde), "its CIE has other flags than the original's");
         let (source, code) = (run.origin..run.origin + run.len.into(), run.start..run.end());

@@ -6,7 +6,7 @@
 pub struct Verdict {
     /// The output is instrumented, so only its structure was checked.
     pub is_instrumented: bool,
-    /// The moved instructions that were compared, besides jumps and no-ops.
+    /// The number of moved instructions that were compared, not counting jumps and no-ops.
     pub instructions: u64,
     /// The copies of jump tables that were compared.
     pub tables: u64,
@@ -18,11 +18,11 @@ pub struct Verdict {
     pub unread_frames: u64,
     /// The bytes of old code that have been overwritten.
     pub overwritten_bytes: u64,
-    /// The bytes of old code that still runs which do not decode, and so were not searched for ways into those.
+    /// The bytes of surviving old code that do not decode, and so were not searched for jumps into overwritten code.
     pub unsearched_bytes: u64,
     /// The moved instructions whose file, line and chain of inlined calls were compared.
     pub described: u64,
-    /// Those for which the original's debug information is bad, or was not updated.
+    /// The moved instructions whose debug information is malformed in the original, or was not updated.
     pub undescribed: u64,
 }
 
