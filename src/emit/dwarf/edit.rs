@@ -1,4 +1,5 @@
-//! The changes that one unit asks for, which are made only once all of it has been understood.
+//! The changes to one compilation unit. They are collected first and applied only if the whole unit was understood, so
+//! a failure leaves the unit as it was.
 
 use std::collections::BTreeMap;
 
@@ -11,17 +12,19 @@ use crate::format::debug_sections::DebugSections;
 pub struct Edit {
     /// The unit's bytes, patched.
     pub info: Vec<u8>,
-    /// What it adds to other sections.
+    /// The bytes that the unit appends to other sections.
     pub added: BTreeMap<SectionId, Vec<u8>>,
-    /// The words of `info` that hold an offset in what is added to a section, and must become offsets in the section.
+    /// The offsets in `info` of words that point into the bytes in `added`. Each is relative to the start of those
+    /// bytes, until their position in the section is known.
     pub links: Vec<(usize, SectionId)>,
-    /// The entries of `.debug_addr` that change, by offset.
+    /// The entries of `.debug_addr` that change, each as its offset and its new value.
     pub addresses: Vec<(usize, u64)>,
-    /// The places in what is added to `.debug_loc` that hold an index in what is added to `.debug_addr`.
+    /// The offsets, in the bytes added to `.debug_loc`, of indices that refer to the entries added to `.debug_addr`.
     pub address_indexes: Vec<usize>,
 }
 
-/// The size of such an index, which is padded because its value is known late.
+/// The size of each index in [`Edit::address_indexes`]. It is a LEB128 number padded to hold any 32-bit value, because
+/// it is written before its value is known.
 pub const INDEX_SIZE: usize = 5;
 
 pub fn word(bytes: &[u8], at: usize) -> Option<u32> {
@@ -34,22 +37,25 @@ pub fn set_word(bytes: &mut [u8], at: usize, value: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fills a field with a LEB128 number, which must fit.
+/// Writes `value` as a LEB128 number that is padded to fill `field`. The value must fit.
 pub fn set_padded(field: &mut [u8], value: u64) {
     for (byte, shift) in field.iter_mut().zip((0..).step_by(7)) {
         *byte = (value >> shift) as u8 | 0x80;
     }
-    field.last_mut().into_iter().for_each(|last| *last &= 0x7f);
+    if let Some(last) = field.last_mut() {
+        *last &= 0x7f;
+    }
 }
 
 impl Edit {
-    /// Makes the word at `at` lead to `offset` in what is added to a section.
+    /// Makes the word at `at` in the unit point to `offset` within the bytes that are added to `section`.
     pub fn link(&mut self, at: usize, section: SectionId, offset: usize) -> Result<()> {
         self.links.push((at, section));
         set_word(&mut self.info, at, offset)
     }
 
-    /// Takes what is added to a section, which will be at `base` there.
+    /// Removes and returns the bytes that are added to `section`, and adjusts the words that point into them for their
+    /// being placed at `base`.
     pub fn take(&mut self, section: SectionId, base: usize) -> Result<Vec<u8>> {
         for (at, _) in self.links.extract_if(.., |link| link.1 == section) {
             let offset = word(&self.info, at).unwrap_or(0) as usize;
@@ -74,7 +80,7 @@ impl<'a> Appendix<'a> {
         self.changed.entry(id).or_insert_with(|| self.original.get(id.name()).to_vec())
     }
 
-    /// `offset` is the unit's, in `.debug_info`.
+    /// Appends a unit's additions to their sections, and overwrites the unit, which is at `offset` in `.debug_info`.
     pub fn apply(&mut self, offset: usize, mut edit: Edit) -> Result<()> {
         while let Some(&id) = edit.added.keys().next() {
             let section = self.section(id);
@@ -85,7 +91,7 @@ impl<'a> Appendix<'a> {
         Ok(())
     }
 
-    /// Each entry has been read, so it is there.
+    /// Overwrites entries of `.debug_addr`. Each offset is in bounds, because its entry was read earlier.
     pub fn set_addresses(&mut self, addresses: &[(usize, u64)]) {
         for &(offset, address) in addresses {
             self.section(SectionId::DebugAddr)[offset..][..8].copy_from_slice(&address.to_le_bytes());

@@ -1,4 +1,4 @@
-//! `.debug_frame`, which is all the unwind information that code has if it is built with no unwind tables.
+//! Updates `.debug_frame`, which is the only unwind information of code that is built without `.eh_frame`.
 
 use anyhow::Result;
 use gimli::SectionId;
@@ -11,7 +11,8 @@ use crate::place::{AddressMap, Layout};
 use crate::program::Program;
 use crate::program::read_frame;
 
-/// `left` gains a line for each function that cannot be described.
+/// Returns the new section, if the input has one. A line is added to `left` for each function whose new code cannot be
+/// described.
 pub fn update(
     program: Program<'_>,
     layout: &Layout<'_>,
@@ -40,7 +41,9 @@ pub fn update(
 
     let mut bytes = table.bytes.to_vec();
     let outdated = table.fdes.iter().filter(|fde| addresses.is_overwritten(&(fde.start..fde.end)));
-    outdated.for_each(|fde| table.retire(fde, &mut bytes));
+    for fde in outdated {
+        table.retire(fde, &mut bytes);
+    }
     for fragments in described.collect::<Vec<_>>() {
         match fragments {
             Ok(fragments) => fragments.iter().for_each(|it| _ = it.append_fde(&table, Addr(0), &mut bytes, Addr(0))),

@@ -1,4 +1,5 @@
-//! The tables that lead from an address to its unit. The indexes of names lead to entries, and those have not moved.
+//! Updates `.debug_aranges` and `.gdb_index`, which map addresses to compilation units. The name indexes need no
+//! change, because they refer to DIEs, and no DIE moves.
 
 use std::ops::Range;
 
@@ -23,7 +24,7 @@ fn moved(addresses: &AddressMap, old: impl Iterator<Item = Range<Addr>>) -> Vec<
     ranges
 }
 
-/// `units` are the offsets of those that have changed, in order.
+/// The new `.debug_aranges`. `units` are the sorted offsets of the compilation units that have changed.
 pub fn address_ranges(
     sections: &DebugSections<'_>,
     addresses: &AddressMap,
@@ -44,6 +45,7 @@ pub fn address_ranges(
         let mut set = vec![0; 16];
         set_word(&mut set, 0, 16 * (ranges.len() + 2) - 4)?;
         set_word(&mut set, 6, unit)?;
+        // Version 2, and addresses of 8 bytes.
         (set[4], set[10]) = (2, 8);
         out.extend(set);
         out.extend(
@@ -53,8 +55,10 @@ pub fn address_ranges(
     Ok((!out.is_empty()).then_some(out))
 }
 
-/// The header gives the offsets of the lists of units and of type units, of the addresses, and of later parts.
+/// The new `.gdb_index`, in which only the address area changes. The header's words are the version, and then the
+/// offsets of the list of units, the list of type units, the address area, and the parts that follow it.
 pub fn gdb_index(sections: &DebugSections<'_>, addresses: &AddressMap, units: &[usize]) -> Result<Option<Vec<u8>>> {
+    // An entry of the address area: two addresses and a unit's index.
     const ENTRY_SIZE: usize = 20;
     let index = sections.get(GDB_INDEX);
     let Some(version) = word(index, 0) else { return Ok(None) };

@@ -1,7 +1,8 @@
-//! A unit's new line program: its old header, its old rows, and rows for the new code.
+//! Writes a unit's new line program: its old header, its old rows, and rows for the new code.
 //!
-//! A debugger puts a line's breakpoint on the lowest row in each scope that starts a statement. Old code lies lower,
-//! so the rows of a function that has moved keep their lines but start no statement.
+//! A debugger puts a line's breakpoint at the lowest address, in each scope, whose row has `is_stmt` set. Old code lies
+//! below new code, so it would get the breakpoint and never hit it. The old rows of a moved function therefore keep
+//! their lines, but lose `is_stmt`.
 
 use std::ops::Range;
 
@@ -16,21 +17,21 @@ use crate::format::debug_sections::Dwarf;
 use crate::place::{AddressMap, Mapping};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Row {
+struct LineTableRow {
     address: Addr,
-    place: Place,
+    position: SourcePosition,
     marks: Marks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Place {
+struct SourcePosition {
     file: u32,
     line: u32,
     column: u32,
     discriminator: u32,
 }
 
-/// What a debugger may do at a row.
+/// The flags of a row that tell a debugger where it may stop.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 struct Marks {
     starts_statement: bool,
@@ -38,14 +39,14 @@ struct Marks {
     begins_epilogue: bool,
 }
 
-/// Some new code, and the rows of the old sequence that it comes from.
-struct Part<'a> {
+/// A range of old code that has a new copy, and the indices of the rows of the sequence that covers it.
+struct MovedRange<'a> {
     piece: &'a Mapping,
     old: Range<Addr>,
     rows: Range<usize>,
 }
 
-impl Row {
+impl LineTableRow {
     fn of(row: &LineRow) -> Self {
         let column = match row.column() {
             ColumnType::LeftEdge => 0,
@@ -59,7 +60,7 @@ impl Row {
         };
         Self {
             address: Addr(row.address()),
-            place: Place { file, line, column, discriminator: row.discriminator() as u32 },
+            position: SourcePosition { file, line, column, discriminator: row.discriminator() as u32 },
             marks,
         }
     }
@@ -78,18 +79,18 @@ pub fn rewrite(
     let header_size = 4 + header.unit_length() - header.raw_program_buf().len();
     let bytes = dwarf.debug_line.reader().slice()[header.offset().0..][..header_size].to_vec();
     let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
-    let mut writer = Writer { bytes, encoding, opcode_base, last: None };
+    let mut writer = LineWriter { bytes, encoding, opcode_base, last: None };
 
-    let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<Row>::new(), Vec::new(), 0);
+    let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<LineTableRow>::new(), Vec::new(), 0);
     while let Some((_, row)) = reader.next_row()? {
         if !row.end_sequence() {
-            rows.push(Row::of(row));
+            rows.push(LineTableRow::of(row));
         } else if let Some(start) = rows.get(first) {
             let (old, own) = (start.address..Addr(row.address()), first..rows.len());
             writer.old_sequence(&rows[own.clone()], &old, addresses);
             parts.extend(addresses.pieces(&old).map(|piece| {
                 let old = old.start.max(piece.old.start)..old.end.min(piece.old.end);
-                Part { piece, old, rows: own.clone() }
+                MovedRange { piece, old, rows: own.clone() }
             }));
             first = rows.len();
         }
@@ -98,16 +99,16 @@ pub fn rewrite(
 
     parts.sort_unstable_by_key(|part| part.piece.position(part.old.start));
     let mut end = Addr(0);
-    for Part { piece, old, rows: own } in parts {
+    for MovedRange { piece, old, rows: own } in parts {
         let new = piece.position(old.start)..piece.position(old.end);
         if new.start != end {
             writer.end_sequence(end);
         }
-        // An instruction that has another form is one row, wherever rows fell within its old one.
+        // An instruction that was encoded afresh gets one row, even if several started within its old bytes.
         let old = if piece.is_copy { old } else { old.start..old.start + 1 };
         for row in covering(&rows[own], &old) {
             let marks = if piece.is_own { row.marks } else { Marks::default() };
-            writer.row(Row { address: piece.position(row.address), marks, ..row });
+            writer.row(LineTableRow { address: piece.position(row.address), marks, ..row });
         }
         end = new.end;
     }
@@ -117,28 +118,29 @@ pub fn rewrite(
     Ok(writer.bytes)
 }
 
-/// The rows for a range, the first of which is at its start.
-fn covering<'a>(rows: &'a [Row], range: &Range<Addr>) -> impl Iterator<Item = Row> + use<'a> {
+/// The rows that cover `range`. If none starts exactly at its start, the row before is repeated there, without its
+/// flags.
+fn covering<'a>(rows: &'a [LineTableRow], range: &Range<Addr>) -> impl Iterator<Item = LineTableRow> + use<'a> {
     let (before, rest) = rows.split_at(rows.partition_point(|row| row.address < range.start));
     let inherited = before.last().filter(|_| rest.first().is_none_or(|row| row.address > range.start));
     let (inherited, end) =
-        (inherited.map(|&row| Row { address: range.start, marks: Marks::default(), ..row }), range.end);
+        (inherited.map(|&row| LineTableRow { address: range.start, marks: Marks::default(), ..row }), range.end);
     inherited.into_iter().chain(rest.iter().copied().take_while(move |row| row.address < end))
 }
 
-struct Writer {
+struct LineWriter {
     bytes: Vec<u8>,
     encoding: LineEncoding,
     opcode_base: u8,
     /// The last row of the open sequence.
-    last: Option<Row>,
+    last: Option<LineTableRow>,
 }
 
-impl Writer {
-    fn old_sequence(&mut self, rows: &[Row], range: &Range<Addr>, addresses: &AddressMap) {
+impl LineWriter {
+    fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &AddressMap) {
         let has_changed = addresses.has_changed(range);
-        let quieted = |row: Row| match has_changed && addresses.is_superseded(row.address) {
-            true => Row { marks: Marks::default(), ..row },
+        let quieted = |row: LineTableRow| match has_changed && addresses.is_superseded(row.address) {
+            true => LineTableRow { marks: Marks::default(), ..row },
             false => row,
         };
         for part in addresses.remains(range) {
@@ -156,7 +158,8 @@ impl Writer {
         put_uleb(&mut self.bytes, value);
     }
 
-    /// The number of steps to an address, which is 0 if it had to be set outright.
+    /// The advance to `address` from the last row, in units of the minimum instruction length. If there is no such
+    /// advance, sets the address outright and returns 0.
     fn steps_to(&mut self, address: Addr) -> u64 {
         let step = u64::from(self.encoding.minimum_instruction_length);
         match self.last.filter(|last| last.address <= address).map(|last| address - last.address) {
@@ -168,25 +171,25 @@ impl Writer {
         }
     }
 
-    fn row(&mut self, row: Row) {
-        if self.last.is_some_and(|last| last.place == row.place && row.marks == Marks::default()) {
+    fn row(&mut self, row: LineTableRow) {
+        if self.last.is_some_and(|last| last.position == row.position && row.marks == Marks::default()) {
             return;
         }
         let mut steps = self.steps_to(row.address);
-        let initial = (Place { file: 1, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
-        let (before, was_statement) = self.last.map_or(initial, |last| (last.place, last.marks.starts_statement));
-        let Row { place, marks, .. } = row;
+        let initial = (SourcePosition { file: 1, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
+        let (before, was_statement) = self.last.map_or(initial, |last| (last.position, last.marks.starts_statement));
+        let LineTableRow { position, marks, .. } = row;
         for (opcode, old, new) in
-            [(DW_LNS_set_file, before.file, place.file), (DW_LNS_set_column, before.column, place.column)]
+            [(DW_LNS_set_file, before.file, position.file), (DW_LNS_set_column, before.column, position.column)]
         {
             if old != new {
                 self.set(opcode, new.into());
             }
         }
-        if place.discriminator != 0 {
+        if position.discriminator != 0 {
             self.extended(
                 DW_LNE_set_discriminator,
-                gimli::leb128::write::Leb128::unsigned(place.discriminator.into()).bytes(),
+                gimli::leb128::write::Leb128::unsigned(position.discriminator.into()).bytes(),
             );
         }
         let flags = [
@@ -196,7 +199,7 @@ impl Writer {
         ];
         self.bytes.extend(flags.iter().filter(|flag| flag.1).map(|flag| flag.0.0));
 
-        let mut lines = i64::from(place.line) - i64::from(before.line);
+        let mut lines = i64::from(position.line) - i64::from(before.line);
         if self.special(lines, 0).is_none() && lines != 0 {
             self.bytes.push(DW_LNS_advance_line.0);
             put_sleb(&mut self.bytes, std::mem::take(&mut lines));
@@ -208,7 +211,7 @@ impl Writer {
         self.last = Some(row);
     }
 
-    /// The one opcode that advances both ways and adds a row.
+    /// The special opcode that advances the line and the address by these amounts and adds a row, if there is one.
     fn special(&self, lines: i64, steps: u64) -> Option<u8> {
         let range = u64::from(self.encoding.line_range);
         let lines = u64::try_from(lines - i64::from(self.encoding.line_base)).ok().filter(|&lines| lines < range)?;

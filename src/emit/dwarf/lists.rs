@@ -1,4 +1,5 @@
-//! A unit's new lists of ranges and of locations. Each sets its own base, so none depends on the unit's.
+//! Writes a compilation unit's new range lists and location lists. Each list sets its own base address, so none depends
+//! on the unit's.
 
 use std::ops::Range;
 
@@ -12,17 +13,20 @@ use crate::base::{Addr, coalesce, put_uleb};
 use crate::format::debug_sections::Dwarf;
 use crate::place::AddressMap;
 
-/// Of a DWARF 5 table of lists, whose last word counts the offsets that follow.
+/// The size of the header of a DWARF 5 `.debug_rnglists` or `.debug_loclists` table. Its last word counts the offsets
+/// that follow.
 const HEADER_SIZE: usize = 12;
-/// The kind of entry, in the split lists that came before DWARF 5, that has an address's index and a length.
+/// `DW_LLE_GNU_start_length_entry`, of the split location lists that preceded DWARF 5: an index into `.debug_addr`, and
+/// a length.
 const GNU_START_LENGTH: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ListKind {
     Ranges,
     Locations,
 }
 
+/// The encoding of a list: address pairs as in DWARF 2 to 4, the GNU extension for split DWARF 4, or DWARF 5's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     Pairs,
@@ -30,46 +34,49 @@ enum Form {
     Dwarf5,
 }
 
-/// How an entry names a list.
+/// How a DIE refers to a list.
 #[derive(Clone, Copy)]
-pub enum Reference {
-    /// By the word at this place in the unit.
+pub enum ListReference {
+    /// By a section offset, which is stored at this offset in the unit.
     Offset(usize),
+    /// By an index into the unit's table of offsets.
     Index(usize),
 }
 
-/// The start of a list, among its unit's.
+/// A list, as its offset among the unit's new lists.
 #[derive(Clone, Copy, Default)]
 pub struct List(usize);
 
-pub struct Location<'a> {
-    /// `None` for wherever no other location holds.
+pub struct LocationEntry<'a> {
+    /// `None` for the default location, which applies wherever no other does.
     pub range: Option<Range<Addr>>,
     expression: &'a [u8],
 }
 
-pub struct Lists {
-    kind: Kind,
+pub struct ListWriter {
+    kind: ListKind,
     form: Form,
     is_split: bool,
     bytes: Vec<u8>,
-    /// What the entries of the present list count from.
+    /// The base address in force in the list that is being written.
     origin: Option<Addr>,
     offsets: Vec<(usize, List)>,
     table: Vec<List>,
-    /// Where the unit says that its table is.
+    /// The offset in the unit of its `DW_AT_rnglists_base` or `DW_AT_loclists_base`.
     pub base: Option<usize>,
-    /// For [`Form::GnuSplit`], the new addresses, each with the place of its index.
+    /// For [`Form::GnuSplit`], the addresses to add to `.debug_addr`, each with the offset in `bytes` where its index
+    /// belongs.
     addresses: Vec<(usize, Addr)>,
     scratch: Vec<Range<Addr>>,
 }
 
-/// gimli's own iterator drops empty ranges, but gdb reads one that is at a function's entry.
+/// Reads a location list. gimli's own iterator drops empty ranges, but gdb uses an empty range at a function's entry,
+/// so they are kept here.
 pub fn read_locations<'a>(
     dwarf: &Dwarf<'a>,
     unit: &Unit<'a>,
     value: AttributeValue<Reader<'a>>,
-) -> Result<Vec<Location<'a>>> {
+) -> Result<Vec<LocationEntry<'a>>> {
     let offset = dwarf.attr_locations_offset(unit, value)?.context("it is not a location list")?;
     let (mut base, mut locations, mut entries) = (Addr(unit.low_pc), Vec::new(), dwarf.raw_locations(unit, offset)?);
     let address = |index| dwarf.address(unit, index).map(Addr);
@@ -86,7 +93,8 @@ pub fn read_locations<'a>(
             }
             RawLocListEntry::AddressOrOffsetPair { begin, end, data }
             | RawLocListEntry::OffsetPair { begin, end, data } => {
-                // A discarded function's offsets would wrap round into real code.
+                // A discarded function has a base near `u64::MAX`, and adding its offsets would wrap round into real
+                // code.
                 let Some((begin, end)) = base.0.checked_add(begin).zip(base.0.checked_add(end)) else { continue };
                 (Some(Addr(begin)..Addr(end)), data)
             }
@@ -96,72 +104,80 @@ pub fn read_locations<'a>(
             RawLocListEntry::StartLength { begin, length, data } => (sized(Addr(begin), length), data),
             RawLocListEntry::DefaultLocation { data } => (None, data),
         };
-        locations.push(Location { range, expression: data.0.slice() });
+        locations.push(LocationEntry { range, expression: data.0.slice() });
     }
     Ok(locations)
 }
 
-impl Lists {
-    pub fn new(kind: Kind, version: u16, is_split: bool) -> Self {
+impl ListWriter {
+    pub fn new(kind: ListKind, version: u16, is_split: bool) -> Self {
         let form = match version {
             5.. => Form::Dwarf5,
-            _ if is_split && kind == Kind::Locations => Form::GnuSplit,
+            _ if is_split && kind == ListKind::Locations => Form::GnuSplit,
             _ => Form::Pairs,
         };
         let (offsets, table, addresses, scratch) = Default::default();
-        // An index that no entry uses leads to this empty list.
+        // Start with an empty list, for the indices that no DIE uses to point to.
         let bytes = if form == Form::Dwarf5 { vec![0] } else { Vec::new() };
         Self { kind, form, is_split, bytes, origin: None, offsets, table, base: None, addresses, scratch }
     }
 
-    pub fn refer(&mut self, reference: Reference, list: List) {
+    pub fn refer(&mut self, reference: ListReference, list: List) {
         match reference {
-            Reference::Offset(at) => self.offsets.push((at, list)),
-            Reference::Index(index) => {
+            ListReference::Offset(at) => self.offsets.push((at, list)),
+            ListReference::Index(index) => {
                 self.table.resize(self.table.len().max(index + 1), List::default());
                 self.table[index] = list;
             }
         }
     }
 
-    /// An index of a split unit's table of ranges that none of its entries uses yet.
+    /// Gives `list` an index in a split unit's table of range lists, after all those that its DIEs already use.
     pub fn new_index(&mut self, dwarf: &Dwarf<'_>, list: List) -> usize {
         let old = dwarf.ranges.debug_rnglists().reader().slice();
         let index = self.table.len().max((word(old, HEADER_SIZE - 4).unwrap_or(0) as usize).min(old.len()));
-        self.refer(Reference::Index(index), list);
+        self.refer(ListReference::Index(index), list);
         index
     }
 
-    /// The new code comes first, and a function's entry first of all, since debuggers take that for the entry.
+    /// Writes a list that covers the new copies of the `old` ranges, and whatever remains of the old code. Debuggers
+    /// take the first range for a function's entry, so the range that holds the entry is put first.
     pub fn add_ranges(&mut self, addresses: &AddressMap, old: &[Range<Addr>]) -> List {
         let (list, mut new) = (List(self.bytes.len()), std::mem::take(&mut self.scratch));
         new.clear();
-        old.iter().for_each(|range| addresses.copies(range, &mut new));
+        for range in old {
+            addresses.copies(range, &mut new);
+        }
         coalesce(&mut new);
         match old.first().map(|first| addresses.start(first.start)) {
             Some(Some(entry)) => {
-                let first = new.iter().position(|range| range.contains(&entry));
-                first.into_iter().for_each(|first| new[..=first].rotate_right(1));
+                if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
+                    new[..=first].rotate_right(1);
+                }
                 new.extend(old.iter().flat_map(|range| addresses.remains(range)));
             }
             _ => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains(range)))),
         }
-        new.iter().for_each(|range| self.put_range(range));
+        for range in &new {
+            self.put_range(range);
+        }
         self.scratch = new;
         self.end(list)
     }
 
-    pub fn add_locations(&mut self, addresses: &AddressMap, locations: &[Location<'_>]) -> Result<List> {
+    pub fn add_locations(&mut self, addresses: &AddressMap, locations: &[LocationEntry<'_>]) -> Result<List> {
         let (list, mut new) = (List(self.bytes.len()), std::mem::take(&mut self.scratch));
-        for Location { range, expression } in locations {
+        for LocationEntry { range, expression } in locations {
             new.clear();
             match range {
                 Some(range) if range.is_empty() => {
                     let entry = addresses.entry(range.start).filter(|_| range.start == range.end);
-                    new.extend(entry.map(|entry| entry..entry));
-                    new.extend(
-                        (range.start == range.end && range.start.0 > 1 && entry.is_none()).then(|| range.clone()),
-                    );
+                    if let Some(entry) = entry {
+                        new.push(entry..entry);
+                    } else if range.start == range.end && range.start.0 > 1 {
+                        // Linkers put discarded code at 0 or 1.
+                        new.push(range.clone());
+                    }
                 }
                 Some(range) => {
                     addresses.copies(range, &mut new);
@@ -183,7 +199,7 @@ impl Lists {
     }
 
     fn put_range(&mut self, range: &Range<Addr>) {
-        let (out, is_ranges) = (&mut self.bytes, self.kind == Kind::Ranges);
+        let (out, is_ranges) = (&mut self.bytes, self.kind == ListKind::Ranges);
         match self.form {
             Form::Pairs => {
                 if self.origin.replace(Addr(0)).is_none() {
@@ -199,7 +215,7 @@ impl Lists {
                 self.addresses.push((at, range.start));
                 out.extend(((range.end - range.start) as u32).to_le_bytes());
             }
-            // In a split unit, gdb 13 ignores a location list's base.
+            // Use absolute addresses, because gdb 13 ignores a location list's base address in a split unit.
             Form::Dwarf5 if self.is_split && !is_ranges => {
                 out.push(DW_LLE_start_length.0);
                 out.extend(range.start.0.to_le_bytes());
@@ -213,7 +229,8 @@ impl Lists {
                 });
                 self.origin = Some(origin);
                 out.push(if is_ranges { DW_RLE_offset_pair.0 } else { DW_LLE_offset_pair.0 });
-                [range.start, range.end].into_iter().for_each(|address| put_uleb(out, address - origin));
+                put_uleb(out, range.start - origin);
+                put_uleb(out, range.end - origin);
             }
         }
     }
@@ -238,10 +255,10 @@ impl Lists {
             return Ok(());
         }
         let section = match (self.kind, self.form) {
-            (Kind::Ranges, Form::Dwarf5) => SectionId::DebugRngLists,
-            (Kind::Locations, Form::Dwarf5) => SectionId::DebugLocLists,
-            (Kind::Ranges, _) => SectionId::DebugRanges,
-            (Kind::Locations, _) => SectionId::DebugLoc,
+            (ListKind::Ranges, Form::Dwarf5) => SectionId::DebugRngLists,
+            (ListKind::Locations, Form::Dwarf5) => SectionId::DebugLocLists,
+            (ListKind::Ranges, _) => SectionId::DebugRanges,
+            (ListKind::Locations, _) => SectionId::DebugLoc,
         };
         let (mut bytes, mut start) = (self.bytes, 0);
         if self.form == Form::Dwarf5 {
@@ -249,13 +266,16 @@ impl Lists {
             start = HEADER_SIZE + table_size;
             let mut head = vec![0; start];
             set_word(&mut head, 0, start + bytes.len() - 4)?;
+            // Version 5, addresses of 8 bytes, and no segment selectors.
             head[4..8].copy_from_slice(&[5, 0, 8, 0]);
             set_word(&mut head, 8, self.table.len())?;
             for (list, at) in self.table.iter().zip((HEADER_SIZE..).step_by(4)) {
                 set_word(&mut head, at, table_size + list.0)?;
             }
             bytes.splice(..0, head);
-            self.base.map(|at| edit.link(at, section, HEADER_SIZE)).transpose()?;
+            if let Some(at) = self.base {
+                edit.link(at, section, HEADER_SIZE)?;
+            }
         }
         self.offsets.iter().try_for_each(|&(at, list)| edit.link(at, section, start + list.0))?;
         edit.added.insert(section, bytes);

@@ -1,9 +1,13 @@
-//! Makes debug information describe the new code as well as the old.
+//! Makes debug information describe the new code as well as the old. In this folder, "unit" means a DWARF compilation
+//! unit.
 //!
-//! No entry of `.debug_info` changes its offset or its size. References between entries and between units, type
-//! units, expressions that name entries, and the name indexes therefore stay right without being read. A unit in
-//! which something moved is patched in place to lead to a new abbreviation table, line program and lists, which are
-//! appended to their sections. Other units are not touched, and nor is one that cannot be understood.
+//! Rewriting DWARF in general means understanding every reference between DIEs. rbolt avoids that with one invariant:
+//! no DIE in `.debug_info` changes its offset or its size. References between DIEs and between units, type units,
+//! expressions that name DIEs, and the name indexes therefore stay right without being read.
+//!
+//! A unit in which some code has moved is patched in place to point to a new abbreviation table, line program, range
+//! lists and location lists, which are appended to their sections. Any other unit is left as it is, and so is one that
+//! cannot be understood.
 
 mod abbreviations;
 mod edit;
@@ -44,7 +48,7 @@ pub struct Update {
     pub left: Vec<String>,
 }
 
-/// What has been made of one unit.
+/// The result of rewriting one unit.
 struct Rewritten {
     offset: usize,
     edit: Edit,
@@ -52,7 +56,7 @@ struct Rewritten {
     name: String,
 }
 
-/// Debug information that cannot be updated is no error.
+/// Updates all debug information. What cannot be updated is listed in [`Update::left`], and does not fail the run.
 pub fn update(program: Program<'_>, layout: &Layout<'_>, options: &Options, how: &DebugInfo) -> Update {
     let mut update = Update::default();
     if let Err(error) = try_update(program, layout, options, how, &mut update) {
@@ -123,7 +127,7 @@ fn try_update(
     Ok(())
 }
 
-/// Gives `None` if nothing in the unit has moved.
+/// Rewrites one unit. Returns `None` if none of its code has moved.
 fn rewrite<'a>(
     dwarf: &Dwarf<'a>,
     sections: &DebugSections<'_>,

@@ -1,4 +1,4 @@
-//! Patches the entries of one unit.
+//! Patches the DIEs of one compilation unit in place.
 
 // gimli's constants keep DWARF's spelling.
 #![allow(non_upper_case_globals)]
@@ -10,25 +10,25 @@ use gimli::constants::*;
 use gimli::{Abbreviation, AttributeValue, DwAt, DwarfFileType, Format, SectionId};
 use rustc_hash::FxHashMap;
 
-use super::abbreviations::{Bounds, RangesForm};
+use super::abbreviations::{BoundsRewrite, RangesForm};
 use super::edit::{Edit, set_padded};
-use super::lists::{Kind, Lists, Reference};
+use super::lists::{ListKind, ListReference, ListWriter};
 use super::{Reader, Unit, abbreviations, addresses_of, lines, lists};
 use crate::base::Addr;
 use crate::format::debug_sections::Dwarf;
 use crate::place::AddressMap;
 
-/// An attribute, and where it is in the unit.
-struct Field<'a> {
+/// An attribute's value, and its bytes' offsets in the unit.
+struct AttributeField<'a> {
     name: DwAt,
     value: AttributeValue<Reader<'a>>,
     bytes: Range<usize>,
 }
 
-/// What the entries of one abbreviation need.
+/// What must be done to the DIEs that use one abbreviation.
 #[derive(Clone, Copy)]
-struct Plan {
-    bounds: Option<Bounds>,
+struct AbbreviationPlan {
+    bounds: Option<BoundsRewrite>,
     has_addresses: bool,
 }
 
@@ -37,14 +37,15 @@ struct Patcher<'a, 'b> {
     unit: &'b Unit<'a>,
     addresses: &'b AddressMap,
     edit: Edit,
-    ranges: Lists,
-    locations: Lists,
+    ranges: ListWriter,
+    locations: ListWriter,
     form: RangesForm,
-    /// Whether a list that has not changed may stay, because nothing that it depends on changes either.
+    /// Whether a list with no moved code may stay where it is. That requires that nothing it depends on changes either:
+    /// the unit's base address, and entries of `.debug_addr`.
     keeps_lists: bool,
 }
 
-/// `section` holds the unit.
+/// `section` is the contents of the `.debug_info` section that holds the unit.
 pub fn rewrite<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, section: &[u8], addresses: &AddressMap) -> Result<Edit> {
     let (encoding, is_split) = (unit.encoding(), dwarf.file_type == DwarfFileType::Dwo);
     ensure!(encoding.format == Format::Dwarf32 && encoding.address_size == 8, "it is 64-bit DWARF, or for 32-bit code");
@@ -59,8 +60,8 @@ pub fn rewrite<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, section: &[u8], addresses
         unit,
         addresses,
         edit: Edit { info, ..Edit::default() },
-        ranges: Lists::new(Kind::Ranges, encoding.version, is_split),
-        locations: Lists::new(Kind::Locations, encoding.version, is_split),
+        ranges: ListWriter::new(ListKind::Ranges, encoding.version, is_split),
+        locations: ListWriter::new(ListKind::Locations, encoding.version, is_split),
         form,
         keeps_lists: !is_split && unit.addr_base.0 == 0 && unit.dwo_id.is_none(),
     };
@@ -71,7 +72,7 @@ pub fn rewrite<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, section: &[u8], addresses
     Ok(edit)
 }
 
-/// Only these forms hold an address, a list or the offset of a table.
+/// Whether an attribute of this form can hold an address, a reference to a list or the offset of a table.
 fn may_hold_address(form: DwForm, version: u16) -> bool {
     matches!(form, DW_FORM_addr | DW_FORM_addrx | DW_FORM_GNU_addr_index | DW_FORM_sec_offset | DW_FORM_indirect)
         || matches!(form, DW_FORM_addrx1 | DW_FORM_addrx2 | DW_FORM_addrx3 | DW_FORM_addrx4)
@@ -90,7 +91,7 @@ impl<'a> Patcher<'a, '_> {
                 Some(&(_, plan)) => plan,
                 None => {
                     let has_addresses = specifications.iter().any(|it| may_hold_address(it.form(), version));
-                    let plan = Plan { bounds: abbreviations::bounds(abbreviation)?, has_addresses };
+                    let plan = AbbreviationPlan { bounds: abbreviations::bounds(abbreviation)?, has_addresses };
                     plans.insert(abbreviation.code(), (abbreviation, plan));
                     plan
                 }
@@ -105,7 +106,11 @@ impl<'a> Patcher<'a, '_> {
                 let name = attribute.name();
                 if may_hold_address(specification.form(), version) || name == DW_AT_high_pc {
                     ensure!(specification.form() != DW_FORM_indirect, "its {name} has an indirect form");
-                    fields.push(Field { name, value: attribute.value(), bytes: start..entries.next_offset().0 });
+                    fields.push(AttributeField {
+                        name,
+                        value: attribute.value(),
+                        bytes: start..entries.next_offset().0,
+                    });
                 }
             }
             self.entry(abbreviation, plan.bounds, &fields)?;
@@ -113,19 +118,25 @@ impl<'a> Patcher<'a, '_> {
 
         let (mut plans, mut table): (Vec<_>, _) = (plans.into_values().collect(), Vec::new());
         plans.sort_unstable_by_key(|(abbreviation, _)| abbreviation.code());
-        plans
-            .iter()
-            .for_each(|(abbreviation, plan)| abbreviations::write(abbreviation, plan.bounds, self.form, &mut table));
+        for (abbreviation, plan) in &plans {
+            abbreviations::write(abbreviation, plan.bounds, self.form, &mut table);
+        }
         table.push(0);
         self.edit.added.insert(SectionId::DebugAbbrev, table);
+        // In the unit's header, DWARF 5 puts two more bytes before the offset of the abbreviations.
         self.edit.link(if version < 5 { 6 } else { 8 }, SectionId::DebugAbbrev, 0)
     }
 
-    fn entry(&mut self, abbreviation: &Abbreviation, bounds: Option<Bounds>, fields: &[Field<'a>]) -> Result<()> {
+    fn entry(
+        &mut self,
+        abbreviation: &Abbreviation,
+        bounds: Option<BoundsRewrite>,
+        fields: &[AttributeField<'a>],
+    ) -> Result<()> {
         let (tag, is_split) = (abbreviation.tag(), self.dwarf.file_type == DwarfFileType::Dwo);
         let is_root = matches!(tag, DW_TAG_compile_unit | DW_TAG_partial_unit | DW_TAG_skeleton_unit);
         if let Some(bounds) = bounds {
-            self.keeps_lists &= !(is_root && bounds.holder == DW_AT_low_pc);
+            self.keeps_lists &= !(is_root && bounds.ranges_in == DW_AT_low_pc);
             self.bounds(bounds, fields)?;
         }
         for field in fields {
@@ -135,11 +146,13 @@ impl<'a> Patcher<'a, '_> {
                 (DW_AT_low_pc, _) if tag == DW_TAG_GNU_call_site => self.point(field, AddressMap::end)?,
                 (DW_AT_call_return_pc, _) => self.point(field, AddressMap::end)?,
                 (DW_AT_low_pc | DW_AT_entry_pc | DW_AT_call_pc, _) => self.point(field, AddressMap::start)?,
-                (_, AttributeValue::RangeListsRef(_)) => self.range_list(field, Reference::Offset(at))?,
-                (_, AttributeValue::DebugRngListsIndex(index)) => self.range_list(field, Reference::Index(index.0))?,
-                (_, AttributeValue::LocationListsRef(_)) => self.location_list(field, Reference::Offset(at))?,
+                (_, AttributeValue::RangeListsRef(_)) => self.range_list(field, ListReference::Offset(at))?,
+                (_, AttributeValue::DebugRngListsIndex(index)) => {
+                    self.range_list(field, ListReference::Index(index.0))?
+                }
+                (_, AttributeValue::LocationListsRef(_)) => self.location_list(field, ListReference::Offset(at))?,
                 (_, AttributeValue::DebugLocListsIndex(index)) => {
-                    self.location_list(field, Reference::Index(index.0))?
+                    self.location_list(field, ListReference::Index(index.0))?
                 }
                 (DW_AT_rnglists_base, _) if is_root => self.ranges.base = Some(at),
                 (DW_AT_loclists_base, _) if is_root => self.locations.base = Some(at),
@@ -155,13 +168,14 @@ impl<'a> Patcher<'a, '_> {
         Ok(())
     }
 
-    fn address(&self, field: &Field<'a>) -> Result<Option<Addr>> {
+    fn address(&self, field: &AttributeField<'a>) -> Result<Option<Addr>> {
         Ok(self.dwarf.attr_address(self.unit, field.value)?.map(Addr))
     }
 
-    fn point(&mut self, field: &Field<'a>, moved: fn(&AddressMap, Addr) -> Option<Addr>) -> Result<()> {
+    /// Updates an attribute that holds a single address, which `moved` translates.
+    fn point(&mut self, field: &AttributeField<'a>, moved: fn(&AddressMap, Addr) -> Option<Addr>) -> Result<()> {
         let Some(old) = self.address(field)? else { return Ok(()) };
-        // An instruction that has been dropped keeps its old place, unless other code is there now.
+        // The address of an instruction that has no copy is left alone, unless other code has overwritten it.
         let nowhere = || self.addresses.is_overwritten(&(old..old + 1)).then_some(Addr(0));
         let Some(Addr(new)) = moved(self.addresses, old).or_else(nowhere) else { return Ok(()) };
         match field.value {
@@ -173,37 +187,38 @@ impl<'a> Patcher<'a, '_> {
         Ok(())
     }
 
-    fn bounds(&mut self, bounds: Bounds, fields: &[Field<'a>]) -> Result<()> {
+    /// Replaces a DIE's `DW_AT_low_pc` and `DW_AT_high_pc` by a range list.
+    fn bounds(&mut self, bounds: BoundsRewrite, fields: &[AttributeField<'a>]) -> Result<()> {
         let find = |name| fields.iter().find(|field| field.name == name).context("an entry's bounds are not addresses");
         let (low, high) = (find(DW_AT_low_pc)?, find(DW_AT_high_pc)?);
         let start = self.address(low)?.context("an entry's lower bound is not an address")?;
         let end = self.address(high)?.or(high.value.udata_value().map(|size| start + size));
         let range = start..end.context("an entry's upper bound is not a number")?;
-        // A linker gives the lowest or the highest addresses to what it has discarded.
+        // Linkers give discarded code the address 0, -1 or -2.
         let is_live = (1..u64::MAX - 1).contains(&start.0);
         let list = self.ranges.add_ranges(self.addresses, is_live.then_some(range).as_slice());
 
-        let holder = find(bounds.holder)?.bytes.clone();
+        let ranges_in = find(bounds.ranges_in)?.bytes.clone();
         if self.form == RangesForm::Index {
             let index = self.ranges.new_index(self.dwarf, list);
-            set_padded(&mut self.edit.info[holder], index as u64);
+            set_padded(&mut self.edit.info[ranges_in], index as u64);
         } else {
-            self.edit.info[holder.clone()].fill(0);
-            self.ranges.refer(Reference::Offset(holder.end - 4), list);
+            self.edit.info[ranges_in.clone()].fill(0);
+            self.ranges.refer(ListReference::Offset(ranges_in.end - 4), list);
         }
-        if bounds.low == DW_AT_entry_pc && bounds.holder != DW_AT_low_pc {
+        if bounds.low == DW_AT_entry_pc && bounds.ranges_in != DW_AT_low_pc {
             self.point(low, AddressMap::start)?;
         }
         Ok(())
     }
 
-    fn may_keep<'r>(&self, reference: Reference, mut ranges: impl Iterator<Item = &'r Range<Addr>>) -> bool {
+    fn may_keep<'r>(&self, reference: ListReference, mut ranges: impl Iterator<Item = &'r Range<Addr>>) -> bool {
         self.keeps_lists
-            && matches!(reference, Reference::Offset(_))
+            && matches!(reference, ListReference::Offset(_))
             && !ranges.any(|it| self.addresses.has_changed(it))
     }
 
-    fn range_list(&mut self, field: &Field<'a>, reference: Reference) -> Result<()> {
+    fn range_list(&mut self, field: &AttributeField<'a>, reference: ListReference) -> Result<()> {
         let ranges = self.dwarf.attr_ranges(self.unit, field.value)?.into_iter().flatten();
         let ranges = ranges.map(|range| range.map(addresses_of)).collect::<Result<Vec<_>, _>>()?;
         if !self.may_keep(reference, ranges.iter()) {
@@ -213,7 +228,7 @@ impl<'a> Patcher<'a, '_> {
         Ok(())
     }
 
-    fn location_list(&mut self, field: &Field<'a>, reference: Reference) -> Result<()> {
+    fn location_list(&mut self, field: &AttributeField<'a>, reference: ListReference) -> Result<()> {
         let locations = lists::read_locations(self.dwarf, self.unit, field.value)?;
         if !self.may_keep(reference, locations.iter().filter_map(|it| it.range.as_ref())) {
             let list = self.locations.add_locations(self.addresses, &locations)?;

@@ -1,5 +1,7 @@
-//! Split DWARF, whose entries are in other files. Those are never changed: new `.dwo` files are written, which the
-//! output names, or else a new `.dwp` beside the output.
+//! Updates split DWARF, whose DIEs are in `.dwo` files or a `.dwp` package.
+//!
+//! Those files still describe the input, so they are never changed. Either new `.dwo` files are written, and the
+//! output's skeleton units name them, or a new `.dwp` is written beside the output.
 
 mod file;
 mod package;
@@ -22,7 +24,7 @@ use crate::options::Options;
 use crate::place::AddressMap;
 
 const SUFFIX: &str = ".dwo";
-/// The sections that a unit adds to in its own file.
+/// The sections that a split unit appends to in its `.dwo` or `.dwp`, and not in the main file.
 const OWN: [SectionId; 4] =
     [SectionId::DebugAbbrev, SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugRngLists];
 
@@ -44,7 +46,7 @@ pub struct SplitFile {
 pub struct SplitUnit {
     id: DwoId,
     edit: Edit,
-    /// What the skeleton says that its ranges and addresses count from.
+    /// The skeleton's bases in the main file's `.debug_ranges` and `.debug_addr`.
     ranges_base: usize,
     address_base: usize,
     /// `None` if the unit is in the package.
@@ -59,7 +61,7 @@ struct OwnFile {
     name: NameField,
 }
 
-/// The word that leads to a skeleton's name for its `.dwo` file.
+/// Where the string offset of a skeleton's `.dwo` name is stored: in the unit itself, or in `.debug_str_offsets`.
 enum NameField {
     InUnit(usize),
     InOffsets(usize),
@@ -71,12 +73,12 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// Debuggers look for a package under the program's own name.
+/// The input's package: the one that the user named, or else `INPUT.dwp`, where debuggers look for it.
 fn package_path(options: &Options, how: &options::DebugInfo) -> PathBuf {
     how.package.clone().unwrap_or_else(|| with_suffix(&options.input, ".dwp"))
 }
 
-/// A package that the user has named must exist. Otherwise there need not be one.
+/// Opens the input's package, if it has one. It is an error if a package that the user named is missing.
 pub fn open_package(options: &Options, how: &options::DebugInfo) -> Option<Result<Input>> {
     let path = package_path(options, how);
     (how.package.is_some() || path.is_file()).then(|| Input::open(&path))
@@ -147,7 +149,8 @@ fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, Name
     bail!("the skeleton names no file")
 }
 
-/// gcc gives each type unit a section of its own, of the same name as the main one.
+/// Rewrites the compilation unit of a `.dwo` file. Also returns the index of its section and its offset there, since
+/// gcc gives each type unit another section of the same name.
 fn rewrite_file(
     path: &Path,
     parent: &Dwarf<'_>,
@@ -159,12 +162,12 @@ fn rewrite_file(
     let sections = DebugSections::read(&input)?;
     let mut dwarf = sections.dwarf(SUFFIX)?;
     dwarf.make_dwo(parent);
-    let mut holders = sections.0.iter().filter(|section| section.name == ".debug_info.dwo");
-    let holder = holders.find(|section| {
+    let mut info_sections = sections.0.iter().filter(|section| section.name == ".debug_info.dwo");
+    let unit_section = info_sections.find(|section| {
         dwarf.debug_info = DebugInfo::new(&section.bytes, gimli::LittleEndian);
         dwarf.units().flatten().any(|header| is_compiled(&header))
     });
-    let index = holder.context("it has no compilation unit")?.index;
+    let index = unit_section.context("it has no compilation unit")?.index;
     rewrite_in(&dwarf, skeleton, addresses).map(|(edit, offset)| (edit, (index, offset)))
 }
 
@@ -172,7 +175,7 @@ fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
     matches!(header.type_(), UnitType::Compilation | UnitType::SplitCompilation(_))
 }
 
-/// Also gives the unit's offset.
+/// Rewrites the only compilation unit in `dwarf`. Also returns the unit's offset.
 fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &AddressMap) -> Result<(Edit, usize)> {
     let headers: Vec<_> = dwarf.units().flatten().filter(is_compiled).collect();
     let [header] = headers[..] else { bail!("it has {} compilation units, and not one", headers.len()) };
@@ -183,7 +186,7 @@ fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &AddressMap
 }
 
 impl SplitUnit {
-    /// Adds what the unit keeps in the main file, and makes its skeleton name the new file.
+    /// Applies the split unit's changes to sections of the main file, and makes its skeleton name the new `.dwo` file.
     pub fn join(&mut self, skeleton: &mut Edit, main: &mut Appendix<'_>) -> Result<()> {
         let edit = &mut self.edit;
         main.set_addresses(&edit.addresses);
@@ -195,7 +198,8 @@ impl SplitUnit {
         if let Some((added, lists)) =
             edit.added.remove(&SectionId::DebugAddr).zip(edit.added.get_mut(&SectionId::DebugLoc))
         {
-            // Such a table has no header, so an index may reach past other units' tables to the end of the section.
+            // Before DWARF 5 a unit's address table has no header and no length. So new entries can go at the end of
+            // the section, and be reached by indices that skip other units' tables.
             let table = main.section(SectionId::DebugAddr);
             let first = table.len().saturating_sub(self.address_base).div_ceil(8);
             table.resize(self.address_base + 8 * first, 0);
@@ -220,16 +224,17 @@ impl OwnFile {
         let input = Input::open(&self.path)?;
         let (sections, mut changed) = (DebugSections::read(&input)?, Vec::new());
         for id in OWN.into_iter().filter(|id| edit.added.contains_key(id)).collect::<Vec<_>>() {
-            // Type units go on using the old abbreviations. The old lists were this unit's alone.
+            // Keep the old abbreviations, which type units still use. The old lists were this unit's alone, and are
+            // dropped.
             let kept = if id == SectionId::DebugAbbrev { sections.reader(id, SUFFIX).slice() } else { &[] };
             let bytes = [kept, &edit.take(id, kept.len())?].concat();
             changed.push(sections.replace(&[id.name(), SUFFIX].concat(), bytes)?);
         }
-        let holder = sections.0.iter().find(|section| section.index == self.place.0);
-        let mut info = holder.map(|it| it.bytes.to_vec()).unwrap_or_default();
+        let unit_section = sections.0.iter().find(|section| section.index == self.place.0);
+        let mut info = unit_section.map(|it| it.bytes.to_vec()).unwrap_or_default();
         let unit = info.get_mut(self.place.1..self.place.1 + edit.info.len());
         unit.with_context(|| format!("{} has changed", self.path.display()))?.copy_from_slice(&edit.info);
-        changed.extend(holder.map(|holder| holder.replace(info)).transpose()?);
+        changed.extend(unit_section.map(|unit_section| unit_section.replace(info)).transpose()?);
         Ok(SplitFile { path: self.new_path, source: self.path, bytes: file::with_sections(&input, changed)? })
     }
 }

@@ -1,4 +1,5 @@
-//! A `.dwp` file. Its index gives each unit's part of each section, so a unit's new parts can simply be appended.
+//! Updates a `.dwp` package. Its index gives the offset and size of each unit's contribution to each section, so new
+//! contributions can be appended and the index pointed at them.
 
 use std::collections::BTreeMap;
 
@@ -18,10 +19,10 @@ pub struct Package<'a> {
     sections: DebugSections<'a>,
 }
 
-/// For each unit, the offset and the size of its part of a section.
+/// One section's column of the index: for each unit, the offset and the size of its contribution.
 type Column = Vec<[u32; 2]>;
 
-/// A column's number, which is the same in version 2 of the index as in version 5.
+/// A section's `DW_SECT_*` number, which for these sections is the same in versions 2 and 5 of the index.
 fn column_of(id: SectionId) -> u32 {
     match id {
         SectionId::DebugInfo => 1,
@@ -57,7 +58,7 @@ impl<'a> Package<'a> {
         let mut changed = BTreeMap::new();
         let original = |id| self.sections.reader(id, SUFFIX).to_vec();
         for SplitUnit { id, mut edit, .. } in units {
-            // The unit has been read through this row, so its part is in bounds.
+            // The unit was read through this row earlier, so the row is in bounds.
             let row = index.find(id.0).context("a unit is not in the package")? as usize - 1;
             for id in OWN.into_iter().filter(|id| edit.added.contains_key(id)).collect::<Vec<_>>() {
                 let (section, part) = (changed.entry(id).or_insert_with(|| original(id)), edit.take(id, 0)?);
