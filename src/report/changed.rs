@@ -21,16 +21,17 @@ pub struct ChangedFunction {
     pub address: u64,
     /// An entry for `-skip-funcs` that selects this function and no other. It holds no comma, quote or blank.
     pub pattern: String,
-    /// False if it is only patched, to reach a function that moves.
+    /// Whether the function moves. If not, it is only patched to reach one that does.
     pub moves: bool,
 }
 
-/// In address order.
+/// The functions that move or are patched, in address order.
 pub fn changed_functions(layout: &Layout<'_>, pinned: &[Pinned]) -> Vec<ChangedFunction> {
     let program = layout.program;
     let mut units: Vec<UnitId> = layout.moved.iter().flat_map(Moved::units).collect();
     units.extend(patches(layout).iter().flatten().filter_map(|patch| program.unit_at(patch.at)));
-    // A function that was out of reach may move after all, once a search makes the new code smaller.
+    // List the functions that were out of reach too. They may move after all when bisection skips others, which makes
+    // the new code smaller.
     let out_of_reach = pinned.iter().filter(|pinned| pinned.reason == Obstacle::OutOfReach);
     units.extend(out_of_reach.filter_map(|pinned| program.unit_at(crate::base::Addr(pinned.address))));
     units.sort_unstable_by_key(|&unit| program.entry(unit));

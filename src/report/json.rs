@@ -1,4 +1,5 @@
-//! The report for programs to read. `docs/reports.md` lists the fields, which may be added to but never changed.
+//! The report as JSON. `docs/reports.md` lists the fields. Scripts depend on them, so fields may be added but never
+//! changed.
 
 use serde_json::{Value, json};
 

@@ -23,13 +23,13 @@ use crate::options::Options;
 pub struct Report {
     /// The name of the input's processor.
     pub architecture: &'static str,
-    /// Whether the linker's relocations were there to be used.
+    /// Whether the input has static relocations, and they were used.
     pub has_relocations: bool,
     /// Whether the input has a full symbol table.
     pub has_symbols: bool,
-    /// Whether it has debug information.
+    /// Whether the input has debug information.
     pub has_debug_info: bool,
-    /// Its size.
+    /// The input's size in bytes.
     pub input_bytes: u64,
     /// The output's size, or 0 if none was written.
     pub output_bytes: u64,
@@ -37,9 +37,9 @@ pub struct Report {
     pub code_bytes: u64,
     /// How many functions the input has, not counting cold parts and PLT entries.
     pub functions: usize,
-    /// How many of them have a new copy.
+    /// How many functions have a new copy.
     pub moved: usize,
-    /// How many of those have a cold fragment.
+    /// How many of the moved functions were split into hot and cold code.
     pub split: usize,
     /// How often each change to the code was made.
     pub changes: crate::optimize::passes::ChangeCounts,
@@ -69,9 +69,10 @@ pub struct Report {
     pub pinned: Vec<Pinned>,
     /// The functions that move or are patched, in address order, if they were asked for.
     pub changed: Vec<ChangedFunction>,
-    /// The functions that were skipped because a command failed when they changed. Whoever ran it fills this in.
+    /// The functions that were skipped because a test command failed when they changed. The caller that ran the command
+    /// fills this in.
     pub culprits: Vec<ChangedFunction>,
-    /// Whether a command has passed with the output. Whoever ran it fills this in.
+    /// Whether a test command has passed with the output. The caller that ran the command fills this in.
     pub is_tested: bool,
     /// Whether the input has Go code, all of which stays where it is.
     pub has_go_code: bool,
@@ -114,7 +115,8 @@ impl Report {
         }
     }
 
-    /// Whether the verifier checked the output's code. Of an instrumented file, it checks only the structure.
+    /// Whether the verifier checked the output's code. That is false for an instrumented file, of which it checks only
+    /// the structure.
     pub fn is_verified(&self) -> bool {
         self.verdict.as_ref().is_some_and(|verdict| !verdict.is_instrumented)
     }
@@ -134,7 +136,7 @@ pub struct Pinned {
     pub name: String,
     /// The input address at which the obstacle was found.
     pub address: u64,
-    /// The obstacle.
+    /// Why the function cannot move.
     pub reason: Obstacle,
     /// Whether the profile has counts for it.
     pub is_profiled: bool,

@@ -99,7 +99,9 @@ pub fn summarize(
                     report.hot_functions.push(*function);
                 }
                 if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, findings.dyno_stats) {
-                    sums.iter_mut().zip(*stats).for_each(|(sum, stats)| *sum += stats);
+                    for (sum, stats) in sums.iter_mut().zip(*stats) {
+                        *sum += stats;
+                    }
                 }
             }
         }

@@ -6,12 +6,12 @@ pub fn demangle(name: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }
-    // A plain name such as `f` is also the mangling of a type.
+    // Demangle only names that start with `_Z`, because a plain name such as `f` is also the mangling of a type.
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
     parsed.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.to_owned())
 }
 
-/// A share, as rbolt prints it.
+/// `part` as a percentage of `whole`, in the form that rbolt prints.
 #[doc(hidden)]
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)

@@ -1,14 +1,15 @@
-//! Call-chain clustering: each function follows the one that calls it most, densest function first.
+//! Call-chain clustering (C3, or hfsort): takes the functions from the densest down, and appends each one's cluster to
+//! that of its most frequent caller. Density is executions per byte.
 
 use super::call_graph::{CallEdge, CallGraph};
 use super::runs::Runs;
 use super::{Call, Node};
 
-/// A caller with a smaller share of a function's calls has no claim to it.
+/// A function joins its most frequent caller only if that makes at least this share of its calls.
 const MIN_SHARE: f64 = 0.1;
-/// Past this many bytes, being in one cluster no longer means being near.
+/// No cluster grows beyond this many bytes, past which its functions would no longer be near each other.
 const MAX_CLUSTER_SIZE: f64 = (1 << 20) as f64;
-/// How many times less dense a caller's cluster may get by taking in a callee's.
+/// A caller's cluster takes in a callee's only if its density falls by no more than this factor.
 const MAX_DILUTION: f64 = 8.0;
 
 /// Orders functions by call-chain clustering. Those that never ran come last, in their old order.

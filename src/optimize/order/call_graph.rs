@@ -1,4 +1,4 @@
-//! The call graph as the function orders want it.
+//! The call graph that the function orders work on, with one edge for each caller and callee.
 
 use super::{Call, Node, Weight};
 
@@ -13,7 +13,8 @@ pub(super) struct CallEdge {
 }
 
 pub(super) struct CallGraph {
-    /// A function's count is raised to the calls in or the calls out, so one that is entered once and then loops is hot.
+    /// Each function's size and count. A count is raised to the number of calls into or out of the function, so that
+    /// one which is entered once and then loops over calls is hot.
     pub functions: Vec<Weight>,
     /// Sorted by caller. Recursion is left out, since no order changes its distance.
     pub edges: Vec<CallEdge>,
@@ -34,7 +35,8 @@ impl CallGraph {
         let mut edges = Vec::with_capacity(calls.len());
         for sites in calls.chunk_by(|a, b| (a.caller, a.callee) == (b.caller, b.callee)) {
             let Call { caller, callee, .. } = sites[0];
-            // Sizes may cover only the hot part, while offsets cover the whole function.
+            // A function's size may be only that of its hot blocks, while offsets are within the whole function, so
+            // offsets are clamped.
             let size = functions[caller as usize].size;
             let count: f64 = sites.iter().map(|site| site.count as f64).sum();
             let moment: f64 = sites.iter().map(|site| site.count as f64 * size.min(site.offset as f64)).sum();

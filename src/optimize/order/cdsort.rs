@@ -16,10 +16,13 @@ use super::runs::Runs;
 use super::tournament::Tournament;
 use super::{Call, EPSILON, Node, Weight};
 
+/// The most functions in one chain. A larger value allows better orders and takes longer.
 const MAX_CHAIN: usize = 128;
+/// The model cache has this many entries, each of [`CACHE_ENTRY_SIZE`] bytes. A larger cache misses less, so call
+/// distance decides more of the order.
 const CACHE_ENTRIES: i32 = 16;
 const CACHE_ENTRY_SIZE: f64 = 2048.0;
-/// The worth of a saved miss, against that of call distance.
+/// The weight of a saved cache miss, relative to the score for call distance.
 const MISS_WEIGHT: f64 = 0.25;
 
 /// Orders functions by cache-directed sort. Those that never ran come last, in their old order.
@@ -34,7 +37,7 @@ pub fn cdsort(functions: &[Node], calls: &[Call]) -> Vec<u32> {
 
     let mut runs = Runs::new(graph.functions.clone());
     while let Some(link) = queue.best() {
-        let Merge { front, back, .. } = chains.best_merge(&links, link);
+        let Concatenation { front, back, .. } = chains.best_merge(&links, link);
         queue.remove(link);
         runs.join(front, back);
         chains.join(front, back);
@@ -46,12 +49,12 @@ pub fn cdsort(functions: &[Node], calls: &[Call]) -> Vec<u32> {
     runs.densest_first(None)
 }
 
-/// The worth of one call over `distance` bytes: its inverse fourth root.
+/// The score of one call over `distance` bytes: the inverse fourth root of the distance.
 fn nearness(distance: f64) -> f64 {
     distance.abs().max(0.1).sqrt().sqrt().recip()
 }
 
-struct Merge {
+struct Concatenation {
     front: u32,
     back: u32,
     gain: f64,
@@ -65,7 +68,7 @@ struct Chain {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct FunctionPosition {
     chain: u32,
     offset: f64,
 }
@@ -73,9 +76,9 @@ struct Place {
 struct Chains<'a> {
     edges: &'a [CallEdge],
     chains: Vec<Chain>,
-    places: Vec<Place>,
+    positions: Vec<FunctionPosition>,
     cache: Cache,
-    /// The worth of a call between chains that have not merged.
+    /// The score of a call between chains that have not merged, which is assumed to span all hot code.
     far: f64,
 }
 
@@ -89,27 +92,28 @@ impl<'a> Chains<'a> {
             chains: functions()
                 .map(|(&weight, id)| Chain { weight, misses: cache.misses(weight), functions: smallvec![id] })
                 .collect(),
-            places: functions().map(|(_, chain)| Place { chain, offset: 0.0 }).collect(),
+            positions: functions().map(|(_, chain)| FunctionPosition { chain, offset: 0.0 }).collect(),
             cache,
             far: nearness(hot_size.sum()),
         }
     }
 
-    fn best_merge(&self, links: &Links, link: u32) -> Merge {
+    fn best_merge(&self, links: &Links, link: u32) -> Concatenation {
         let link = links.get(link);
         let [a, b] = link.ends;
         let (low_id, high_id) = (a.min(b), a.max(b));
         let (low, high) = (&self.chains[low_id as usize], &self.chains[high_id as usize]);
         if low.functions.len() + high.functions.len() > MAX_CHAIN {
-            return Merge { front: low_id, back: high_id, gain: 0.0 };
+            return Concatenation { front: low_id, back: high_id, gain: 0.0 };
         }
 
         let (mut in_order, mut swapped) = (0.0, 0.0);
         for &edge in &link.edges {
             let edge = &self.edges[edge as usize];
-            let (caller, callee) = (self.places[edge.caller as usize], self.places[edge.callee as usize]);
+            let (caller, callee) = (self.positions[edge.caller as usize], self.positions[edge.callee as usize]);
             let forward = callee.offset - (caller.offset + edge.offset);
-            // How far the end in `high` would lie beyond the end in `low` if both chains began at one address.
+            // How far the call's end in `high` would lie beyond its end in `low`, if both chains started at one
+            // address.
             let span = if caller.chain == low_id { forward } else { -forward };
             in_order += edge.count * (nearness(span + low.weight.size) - self.far);
             swapped += edge.count * (nearness(span - high.weight.size) - self.far);
@@ -118,9 +122,9 @@ impl<'a> Chains<'a> {
         let per_byte = low.weight.size.min(high.weight.size).recip();
         let (in_order, swapped) = ((in_order + saved) * per_byte, (swapped + saved) * per_byte);
         if swapped > in_order + EPSILON {
-            Merge { front: high_id, back: low_id, gain: swapped }
+            Concatenation { front: high_id, back: low_id, gain: swapped }
         } else {
-            Merge { front: low_id, back: high_id, gain: in_order }
+            Concatenation { front: low_id, back: high_id, gain: in_order }
         }
     }
 
@@ -129,8 +133,8 @@ impl<'a> Chains<'a> {
         let added = self.chains[back as usize].weight;
         let chain = &mut self.chains[front as usize];
         for &function in &moved {
-            let place = &mut self.places[function as usize];
-            *place = Place { chain: front, offset: chain.weight.size + place.offset };
+            let position = &mut self.positions[function as usize];
+            *position = FunctionPosition { chain: front, offset: chain.weight.size + position.offset };
         }
         chain.functions.extend_from_slice(&moved);
         chain.weight = chain.weight + added;
@@ -140,12 +144,14 @@ impl<'a> Chains<'a> {
 
 #[derive(Clone, Copy)]
 struct Cache {
-    /// Turns a density into the share of all executions that fall in one entry's worth of such code.
+    /// Multiplied by a chain's density, this gives the share of all executions that fall in one cache entry of that
+    /// chain.
     entry_share: f64,
 }
 
 impl Cache {
-    /// A chain misses when none of the last [`CACHE_ENTRIES`] executions fell in the entry that it needs.
+    /// A chain's expected misses. An execution misses if none of the last [`CACHE_ENTRIES`] fell in the entry that it
+    /// needs.
     fn misses(self, chain: Weight) -> f64 {
         chain.count * (1.0 - self.entry_share * chain.density()).max(0.0).powi(CACHE_ENTRIES)
     }

@@ -1,12 +1,14 @@
-//! Block order by the extended travelling-salesman score.
+//! Orders blocks by the extended travelling-salesman (ext-TSP) score.
 //!
-//! A layout earns, for each executed jump, its count times a weight: about 1 if it falls through, up to 0.1 if it is
-//! short, and nothing otherwise. Finding the best layout is NP-hard, so chains of blocks are built greedily:
+//! Each executed jump adds its count times a weight to a layout's score. The weight is about 1 if the jump falls
+//! through, up to 0.1 if it is short, and otherwise 0. Finding the best layout is NP-hard, so chains of blocks are
+//! built greedily:
 //!
-//! 1. Weld each block to a successor that nothing else reaches. No order does better by parting them.
-//! 2. Merge executed chains, best gain first, cutting one of the two where that pays ([`chains`]).
-//! 3. Join what is left end to end along edges, which saves jump instructions in cold code.
-//! 4. Emit the entry's chain, then the others by falling density, and rotate two-block loops.
+//! 1. Weld each block to its only successor, if it is that successor's only predecessor. No order does better by
+//!    separating the two, so later steps never cut there.
+//! 2. Merge the executed chains, best gain first, cutting one of the two where that pays ([`chains`]).
+//! 3. Join the remaining chains end to end along edges, which saves jump instructions in cold code.
+//! 4. Emit the entry's chain, then the others by falling executions per byte, and rotate two-block loops.
 //!
 //! Only step 2 costs more than a sort, and it never sees the blocks that did not run.
 
@@ -16,7 +18,7 @@ mod score;
 
 use std::cmp::Reverse;
 
-use self::cfg::{Cfg, ENTRY};
+use self::cfg::{BlockGraph, ENTRY};
 use super::runs::Runs;
 use super::{Jump, Node};
 
@@ -27,7 +29,7 @@ pub fn ext_tsp(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     if blocks.len() <= 2 {
         return (0..blocks.len() as u32).collect();
     }
-    let cfg = Cfg::new(blocks, jumps);
+    let cfg = BlockGraph::new(blocks, jumps);
     let mut runs = Runs::new(cfg.blocks.clone());
     weld(&cfg, &mut runs);
     chains::merge(&cfg, &mut runs);
@@ -37,8 +39,8 @@ pub fn ext_tsp(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     order
 }
 
-fn weld(cfg: &Cfg, runs: &mut Runs) {
-    // Going by falling target leaves a cycle open before its lowest block.
+fn weld(cfg: &BlockGraph, runs: &mut Runs) {
+    // A cycle of welds must be left open somewhere. Going from the highest block down opens it before its lowest.
     for block in (1..cfg.blocks.len() as u32).rev() {
         if let Some(before) = cfg.welded_to(block) {
             let front = runs.run_of(before);
@@ -49,10 +51,10 @@ fn weld(cfg: &Cfg, runs: &mut Runs) {
     }
 }
 
-fn join_leftovers(cfg: &Cfg, runs: &mut Runs) {
+fn join_leftovers(cfg: &BlockGraph, runs: &mut Runs) {
     let open = |runs: &Runs, jump: &Jump| jump.to != ENTRY && runs.is_last(jump.from) && runs.is_first(jump.to);
     let mut jumps: Vec<&Jump> = cfg.jumps.iter().filter(|jump| open(runs, jump)).collect();
-    // Where the profile has no opinion, the compiler's fall-throughs win.
+    // Among equal counts, prefer the fall-throughs that the compiler chose.
     jumps.sort_by_key(|jump| (Reverse(jump.count), jump.to != jump.from + 1));
     for jump in jumps {
         if open(runs, jump) {
@@ -68,7 +70,7 @@ fn join_leftovers(cfg: &Cfg, runs: &mut Runs) {
 ///
 /// With the body first, an iteration runs one branch and not two, but entering the loop costs a jump. The score counts
 /// one fall-through either way, so it cannot see the difference.
-fn rotate_loops(cfg: &Cfg, order: &mut [u32]) {
+fn rotate_loops(cfg: &BlockGraph, order: &mut [u32]) {
     for at in 1..order.len() - 1 {
         let (first, second) = (order[at], order[at + 1]);
         if body_goes_first(cfg, first, second) == Some(true) || body_goes_first(cfg, second, first) == Some(false) {
@@ -77,8 +79,8 @@ fn rotate_loops(cfg: &Cfg, order: &mut [u32]) {
     }
 }
 
-/// `None` unless the two blocks form a loop that ran.
-fn body_goes_first(cfg: &Cfg, test: u32, body: u32) -> Option<bool> {
+/// Whether a loop's body should come before its test. `None` unless the two blocks form a loop that ran.
+fn body_goes_first(cfg: &BlockGraph, test: u32, body: u32) -> Option<bool> {
     let ([a, b], [back]) = (cfg.jumps_from(test), cfg.jumps_from(body)) else { return None };
     let (stay, leave) = if a.to == body { (a, b) } else { (b, a) };
     let is_loop = back.to == test && cfg.only_predecessor(body) == Some(test);

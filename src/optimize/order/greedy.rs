@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use super::runs::Runs;
 use super::{Jump, Node, Weight};
 
-/// The entry's chain, then the others by falling density.
+/// Orders blocks as the entry's chain, and then the other chains by falling executions per byte.
 pub fn greedy(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     chains(blocks, &heaviest_first(blocks, jumps)).densest_first((!blocks.is_empty()).then_some(0))
 }
 
-/// The same chains, each after those that lead to it. Only loops then branch backward, which is what a processor
-/// guesses of a branch that it has not seen.
+/// Builds the same chains as [`greedy`], and puts each after those that lead to it. Only loops then branch backward,
+/// which suits static prediction: a processor guesses that an unseen backward branch is taken.
 pub fn greedy_forward(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     let jumps = heaviest_first(blocks, jumps);
     let mut chains = chains(blocks, &jumps);
@@ -25,7 +25,9 @@ pub fn greedy_forward(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     for root in ran.into_iter().chain(rest) {
         // Reverse postorder. The lightest edge is followed first, so that the heaviest one's chain comes next.
         let (mut path, mut finished) = (Vec::new(), Vec::new());
-        path.extend((!std::mem::replace(&mut is_seen[root as usize], true)).then_some(root));
+        if !std::mem::replace(&mut is_seen[root as usize], true) {
+            path.push(root);
+        }
         while let Some(&run) = path.last() {
             match successors[run as usize].pop() {
                 Some(next) if !std::mem::replace(&mut is_seen[next as usize], true) => path.push(next),
@@ -38,7 +40,7 @@ pub fn greedy_forward(blocks: &[Node], jumps: &[Jump]) -> Vec<u32> {
     order
 }
 
-/// Of equal edges, those that already fall through come first.
+/// The edges by falling count. Among equal ones, those that already fall through come first.
 fn heaviest_first(blocks: &[Node], jumps: &[Jump]) -> Vec<Jump> {
     let mut jumps: Vec<_> = jumps.iter().filter(|it| (it.from.max(it.to) as usize) < blocks.len()).copied().collect();
     jumps.sort_by_key(|it| (Reverse(it.count), it.to != it.from + 1, it.from, it.to));

@@ -1,8 +1,9 @@
-//! Which chains are connected, and by which edges, as chains merge.
+//! Tracks which chains have edges between them, as chains merge. In this folder a link is the set of all edges between
+//! two chains, and has nothing to do with the links in lowered code.
 
 use smallvec::SmallVec;
 
-/// Indices into the caller's own table of edges.
+/// Indices into a table of edges that the user of [`Links`] keeps.
 pub(super) type Edges = SmallVec<[u32; 4]>;
 
 /// All the edges between two chains, in both directions.
@@ -20,7 +21,8 @@ impl Link {
 
 pub(super) struct Links {
     links: Vec<Link>,
-    /// Each chain's links. Absorbed ones linger until the chain next merges, as finding them would take a search.
+    /// Each chain's links. Absorbed ones stay listed until the chain next merges, because removing them at once would
+    /// take a search.
     of_chain: Vec<SmallVec<[u32; 4]>>,
     /// During a merge, the surviving chain's link to each neighbour.
     towards: Vec<Option<u32>>,
@@ -54,14 +56,15 @@ impl Links {
         &self.links[link as usize]
     }
 
-    /// The links of the chain that the latest merge made.
+    /// The links of `chain`, which must be the result of the latest merge. Other chains may still list absorbed links.
     pub fn of_merged(&self, chain: u32) -> &[u32] {
         &self.of_chain[chain as usize]
     }
 
-    /// Merges the two ends of `link` into the end `kept`, and returns the edges that are now inside it.
+    /// Merges the two chains of `link` into the chain `kept`, and returns the edges that are now inside it.
     ///
-    /// A neighbour of both ends is left with one link; `absorbed` is told of the other, and then of its heir.
+    /// A neighbour of both chains had two links and is left with one. `absorbed` is called with the link that goes, and
+    /// the link that takes over its edges.
     pub fn merge(&mut self, link: u32, kept: u32, mut absorbed: impl FnMut(u32, u32)) -> Edges {
         let Self { links, of_chain, towards } = self;
         let gone = links[link as usize].other_end(kept);

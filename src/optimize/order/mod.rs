@@ -1,8 +1,8 @@
 //! Orders blocks and functions so that code which runs together lies together.
 //!
-//! These are plain graph algorithms: ids are indices into the slice of nodes, and each returns a permutation of them.
-//! An edge that names no node is ignored. Arithmetic is in `f64`, so no count or size can overflow, and ties go to the
-//! lower id, so the same graph always gives the same order.
+//! These are plain graph algorithms that know nothing of machine code. An id is an index into the slice of nodes, and
+//! each algorithm returns a permutation of the ids. An edge to a node that does not exist is ignored. Arithmetic is in
+//! `f64`, so no count or size can overflow. Ties go to the lower id, so the same graph always gives the same order.
 
 mod c3;
 mod call_graph;
@@ -22,7 +22,7 @@ pub use ext_tsp::ext_tsp;
 pub use greedy::{greedy, greedy_forward};
 pub use pettis_hansen::pettis_hansen;
 
-/// Gains this small are rounding noise.
+/// A gain no larger than this is rounding noise, and counts as none.
 const EPSILON: f64 = 1e-8;
 
 /// A block or a function.

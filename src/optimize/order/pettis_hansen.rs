@@ -16,16 +16,16 @@ struct Bond {
     heaviest: (u64, [u32; 2]),
 }
 
-struct Chain {
+struct FunctionChain {
     functions: VecDeque<u32>,
-    /// Its bytes, on an axis of its own that grows at both ends.
+    /// The range of the chain's bytes, in coordinates of its own, so that it can grow at either end.
     extent: Range<f64>,
     weight: Weight,
     bonds: BTreeMap<u32, Bond>,
 }
 
 /// Adds to the bond between two chains, and gives its new count.
-fn bind(chains: &mut [Chain], [a, b]: [u32; 2], added: Bond) -> u64 {
+fn bind(chains: &mut [FunctionChain], [a, b]: [u32; 2], added: Bond) -> u64 {
     let bond = chains[a as usize].bonds.get(&b).map_or(added, |old| Bond {
         count: old.count.saturating_add(added.count),
         heaviest: old.heaviest.max(added.heaviest),
@@ -37,14 +37,14 @@ fn bind(chains: &mut [Chain], [a, b]: [u32; 2], added: Bond) -> u64 {
 
 pub fn pettis_hansen(functions: &[Node], calls: &[Call]) -> Vec<u32> {
     let CallGraph { functions, edges, .. } = CallGraph::new(functions, calls);
-    let alone = |(&weight, id): (&Weight, u32)| Chain {
+    let alone = |(&weight, id): (&Weight, u32)| FunctionChain {
         functions: [id].into(),
         extent: 0.0..weight.size,
         weight,
         bonds: BTreeMap::new(),
     };
     let mut chains: Vec<_> = functions.iter().zip(0..).map(alone).collect();
-    // Each function's chain, and where its middle is on that chain's axis.
+    // Each function's chain, and the position of its middle in that chain's coordinates.
     let mut places: Vec<(u32, f64)> = functions.iter().zip(0..).map(|(it, id)| (id, it.size / 2.0)).collect();
     let mut queue = BinaryHeap::new();
     for edge in edges {

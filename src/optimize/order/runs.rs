@@ -5,15 +5,15 @@ use super::Weight;
 /// A partition of the nodes into sequences. A run is named by its first node.
 pub(super) struct Runs {
     next: Vec<Option<u32>>,
-    /// An earlier node of the same run, or the node itself if it is first.
+    /// A union-find link: an earlier node of the same run, or the node itself if it is first.
     earlier: Vec<u32>,
-    /// This and `weight` are kept up for the first node of each run.
+    /// Each run's last node. Like `weight`, it is valid only at the index of the run's first node.
     last: Vec<u32>,
     weight: Vec<Weight>,
 }
 
 impl Runs {
-    /// Each node on its own.
+    /// Starts with each node in a run of its own.
     pub fn new(weight: Vec<Weight>) -> Self {
         let ids: Vec<u32> = (0..weight.len() as u32).collect();
         Self { next: vec![None; ids.len()], earlier: ids.clone(), last: ids, weight }
@@ -59,7 +59,7 @@ impl Runs {
         std::iter::successors(Some(run), |&node| self.next[node as usize])
     }
 
-    /// Every node: the run `leader` if there is one, then the others by falling density.
+    /// All nodes in their final order: the run `leader`, if given, and then the others by falling executions per byte.
     pub fn densest_first(&self, leader: Option<u32>) -> Vec<u32> {
         let mut others: Vec<(f64, u32)> =
             self.runs().filter(|&run| Some(run) != leader).map(|run| (self.weight(run).density(), run)).collect();

@@ -1,22 +1,22 @@
 //! A priority queue over a fixed set of ids whose gains keep changing.
 //!
-//! Greedy merging rescores far more candidates than it ever takes. A heap would fill with outdated entries; a knockout
-//! tournament holds each id once, and a change climbs only as far as the id used to win or now wins, which is two
-//! rounds on average.
+//! Greedy merging rescores far more candidates than it ever takes, so a heap would fill with outdated entries. A
+//! tournament tree holds each id once, in a leaf, and each inner node holds the better of its two children. A change
+//! climbs only as far as the id used to win or now wins, which is two levels on average.
 
 use super::EPSILON;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Entry {
+struct Contestant {
     gain: f64,
     id: u32,
 }
 
-const VACANT: Entry = Entry { gain: 0.0, id: u32::MAX };
+const VACANT: Contestant = Contestant { gain: 0.0, id: u32::MAX };
 
 pub(super) struct Tournament {
-    /// A complete binary tree, rooted at 1, whose leaves are the second half.
-    tree: Vec<Entry>,
+    /// A complete binary tree. The root is at index 1, and the leaves are the second half.
+    tree: Vec<Contestant>,
 }
 
 impl Tournament {
@@ -25,10 +25,10 @@ impl Tournament {
         Self { tree: vec![VACANT; 2 * len.next_power_of_two()] }
     }
 
-    /// Replaces the gain of `id`. One that is not positive takes it out of the queue.
+    /// Replaces the gain of `id`. A gain that is not positive takes `id` out of the queue.
     pub fn set(&mut self, id: u32, gain: f64) {
         let mut at = self.tree.len() / 2 + id as usize;
-        let mut winner = if gain > EPSILON { Entry { gain, id } } else { VACANT };
+        let mut winner = if gain > EPSILON { Contestant { gain, id } } else { VACANT };
         while self.tree[at] != winner {
             self.tree[at] = winner;
             if at == 1 {
@@ -44,7 +44,7 @@ impl Tournament {
         self.set(id, 0.0);
     }
 
-    /// The id with the highest gain, or the lowest such id.
+    /// The id with the highest gain. A tie goes to the lowest id.
     pub fn best(&self) -> Option<u32> {
         let root = self.tree[1];
         (root != VACANT).then_some(root.id)

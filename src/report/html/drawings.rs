@@ -7,19 +7,24 @@ use indicatif::HumanBytes;
 use super::number;
 use crate::optimize::measure::{HeatMap, HotFunction};
 
-/// The style sheet has a colour for each.
+/// The number of shades of heat. `style.css` must have a colour for each.
 const LEVELS: usize = 8;
+/// A heat map's size in cells. The bytes per cell are chosen so that the hot code fits.
 const COLUMNS: u64 = 128;
 const MOST_ROWS: u64 = 64;
+/// A function's drawing shows at most this many blocks: the entry, and the hottest of the rest.
 const BLOCKS_SHOWN: usize = 24;
+/// The height of a block's row, in pixels.
 const ROW_HEIGHT: usize = 26;
 
-/// Each level is a quarter of the one above.
+/// The shade for `weight`, where `most` gets the hottest. Each shade stands for a quarter of the weight of the one
+/// above.
 fn level(weight: u64, most: u64) -> usize {
     (LEVELS - 1).saturating_sub((most / weight.max(1)).max(1).ilog2() as usize / 2)
 }
 
-/// Both have one scale, so the area of each is the stretch of memory that the hot code is spread over.
+/// Draws the heat maps from before and after. Both have the same scale, so their areas show how widely the hot code is
+/// spread.
 pub fn heat_maps(maps: &[HeatMap; 2]) -> String {
     let extent = |map: &HeatMap| {
         let end = map.spans.iter().map(|span| span.address + u64::from(span.size)).max().unwrap_or(0);
@@ -52,7 +57,7 @@ pub fn heat_maps(maps: &[HeatMap; 2]) -> String {
     text + "</div>\n"
 }
 
-/// The function's hottest blocks, one on each row.
+/// Draws a function's hottest blocks, one on each row, and the edges between them.
 pub fn control_flow(function: &HotFunction) -> String {
     let blocks = &function.blocks;
     let mut shown: Vec<_> = (0..blocks.len()).collect();

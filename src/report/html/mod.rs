@@ -1,4 +1,5 @@
-//! The report as one page. It has no script and loads nothing, and its size does not follow the program's.
+//! The report as one HTML page. The page has no script and loads nothing, and its size is bounded however large the
+//! program is.
 
 mod drawings;
 
@@ -9,9 +10,11 @@ use super::{Report, demangle};
 use crate::optimize::measure::{HeatMap, HotFunction};
 
 const STYLE: &str = include_str!("style.css");
+/// How many of the hottest functions are drawn.
 const FUNCTIONS_SHOWN: usize = 25;
+/// How many pinned functions are listed, heaviest first.
 const PINNED_SHOWN: usize = 100;
-/// A template's name can run to megabytes.
+/// Names are cut to this many characters, because a demangled C++ template's can run to megabytes.
 const NAME_LIMIT: usize = 300;
 
 fn escape(text: &str) -> String {
@@ -31,7 +34,7 @@ fn change(before: u64, after: u64) -> String {
     format!("{:+.1}%", 100.0 * (after as f64 - before as f64) / before.max(1) as f64).replace('-', "−")
 }
 
-/// Each cell is HTML already.
+/// An HTML table. The cells must already be escaped.
 fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows = rows.map(|row| format!("<tr><td>{}</td></tr>\n", row.join("</td><td>")));
     format!("<table><tr><th>{}</th></tr>\n{}</table>\n", head.join("</th><th>"), rows.collect::<String>())

@@ -1,4 +1,4 @@
-//! A control-flow graph with its edges merged and indexed.
+//! The graph that the block order works on, with parallel edges merged and the edges indexed by block.
 
 use crate::optimize::order::{Jump, Node, Weight};
 
@@ -11,18 +11,18 @@ enum Predecessors {
     Many,
 }
 
-pub(super) struct Cfg {
-    /// A block's count is at least that of each of its edges, and the entry's is at least 1.
+pub(super) struct BlockGraph {
+    /// Each block's size and count. A count is raised to that of any of the block's edges, and the entry's to 1.
     pub blocks: Vec<Weight>,
     /// Sorted, with one jump for each pair of blocks.
     pub jumps: Vec<Jump>,
-    /// Where each block's jumps start, and then where the last one's end.
+    /// The index in `jumps` of each block's first jump, and then the length of `jumps`.
     starts: Vec<u32>,
-    /// Other than the block itself.
+    /// Each block's predecessors, not counting the block itself.
     predecessors: Vec<Predecessors>,
 }
 
-impl Cfg {
+impl BlockGraph {
     /// `blocks` must not be empty.
     pub fn new(blocks: &[Node], jumps: &[Jump]) -> Self {
         let mut jumps = jumps.to_vec();
@@ -73,7 +73,7 @@ impl Cfg {
         }
     }
 
-    /// The block that alone leads to `block`, if it leads nowhere else. Self-loops do not count.
+    /// The only predecessor of `block`, if `block` is also its only successor. Self-loops do not count.
     pub fn welded_to(&self, block: u32) -> Option<u32> {
         let before = self.only_predecessor(block).filter(|_| block != ENTRY)?;
         let jumps = self.jumps_from(before);

@@ -1,36 +1,42 @@
-//! The greedy merging of executed chains.
+//! The second step of the extended-TSP order: merges the chains of executed blocks greedily, best gain first.
 //!
-//! A merge keeps one chain, Y, whole, and may cut the other, X, in two; see [`Shape`]. Scoring each candidate from
-//! scratch would take the number of cuts times the number of jumps. Three facts make it much cheaper:
+//! A merge keeps one chain, Y, whole, and may cut the other, X, into X1 and X2; see [`MergeOrder`]. A link is the set
+//! of jumps between two chains. Scoring each candidate from scratch would take the number of cuts times the number of
+//! jumps. Three facts make it much cheaper:
 //!
-//! - A jump inside X changes length only if it spans the cut, and then by an amount that is the same for every cut:
-//!   the size of Y if Y goes between, and the size of X if the halves trade places. One running sum over X therefore
-//!   prices all cuts, and the sum for trading places holds for any Y.
-//! - No merge gains more than if every jump between X and Y fell through. A link waits in the queue at that bound and
-//!   is scored only on reaching the top, so most are outdated by another merge before they cost anything.
-//! - Chains stay under [`MAX_CHAIN`] blocks, which limits how often a link is outdated.
+//! - A jump inside X changes length only if it spans the cut, and then by an amount that is the same for every cut: the
+//!   size of Y if Y goes between the halves, and the size of X if the halves trade places. So one running sum over X
+//!   scores all cuts, and the sum for trading places holds for any Y.
+//! - No merge gains more than if every jump between X and Y fell through. A link waits in the queue at that upper
+//!   bound, and is scored exactly only when it reaches the top. Most are outdated by another merge before then.
+//! - BlockChains stay under [`MAX_CHAIN`] blocks, which limits how often a link is outdated.
 
 use smallvec::SmallVec;
 
-use super::cfg::{Cfg, ENTRY};
+use super::cfg::{BlockGraph, ENTRY};
 use super::score::Worth;
 use crate::optimize::order::links::{Edges, Links};
 use crate::optimize::order::runs::Runs;
 use crate::optimize::order::tournament::Tournament;
 use crate::optimize::order::{EPSILON, Weight};
 
+/// Two chains merge here only if they have fewer blocks than this together. A larger value finds slightly better orders
+/// for huge functions, and takes longer.
 const MAX_CHAIN: usize = 512;
-/// A longer chain is cut only where Y would gain a fall-through.
+/// A chain of up to this many blocks may be cut anywhere. A longer one is cut only where that gains a fall-through into
+/// or out of Y, which saves time.
 const MAX_CUT_ANYWHERE: usize = 128;
-/// Merging a hot chain with a far cooler one would spread the hot code out.
+/// Two chains do not merge if one has over this many times the executions per byte of the other, because that would
+/// spread the hot code out.
 const MAX_DENSITY_RATIO: f64 = 100.0;
-/// Only this many of a merged chain's links go back in the queue, the most promising ones. Far fewer neighbours fit
-/// within a short jump of an interpreter's dispatch block, and it may have thousands.
+/// After a merge, only this many of the new chain's links go back in the queue, the most promising first. An
+/// interpreter's dispatch block may have thousands of neighbours, and far fewer than this can lie within a short jump
+/// of it.
 const MAX_OFFERS: usize = 64;
 
 /// Merges the executed runs for as long as that raises the score.
-pub(super) fn merge(cfg: &Cfg, runs: &mut Runs) {
-    let mut chains = Chains::new(cfg, runs);
+pub(super) fn merge(cfg: &BlockGraph, runs: &mut Runs) {
+    let mut chains = BlockChains::new(cfg, runs);
     let mut links = Links::new(chains.chains.len(), chains.edges.iter().map(|edge| chains.ends(edge)));
     let mut queue = Tournament::new(links.id_limit() as usize);
     let mut offers: Vec<Offer> = (0..links.id_limit())
@@ -73,7 +79,7 @@ pub(super) fn merge(cfg: &Cfg, runs: &mut Runs) {
         }
     }
 
-    // No cut parts a weld, so each chain is a sequence of whole runs.
+    // No cut separates welded blocks, so each chain is a sequence of whole runs.
     for chain in &chains.chains {
         if let Some((&first, rest)) = chain.blocks.split_first() {
             for &block in rest {
@@ -85,16 +91,16 @@ pub(super) fn merge(cfg: &Cfg, runs: &mut Runs) {
     }
 }
 
-/// What is known of merging the two ends of a link.
+/// What is known so far of the gain from merging the two chains of a link.
 struct Offer {
     /// The score if all the link's jumps fell through.
     at_most: f64,
-    scored: Option<Merge>,
+    scored: Option<BlockMerge>,
 }
 
 /// The order of Y and the two parts of X.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum MergeOrder {
     /// `X1 Y X2`. With the cut at the end of X, this is plain `X Y`.
     Between,
     /// `Y X2 X1`.
@@ -104,52 +110,53 @@ enum Shape {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Merge {
+struct BlockMerge {
     x: u32,
     y: u32,
     /// The number of blocks in X1.
     cut: usize,
-    shape: Shape,
+    order: MergeOrder,
     gain: f64,
 }
 
 /// An executed jump between two different blocks.
-struct Edge {
+struct ExecutedJump {
     from: u32,
     to: u32,
     worth: Worth,
 }
 
-struct Chain {
+struct BlockChain {
     /// Empty once the chain has been merged into another.
     blocks: SmallVec<[u32; 4]>,
     inner: Edges,
     weight: Weight,
-    /// The most that trading the chain's parts gains at any cut, or zero.
+    /// The most that swapping the chain's two halves gains at any cut, or zero if it never gains.
     best_trade: f64,
 }
 
-/// Where a block is, and what a cut just before it would do.
+/// Where a block lies in its chain, and what a cut just before it would do to the score.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct BlockPosition {
     chain: u32,
     index: u32,
     start: f64,
     end: f64,
+    /// Whether the block must stay directly after the one before it.
     welded: bool,
     /// The score of the fall-through into the block, or zero.
     fall_in: f64,
-    /// The change in the chain's own score if the parts trade places.
+    /// The change in the chain's own score if it is cut here and the halves trade places.
     trade: f64,
 }
 
 /// A jump between X and Y.
 struct Crossing {
-    /// The position of its block in X.
+    /// The position in X of the jump's end that lies in X.
     index: usize,
-    /// Its gap if X and Y began at one address.
+    /// The bytes from the end of the jump's source to its target, if X and Y started at the same address.
     gap: f64,
-    /// How the gap grows as Y moves up: 1 for a jump into Y, and -1 for one out of it.
+    /// How the gap changes as Y moves to higher addresses: 1 for a jump into Y, and -1 for one out of it.
     direction: f64,
     worth: Worth,
 }
@@ -158,54 +165,55 @@ struct Crossing {
 #[derive(Default)]
 struct Scratch {
     crossings: Vec<Crossing>,
-    cuts: Vec<(usize, Shape)>,
+    cuts: Vec<(usize, MergeOrder)>,
     spread: Vec<f64>,
 }
 
-struct Chains {
-    edges: Vec<Edge>,
-    chains: Vec<Chain>,
-    /// Meaningful for the blocks of `chains` only.
-    places: Vec<Place>,
+struct BlockChains {
+    edges: Vec<ExecutedJump>,
+    chains: Vec<BlockChain>,
+    /// By block. Meaningful only for blocks that are in `chains`.
+    positions: Vec<BlockPosition>,
     trades: Vec<f64>,
 }
 
-impl Chains {
-    fn new(cfg: &Cfg, runs: &Runs) -> Self {
-        let mut places = vec![Place::default(); cfg.blocks.len()];
+impl BlockChains {
+    fn new(cfg: &BlockGraph, runs: &Runs) -> Self {
+        let mut positions = vec![BlockPosition::default(); cfg.blocks.len()];
         let mut chains = Vec::new();
         for (run, chain) in runs.runs().filter(|&run| runs.weight(run).count > 0.0).zip(0..) {
             let mut end = 0.0;
             for (block, index) in runs.nodes(run).zip(0..) {
                 let start = end;
                 end += cfg.blocks[block as usize].size;
-                places[block as usize] = Place { chain, index, start, end, welded: index > 0, ..Place::default() };
+                positions[block as usize] =
+                    BlockPosition { chain, index, start, end, welded: index > 0, ..BlockPosition::default() };
             }
             let blocks = runs.nodes(run).collect();
-            chains.push(Chain { blocks, inner: Edges::new(), weight: runs.weight(run), best_trade: 0.0 });
+            chains.push(BlockChain { blocks, inner: Edges::new(), weight: runs.weight(run), best_trade: 0.0 });
         }
         let mut edges = Vec::new();
         for jump in cfg.jumps.iter().filter(|jump| jump.count > 0 && jump.from != jump.to) {
-            let chain = places[jump.from as usize].chain;
-            if chain == places[jump.to as usize].chain {
+            let chain = positions[jump.from as usize].chain;
+            if chain == positions[jump.to as usize].chain {
                 chains[chain as usize].inner.push(edges.len() as u32);
             }
             let worth = Worth::new(jump.count, cfg.jumps_from(jump.from).len() > 1);
-            edges.push(Edge { from: jump.from, to: jump.to, worth });
+            edges.push(ExecutedJump { from: jump.from, to: jump.to, worth });
         }
-        // A run has only welds inside it, so there are no cuts to price yet.
-        Self { edges, chains, places, trades: Vec::new() }
+        // All of a run's blocks are welded, so there are no cuts to score yet.
+        Self { edges, chains, positions, trades: Vec::new() }
     }
 
-    fn place(&self, block: u32) -> &Place {
-        &self.places[block as usize]
+    fn position(&self, block: u32) -> &BlockPosition {
+        &self.positions[block as usize]
     }
 
-    fn ends(&self, edge: &Edge) -> [u32; 2] {
-        [self.place(edge.from).chain, self.place(edge.to).chain]
+    fn ends(&self, edge: &ExecutedJump) -> [u32; 2] {
+        [self.position(edge.from).chain, self.position(edge.to).chain]
     }
 
-    /// No less than the gain of any merge of two chains, and zero if they may not merge.
+    /// An upper bound on the gain of any merge of two chains, or zero if they may not merge.
     fn bound(&self, ends: [u32; 2], offer: &Offer) -> f64 {
         let [a, b] = ends.map(|chain| &self.chains[chain as usize]);
         // The two densities, each multiplied by both sizes.
@@ -215,23 +223,26 @@ impl Chains {
         if alike && fit { offer.at_most + a.best_trade.max(b.best_trade) } else { 0.0 }
     }
 
-    fn best_merge(&self, [a, b]: [u32; 2], between: &[u32], scratch: &mut Scratch) -> Merge {
+    fn best_merge(&self, [a, b]: [u32; 2], between: &[u32], scratch: &mut Scratch) -> BlockMerge {
         // A tie keeps the chains in their old order.
         let head = |chain: u32| self.chains[chain as usize].blocks[0];
         let (a, b) = if head(a) < head(b) { (a, b) } else { (b, a) };
-        let mut best = Merge { x: a, y: b, cut: 0, shape: Shape::Between, gain: 0.0 };
+        let mut best = BlockMerge { x: a, y: b, cut: 0, order: MergeOrder::Between, gain: 0.0 };
         for (x, y) in [(a, b), (b, a)] {
             self.list_fall_through_cuts(x, y, between, &mut scratch.cuts);
             self.improve(&mut best, x, y, between, scratch);
         }
-        // At any other cut, the jumps between the chains are at best short ones. That is seldom enough to win.
+        // At any other cut no jump between the chains falls through, so at best all are short. Try those cuts only if
+        // that could still win, which is seldom.
         let all_short: f64 = between.iter().map(|&edge| self.edges[edge as usize].worth.short).sum();
         for (x, y) in [(a, b), (b, a)] {
             let chain = &self.chains[x as usize];
             if chain.blocks.len() <= MAX_CUT_ANYWHERE && all_short + chain.best_trade > best.gain {
                 for (&block, cut) in chain.blocks.iter().zip(0..).skip(1) {
-                    if self.place(block).fall_in == 0.0 {
-                        scratch.cuts.extend([Shape::Between, Shape::Before, Shape::After].map(|shape| (cut, shape)));
+                    if self.position(block).fall_in == 0.0 {
+                        scratch.cuts.extend(
+                            [MergeOrder::Between, MergeOrder::Before, MergeOrder::After].map(|order| (cut, order)),
+                        );
                     }
                 }
                 self.improve(&mut best, x, y, between, scratch);
@@ -241,54 +252,56 @@ impl Chains {
     }
 
     /// Lists plain `X Y`, and each cut of `x` that would let a jump fall into `y` or out of it.
-    fn list_fall_through_cuts(&self, x: u32, y: u32, between: &[u32], cuts: &mut Vec<(usize, Shape)>) {
+    fn list_fall_through_cuts(&self, x: u32, y: u32, between: &[u32], cuts: &mut Vec<(usize, MergeOrder)>) {
         let (x_len, y_blocks) = (self.chains[x as usize].blocks.len(), &self.chains[y as usize].blocks[..]);
-        cuts.push((x_len, Shape::Between));
+        cuts.push((x_len, MergeOrder::Between));
         for edge in between.iter().map(|&edge| &self.edges[edge as usize]) {
-            let (after, before) = (self.place(edge.from).index as usize + 1, self.place(edge.to).index as usize);
+            let (after, before) = (self.position(edge.from).index as usize + 1, self.position(edge.to).index as usize);
             if y_blocks.first() == Some(&edge.to) && after < x_len {
-                cuts.extend([(after, Shape::Between), (after, Shape::After)]);
+                cuts.extend([(after, MergeOrder::Between), (after, MergeOrder::After)]);
             }
             if y_blocks.last() == Some(&edge.from) && before > 0 {
-                cuts.extend([(before, Shape::Between), (before, Shape::Before)]);
+                cuts.extend([(before, MergeOrder::Between), (before, MergeOrder::Before)]);
             }
         }
     }
 
-    /// Uses up the listed cuts, and replaces `best` with any that gains more, parts no weld and keeps the entry first.
-    fn improve(&self, best: &mut Merge, x: u32, y: u32, between: &[u32], scratch: &mut Scratch) {
+    /// Scores and removes the cuts in `scratch.cuts`. One replaces `best` if it gains more, separates no welded blocks
+    /// and keeps the entry first.
+    fn improve(&self, best: &mut BlockMerge, x: u32, y: u32, between: &[u32], scratch: &mut Scratch) {
         let Scratch { crossings, cuts, spread } = scratch;
         let (chain, other) = (&self.chains[x as usize], &self.chains[y as usize]);
         let (x_size, y_size) = (chain.weight.size, other.weight.size);
         let required = match (chain.blocks[0], other.blocks[0]) {
-            (ENTRY, _) => Some(Shape::Between),
-            (_, ENTRY) => Some(Shape::Before),
+            (ENTRY, _) => Some(MergeOrder::Between),
+            (_, ENTRY) => Some(MergeOrder::Before),
             _ => None,
         };
         crossings.clear();
         crossings.extend(between.iter().map(|&edge| self.crossing(x, edge)));
         spread.clear();
-        for (cut, shape) in cuts.drain(..) {
-            let next = chain.blocks.get(cut).map(|&block| self.place(block));
-            if next.is_some_and(|next| next.welded) || required.is_some_and(|required| shape != required) {
+        for (cut, order) in cuts.drain(..) {
+            let next = chain.blocks.get(cut).map(|&block| self.position(block));
+            if next.is_some_and(|next| next.welded) || required.is_some_and(|required| order != required) {
                 continue;
             }
             let at = next.map_or(x_size, |next| next.start);
-            // How far Y moves against X1, and against X2.
-            let (past_x1, past_x2) = match shape {
-                Shape::Between => (at, at - y_size),
-                Shape::Before => (at - y_size - x_size, at - y_size),
-                Shape::After => (at, at + x_size),
+            // The shift of Y relative to X1, and relative to X2.
+            let (past_x1, past_x2) = match order {
+                MergeOrder::Between => (at, at - y_size),
+                MergeOrder::Before => (at - y_size - x_size, at - y_size),
+                MergeOrder::After => (at, at + x_size),
             };
             let score = |jump: &Crossing| {
                 jump.worth.at(jump.gap + jump.direction * if jump.index < cut { past_x1 } else { past_x2 })
             };
             let mut gain: f64 = crossings.iter().map(score).sum();
-            match (next, shape) {
+            match (next, order) {
                 (None, _) => {}
-                (Some(next), Shape::Before | Shape::After) => gain += next.trade,
-                (Some(next), Shape::Between) => {
-                    // Spreading X out only loses, and a broken fall-through alone rules most cuts out.
+                (Some(next), MergeOrder::Before | MergeOrder::After) => gain += next.trade,
+                (Some(next), MergeOrder::Between) => {
+                    // Putting Y inside X can only lower X's own score. The loss of the fall-through at the cut is
+                    // enough to rule most cuts out, before the exact loss is computed.
                     if gain - Worth::least_loss(next.fall_in) <= best.gain {
                         continue;
                     }
@@ -299,24 +312,24 @@ impl Chains {
                 }
             }
             if gain > best.gain + EPSILON {
-                *best = Merge { x, y, cut, shape, gain };
+                *best = BlockMerge { x, y, cut, order, gain };
             }
         }
     }
 
     fn crossing(&self, x: u32, edge: u32) -> Crossing {
         let edge = &self.edges[edge as usize];
-        let (from, to) = (self.place(edge.from), self.place(edge.to));
+        let (from, to) = (self.position(edge.from), self.position(edge.to));
         let (index, direction) = if from.chain == x { (from.index, 1.0) } else { (to.index, -1.0) };
         Crossing { index: index as usize, gap: to.start - from.end, direction, worth: edge.worth }
     }
 
     /// For each cut, the change in the chain's own score if the part after it moves up by `shift` bytes.
-    fn price_cuts(&self, chain: &Chain, shift: f64, prices: &mut Vec<f64>) {
+    fn price_cuts(&self, chain: &BlockChain, shift: f64, prices: &mut Vec<f64>) {
         prices.clear();
         prices.resize(chain.blocks.len() + 1, 0.0);
         for edge in chain.inner.iter().map(|&edge| &self.edges[edge as usize]) {
-            let (from, to) = (self.place(edge.from), self.place(edge.to));
+            let (from, to) = (self.position(edge.from), self.position(edge.to));
             let gap = to.start - from.end;
             let moved = if from.index < to.index { gap + shift } else { gap - shift };
             let change = edge.worth.at(moved) - edge.worth.at(gap);
@@ -330,44 +343,44 @@ impl Chains {
         }
     }
 
-    /// Leaves the merged chain in the place of X.
-    fn apply(&mut self, Merge { x, y, cut, shape, .. }: Merge, between: &[u32]) {
+    /// Carries out a merge. The merged chain takes the id of X.
+    fn apply(&mut self, BlockMerge { x, y, cut, order, .. }: BlockMerge, between: &[u32]) {
         let other = &mut self.chains[y as usize];
         let (blocks, inner, weight) =
             (std::mem::take(&mut other.blocks), std::mem::take(&mut other.inner), other.weight);
         let chain = &mut self.chains[x as usize];
-        if shape != Shape::Between {
+        if order != MergeOrder::Between {
             chain.blocks.rotate_left(cut);
         }
-        let at = match shape {
-            Shape::Between => cut,
-            Shape::Before => 0,
-            Shape::After => chain.blocks.len(),
+        let at = match order {
+            MergeOrder::Between => cut,
+            MergeOrder::Before => 0,
+            MergeOrder::After => chain.blocks.len(),
         };
         chain.blocks.insert_from_slice(at, &blocks);
         chain.inner.extend_from_slice(&inner);
         chain.inner.extend_from_slice(between);
         chain.weight = chain.weight + weight;
-        self.survey(x);
+        self.update_positions(x);
     }
 
-    /// Brings the places of a chain's blocks up to date.
-    fn survey(&mut self, id: u32) {
+    /// Recomputes the positions of a chain's blocks, and the scores of its cuts.
+    fn update_positions(&mut self, id: u32) {
         let chain = &self.chains[id as usize];
         let mut start = 0.0;
         for (&block, index) in chain.blocks.iter().zip(0..) {
-            let place = &mut self.places[block as usize];
-            let end = start + (place.end - place.start);
-            *place = Place { chain: id, index, start, end, fall_in: 0.0, ..*place };
+            let position = &mut self.positions[block as usize];
+            let end = start + (position.end - position.start);
+            *position = BlockPosition { chain: id, index, start, end, fall_in: 0.0, ..*position };
             start = end;
         }
         for edge in chain.inner.iter().map(|&edge| &self.edges[edge as usize]) {
-            if self.place(edge.from).index + 1 == self.place(edge.to).index {
-                self.places[edge.to as usize].fall_in = edge.worth.fall_through;
+            if self.position(edge.from).index + 1 == self.position(edge.to).index {
+                self.positions[edge.to as usize].fall_in = edge.worth.fall_through;
             }
         }
         if chain.blocks[0] == ENTRY {
-            // The entry stays first, so these parts never trade places.
+            // The entry must stay first, so the halves of its chain never trade places.
             self.chains[id as usize].best_trade = 0.0;
             return;
         }
@@ -375,9 +388,9 @@ impl Chains {
         self.price_cuts(chain, -chain.weight.size, &mut trades);
         let mut best_trade = 0.0f64;
         for (&block, &trade) in chain.blocks.iter().zip(&trades) {
-            let place = &mut self.places[block as usize];
-            place.trade = trade;
-            if !place.welded {
+            let position = &mut self.positions[block as usize];
+            position.trade = trade;
+            if !position.welded {
                 best_trade = best_trade.max(trade);
             }
         }
@@ -392,7 +405,7 @@ mod tests {
     use super::*;
 
     /// The score of all chains, from nothing but their block lists.
-    fn total_score(cfg: &Cfg, chains: &Chains) -> f64 {
+    fn total_score(cfg: &BlockGraph, chains: &BlockChains) -> f64 {
         let mut score = 0.0;
         for chain in &chains.chains {
             let start = |block: u32| {
@@ -411,7 +424,7 @@ mod tests {
     #[test]
     fn a_merge_gains_what_was_predicted_and_no_more_than_its_bound() {
         let mut rng = fastrand::Rng::with_seed(6);
-        let mut shapes = Vec::new();
+        let mut orders = Vec::new();
         for _ in 0..150 {
             let (mut blocks, mut jumps) = wild_graph(&mut rng);
             if blocks.is_empty() {
@@ -419,10 +432,10 @@ mod tests {
             }
             blocks.iter_mut().for_each(|block| (block.size, block.count) = (block.size % 128, block.count % 128));
             jumps.iter_mut().for_each(|jump| jump.count %= 128);
-            let cfg = Cfg::new(&blocks, &jumps);
+            let cfg = BlockGraph::new(&blocks, &jumps);
             let mut runs = Runs::new(cfg.blocks.clone());
             super::super::weld(&cfg, &mut runs);
-            let mut chains = Chains::new(&cfg, &runs);
+            let mut chains = BlockChains::new(&cfg, &runs);
             let mut links = Links::new(chains.chains.len(), chains.edges.iter().map(|edge| chains.ends(edge)));
             for id in 0..links.id_limit() {
                 let link = links.get(id);
@@ -437,10 +450,12 @@ mod tests {
                     chains.apply(merge, &links.merge(id, merge.x, |_, _| {}));
                     assert!((total_score(&cfg, &chains) - before - merge.gain).abs() < 1e-6, "{merge:?}");
                     assert!(merge.gain < bound + 1e-6, "{merge:?} beats {bound}");
-                    shapes.push(merge.shape);
+                    orders.push(merge.order);
                 }
             }
         }
-        assert!([Shape::Between, Shape::Before, Shape::After].iter().all(|shape| shapes.contains(shape)));
+        assert!(
+            [MergeOrder::Between, MergeOrder::Before, MergeOrder::After].iter().all(|order| orders.contains(order))
+        );
     }
 }
