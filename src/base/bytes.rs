@@ -19,13 +19,14 @@ pub fn put_sleb(out: &mut Vec<u8>, value: i64) {
     out.extend_from_slice(gimli::leb128::write::Leb128::signed(value).bytes());
 }
 
-/// The string at `offset`, up to its zero or the table's end.
+/// The string at `offset` in a string table, up to its terminating zero or the table's end.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
     &rest[..bstr::ByteSlice::find_byte(rest, 0).unwrap_or(rest.len())]
 }
 
-/// Copies the part of `new`, which belongs at `at`, that falls within `bytes`, which start at `start`.
+/// Patches a window of memory. `bytes` is the window, at address `start`, and `new` is the patch, at address `at`. Only
+/// the part of the patch that lies within the window is copied.
 pub fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
     let (first, end) = (at.max(start), (at + new.len() as u64).min(start + bytes.len() as u64));
     if first < end {

@@ -10,7 +10,7 @@ use memmap2::{Mmap, UncheckedAdvice};
 
 pub enum Input {
     Mapped(Mmap),
-    /// From a pipe, such as a shell's process substitution.
+    /// Read into memory, because it cannot be mapped: a pipe, such as a shell's process substitution gives.
     Read(Vec<u8>),
 }
 
@@ -19,7 +19,8 @@ impl Input {
         Self::load(path).with_context(|| format!("{}: cannot read it", path.display()))
     }
 
-    /// Lets the kernel take back the pages that have been read. Any that is needed again comes from its cache.
+    /// Drops the mapped pages from this process's resident memory. Any that is needed again is read back from the page
+    /// cache.
     pub fn release(&self) {
         if let Self::Mapped(mapped) = self {
             // SAFETY: the mapping is shared and never written, so it reads the same afterwards.
@@ -28,7 +29,7 @@ impl Input {
     }
 
     fn load(path: &Path) -> Result<Self> {
-        // A device such as /dev/zero never ends.
+        // The most bytes that are read from a stream, since a device such as /dev/zero never ends.
         const STREAM_LIMIT: u64 = 4 << 30;
         let file = File::open(path)?;
         if file.metadata()?.is_file() {

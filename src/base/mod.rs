@@ -1,4 +1,5 @@
-//! What any linker-like tool needs, and nothing that knows of code: addresses, byte codecs, files and threads.
+//! The basics that any linker-like tool needs: addresses, byte codecs, files and threads. Nothing here knows about
+//! machine code.
 
 mod bytes;
 mod ids;

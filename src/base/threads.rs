@@ -8,6 +8,6 @@ use anyhow::{Result, anyhow};
 /// it panics if its threads cannot start.
 pub fn with_pool<T: Send>(count: Option<NonZeroUsize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into)).build();
-    // The error gives its cause both as its text and as its source, so a context would print that twice.
+    // Rayon's error gives its cause both in its text and as its source, so `context` would print the cause twice.
     pool.map_err(|error| anyhow!("cannot start the worker threads: {error}"))?.install(work)
 }

@@ -1,4 +1,4 @@
-//! The passes that change code, and not only its place.
+//! The options of the passes that change instructions, and do not just move them.
 
 /// What may be done to the code of an optimized file.
 #[derive(Debug, Clone, Copy)]
@@ -8,7 +8,7 @@ pub struct Changes {
     pub folding: Folding,
     /// Which leaf functions are copied into their callers.
     pub inlining: Inlining,
-    /// When ordering functions, take the calls that were inlined off their callee's count.
+    /// When ordering functions, subtract the calls that were inlined from their callee's count.
     pub discount_inlined: bool,
     /// Which calls go straight through the GOT, and not by way of the PLT.
     pub plt_calls: PltCalls,
@@ -18,15 +18,15 @@ pub struct Changes {
     pub promote_switches: bool,
     /// Where the copies of jump tables go.
     pub jump_tables: JumpTables,
-    /// Send a jump to a jump straight on.
+    /// Retarget a jump that leads to another jump, so that it goes straight to the final target.
     pub shorten_double_jumps: bool,
     /// Turn a branch to a tail call into a conditional tail call.
     pub conditional_tail_calls: bool,
-    /// Drop a branch whose two sides are the same.
+    /// Drop a conditional branch that leads to the same block whether or not it is taken.
     pub drop_useless_branches: bool,
-    /// Drop the blocks that those three leave with no way in.
+    /// Drop the blocks that become unreachable when jumps are retargeted or branches are dropped.
     pub drop_unreachable: bool,
-    /// Put a trap after each indirect tail call, which stops the processor from decoding on.
+    /// Put a trap after each indirect tail call, which stops the processor from speculating into the bytes that follow.
     pub trap_after_tail_calls: bool,
 }
 
@@ -53,11 +53,11 @@ impl Default for Changes {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Folding {
-    /// None.
+    /// No functions are folded.
     None,
-    /// Those whose address is never taken.
+    /// Identical functions are folded if their addresses are never taken.
     Safe,
-    /// All, so that two functions may then have one address.
+    /// All identical functions are folded, so two of them may then have the same address.
     All,
 }
 
@@ -65,11 +65,11 @@ pub enum Folding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Inlining {
-    /// None.
+    /// No function is inlined.
     None,
-    /// Those of up to 16 bytes.
+    /// Leaf functions of up to 16 bytes are inlined.
     Small,
-    /// Those of up to 128 bytes.
+    /// Leaf functions of up to 128 bytes are inlined.
     All,
 }
 
@@ -77,11 +77,11 @@ pub enum Inlining {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PltCalls {
-    /// None.
+    /// All calls keep going through the PLT.
     None,
-    /// Those that ran.
+    /// The calls that ran in the profile bypass the PLT.
     Hot,
-    /// All, in the functions that move.
+    /// All calls in the functions that move bypass the PLT.
     All,
 }
 
@@ -89,12 +89,12 @@ pub enum PltCalls {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JumpTables {
-    /// There are none: a function with a jump table stays where it is.
+    /// No table is copied, so a function with a jump table stays where it is.
     Stay,
     /// In the input's order of functions.
     InOrder,
-    /// In the output's order of functions, so that those of hot ones lie together.
+    /// In the output's order of functions, so that the tables of hot functions lie together.
     ByFunction,
-    /// The same, with those that were used before all others.
+    /// In the output's order of functions, but with the tables that were used in the profile first.
     ByUse,
 }

@@ -7,19 +7,19 @@ use std::path::PathBuf;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Instrumentation {
-    /// The profile's path. A relative one starts from the program's working directory at exit.
+    /// The path that the profile is written to. A relative one starts from the program's working directory at exit.
     pub file: PathBuf,
     /// Write `FILE.PID.fdata`, one for each process.
     pub append_pid: bool,
-    /// Count every edge, and infer none.
+    /// Give every edge a counter, instead of inferring some counts from the others.
     pub conservative: bool,
     /// Keep the counters in `file` itself, where all processes add to them and no crash can lose them.
     pub continuous: bool,
-    /// Write the profile from another process too, every so often.
+    /// Also write the profile periodically, from a separate process.
     pub watcher: Option<Watcher>,
 }
 
-/// A process that writes the profile while the program runs, and once more when it has gone.
+/// A process that writes the profile while the program runs, and once more after it has exited.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Watcher {
@@ -27,12 +27,12 @@ pub struct Watcher {
     pub seconds: NonZeroU32,
     /// Write the counts since the start, and not only those since the last write.
     pub keep_totals: bool,
-    /// Go on until the program's forks have gone too.
+    /// Keep running until the processes that the program forked have exited too.
     pub wait_for_forks: bool,
 }
 
 impl Watcher {
-    /// One that writes each period's counts, for as long as the program's first process lives.
+    /// A watcher that writes each period's counts, for as long as the program's first process lives.
     pub fn new(seconds: NonZeroU32) -> Self {
         Self { seconds, keep_totals: false, wait_for_forks: false }
     }

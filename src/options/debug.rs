@@ -8,7 +8,7 @@ use std::path::PathBuf;
 pub struct DebugInfo {
     /// The input's `.dwp` file, if it is not `INPUT.dwp`. The output's is `OUTPUT.dwp`.
     pub package: Option<PathBuf>,
-    /// The folder that the names of `.dwo` files start from, in place of the one that they were compiled in.
+    /// The folder that relative names of `.dwo` files are resolved in, instead of the one that they were compiled in.
     pub build_folder: Option<PathBuf>,
     /// Where new `.dwo` files go, if not in `OUTPUT.dwos`.
     pub folder: Option<PathBuf>,

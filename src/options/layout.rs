@@ -42,23 +42,24 @@ pub enum FunctionOrder {
     User,
 }
 
-/// Which blocks leave a hot function.
+/// Which blocks are split off from a hot function.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Splitting {
-    /// Every block that never ran, and not only those that end the function.
+    /// Split off every block that never ran, and not only those at the function's end.
     pub all_cold: bool,
-    /// Landing pads too, and blocks whose calls have one.
+    /// Also split off landing pads, and blocks with a call that has a landing pad.
     pub landing_pads: bool,
-    /// Where the cuts go.
+    /// How the points at which a function is split are chosen.
     pub strategy: SplitStrategy,
-    /// A cut by the profile must take more than this many bytes out of the hot code.
+    /// A function is split by its profile only if that takes more than this many bytes out of the hot code.
     pub threshold: u32,
-    /// Whether every cold block gets a copy, though some could run where they are. `None` copies if little moves.
+    /// Whether every cold block is copied to the new code, even one that could run at its old address. With `None`,
+    /// they are all copied only if little code moves, or if line tables are kept.
     pub copies_cold: Option<bool>,
 }
 
-/// Where a function is cut. The random ones and `All` need no profile, and are meant for testing.
+/// Where a function is split. The random strategies and `All` need no profile, and are meant for testing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SplitStrategy {
@@ -75,15 +76,15 @@ pub enum SplitStrategy {
     CallDistance,
 }
 
-/// Which blocks start on a boundary.
+/// Which blocks are aligned, and to what boundary.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct BlockAlignment {
-    /// A power of two, up to 256.
+    /// The boundary in bytes: a power of two, up to 256.
     pub boundary: u32,
-    /// How often a block must run, as a percentage of its function's calls.
+    /// A block is aligned only if it runs more often than this, as a percentage of the calls of its function.
     pub threshold_percent: u32,
-    /// The fewest bytes that it must have.
+    /// A block is aligned only if it has at least this many bytes.
     pub min_size: u32,
 }
 
@@ -97,12 +98,12 @@ impl Default for BlockAlignment {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HugePages {
-    /// Nothing.
+    /// Hot code is not aligned for huge pages.
     Never,
-    /// It is aligned for them if it fills half of one, or if the program means to remap it.
+    /// Hot code is aligned for huge pages if it fills half of one, or if the program means to remap it.
     #[default]
     IfUseful,
-    /// It is aligned for them, and the output asks the kernel for them when it starts.
+    /// Hot code is aligned for huge pages, and the output asks the kernel for them when it starts.
     AtStartUp,
 }
 
@@ -110,13 +111,13 @@ pub enum HugePages {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Placement {
-    /// The names for [`FunctionOrder::User`], one on each line.
+    /// A file of function names, one on each line, for [`FunctionOrder::User`].
     pub order_file: Option<PathBuf>,
-    /// Write the order of the hot functions here, in that form.
+    /// A path to write the order of the hot functions to, in the form that `order_file` takes.
     pub generate_order: Option<PathBuf>,
-    /// Write it here too, as section names for a linker script.
+    /// A path to write that order to as section names, for a linker script.
     pub generate_link_sections: Option<PathBuf>,
-    /// Pad before the hottest blocks.
+    /// Align the hottest blocks, by padding before them.
     pub align_blocks: Option<BlockAlignment>,
     /// The boundary that hot code starts on: a power of two. `None` leaves it to `huge_pages`.
     pub align_text: Option<u32>,
@@ -124,9 +125,11 @@ pub struct Placement {
     pub hot_at_end: bool,
     /// Whether hot code is aligned for huge pages, and asks for them.
     pub huge_pages: HugePages,
-    /// Define `__hot_start` and `__hot_end`. `None` does if functions are reordered or instrumented.
+    /// Whether to define `__hot_start` and `__hot_end`. With `None`, they are defined if functions are reordered or
+    /// instrumented.
     pub hot_text: Option<bool>,
-    /// The sections whose functions remap hot code, and so stay out of it. `None` means `.stub` and `.mover`.
+    /// The sections whose functions remap the hot code, and so must not be part of it. `None` means `.stub` and
+    /// `.mover`.
     pub mover_sections: Option<Vec<String>>,
     /// Put new code over the old code that nothing can reach any more.
     pub use_old_text: bool,

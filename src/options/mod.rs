@@ -57,25 +57,25 @@ pub struct Options {
     pub changes: Changes,
     /// Keep the debug information, and make it describe the new code.
     pub debug_info: Option<DebugInfo>,
-    /// Decides the random orders and splits.
+    /// The seed for the random orders and splits.
     pub seed: u64,
     /// The boundary that functions start on: a power of two.
     pub align_functions: u32,
-    /// The most padding spent on that boundary.
+    /// The most bytes of padding that are spent on aligning one function.
     pub align_functions_max_bytes: u32,
     /// Where new code goes as a whole.
     pub placement: Placement,
     /// Move only profiled functions. `None` takes the target's default.
     pub lite: Option<bool>,
-    /// Of those, move only the ones that were entered this often.
+    /// In `lite` mode, move only the functions that were entered at least this often.
     pub lite_least_count: u64,
-    /// Of those, leave the least entered in place, up to this percentage of them.
+    /// In `lite` mode, leave the least often entered functions in place, up to this percentage of the profiled ones.
     pub lite_percentile: u32,
     /// Require (`true`) or ignore (`false`) static relocations. `None` uses them if they are there.
     pub relocs: Option<bool>,
-    /// Functions that keep their address and their bytes: not even a call in one is pointed at a callee that moves.
+    /// Functions that keep their address and their bytes. Not even their calls of moved functions are redirected.
     pub skip_functions: Option<Patterns>,
-    /// More such functions, by the input addresses of their entries.
+    /// More functions to skip, by the input addresses of their entries.
     pub skip_addresses: BTreeSet<u64>,
     /// The only functions that may move.
     pub only_functions: Option<Patterns>,
@@ -89,7 +89,7 @@ pub struct Options {
     pub describe_heat: bool,
     /// List every function that moves or is patched in the report.
     pub list_changed: bool,
-    /// Check the output with [`verify`](crate::verify) before it appears.
+    /// Check the output with [`verify`](crate::verify), and write it only if it passes.
     pub verify: bool,
     /// Worker threads. `None` uses every core.
     pub threads: Option<NonZeroUsize>,
@@ -166,7 +166,8 @@ impl Options {
         self.debug_info.get_or_insert_default();
     }
 
-    /// The counting runtime tells old code from new by address, so an instrumented file overwrites none.
+    /// Whether new code may overwrite old code. It never does in an instrumented file, because the counting runtime
+    /// tells old code from new by address.
     pub(crate) fn reuses_old_text(&self) -> bool {
         self.placement.use_old_text && self.instrument.is_none()
     }

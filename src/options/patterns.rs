@@ -42,8 +42,8 @@ impl Patterns {
         Tally { patterns: self, names: unset(self.names.len()), addresses: unset(self.addresses.len()) }
     }
 
-    /// A pattern that matches this name alone. Any byte that a list of patterns, a shell or a terminal might act on
-    /// is written by its code.
+    /// A pattern that matches `name` and nothing else. Any byte that a list of patterns, a shell or a terminal might
+    /// act on is written as a hexadecimal escape.
     pub(crate) fn for_name(name: &[u8]) -> String {
         let mut pattern = String::new();
         for &byte in name {

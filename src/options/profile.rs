@@ -6,9 +6,9 @@ use std::path::PathBuf;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Fitting {
-    /// Write the profile here too, as YAML, which can outlive this build.
+    /// A path to write the profile to as YAML, which can be applied to later builds too.
     pub write_yaml: Option<PathBuf>,
-    /// Number the blocks in that file depth first, and not by address.
+    /// Number the blocks in `write_yaml`'s file depth first, and not by address.
     pub number_depth_first: bool,
     /// Apply a YAML profile by offsets even to a function whose hash has changed.
     pub ignore_hash: bool,

@@ -15,13 +15,13 @@ pub enum ProfileFormat {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct RecordingOptions {
-    /// Take the profile for pre-aggregated text, whatever it starts with.
+    /// Read the profile as pre-aggregated text, without trying to recognise its format.
     pub pre_aggregated: bool,
     /// Use only the sampled addresses, even where there are branch stacks.
     pub plain_samples: bool,
     /// Use only this process's samples.
     pub pid: Option<u32>,
-    /// Accept a file of the input's name that has another build-id.
+    /// Accept samples of a file that has the input's name but another build-id.
     pub ignore_build_id: bool,
     /// Read no more samples than this.
     pub max_samples: Option<u64>,

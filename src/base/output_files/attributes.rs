@@ -13,9 +13,10 @@ use rustix::io::Errno;
 
 const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
-/// Hashes or signatures of the old file's contents and inode, which would make the kernel refuse the new file.
+/// The attributes that are not copied. They are hashes or signatures of the old file, and would make the kernel refuse
+/// the new one.
 const INTEGRITY_ATTRIBUTES: [&str; 2] = ["security.ima", "security.evm"];
-/// Linux allows no longer value, and no longer list of names.
+/// Linux's limit in bytes on an attribute's value, and on the list of names.
 const XATTR_SIZE_MAX: usize = 1 << 16;
 
 const PERMISSION_BITS: u32 = 0o7777;
@@ -27,30 +28,24 @@ const GROUP_BITS: u32 = 0o070;
 const OTHER_BITS: u32 = 0o007;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Program,
     Data,
 }
 
 pub enum Attributes {
-    /// The kernel narrows this mode by the umask, or by the folder's default ACL.
-    New {
-        mode: u32,
-    },
-    Kept {
-        mode: u32,
-        owner: u32,
-        group: u32,
-        extended: Vec<(OsString, Vec<u8>)>,
-    },
+    /// For a file that replaces none. The kernel narrows the mode by the umask, or by the folder's default ACL.
+    New { mode: u32 },
+    /// For a file that replaces another, and keeps that one's attributes.
+    Kept { mode: u32, owner: u32, group: u32, extended: Vec<(OsString, Vec<u8>)> },
 }
 
 impl Attributes {
     pub const PRIVATE: Self = Self::New { mode: 0o600 };
 
-    /// A new file in `folder` is closed to the classes of users that may not read `source`.
-    pub fn for_new_file(folder: &Path, source: Option<&Path>, kind: Kind) -> Result<Self> {
-        let widest = if kind == Kind::Program { 0o777 } else { 0o666 };
+    /// The attributes for a new file in `folder`. The group and others get no access unless they may read `source`.
+    pub fn for_new_file(folder: &Path, source: Option<&Path>, kind: FileKind) -> Result<Self> {
+        let widest = if kind == FileKind::Program { 0o777 } else { 0o666 };
         let Some(source) = source else { return Ok(Self::New { mode: widest }) };
         let (original, parent) = (fs::metadata(source)?, fs::metadata(folder)?);
         // The mode of a pipe says nothing about what comes through it.
@@ -66,14 +61,14 @@ impl Attributes {
     }
 
     /// The attributes that the file at `path` has now.
-    pub fn of_replaced(path: &Path, source: Option<&Path>, kind: Kind) -> Result<Self> {
+    pub fn of_replaced(path: &Path, source: Option<&Path>, kind: FileKind) -> Result<Self> {
         let old = fs::metadata(path)?;
         let mut mode = old.mode() & PERMISSION_BITS;
-        // A placeholder, such as mktemp makes, must become a program that runs.
+        // If the old file is a placeholder that is not executable, as `mktemp` makes, the program must still run.
         let is_executable = |mode: u32| mode & EXECUTE_BITS != 0;
         let source_runs =
             source.and_then(|source| fs::metadata(source).ok()).is_some_and(|it| is_executable(it.mode()));
-        if kind == Kind::Program && source_runs && !is_executable(mode) {
+        if kind == FileKind::Program && source_runs && !is_executable(mode) {
             mode |= (mode & READ_BITS) >> 2;
         }
         let extended = read_extended(path).context("cannot read its extended attributes")?;
@@ -88,7 +83,8 @@ impl Attributes {
         }
     }
 
-    /// Must follow the last write. Writing, like a change of owner, clears the set-id bits and the capabilities.
+    /// Sets the kept attributes. This must follow the last write, because writing clears the set-id bits and
+    /// capabilities. So does a change of owner, which therefore comes first.
     pub fn apply(&self, file: &File) -> Result<()> {
         let &Self::Kept { mode, owner, group, ref extended } = self else { return Ok(()) };
         let cannot_keep = |what: &str| format!("cannot keep its {what} (remove it first, or name another path)");
@@ -131,7 +127,7 @@ pub fn most_private(paths: &[PathBuf]) -> Option<&PathBuf> {
     paths.iter().filter_map(readers).min().map(|(.., path)| path)
 }
 
-/// Gives the names and values in an order in which they can be set.
+/// A file's extended attributes, in an order in which they can be set.
 fn read_extended(path: &Path) -> rustix::io::Result<Vec<(OsString, Vec<u8>)>> {
     let mut names = vec![0; XATTR_SIZE_MAX];
     let len = match listxattr(path, &mut names[..]) {

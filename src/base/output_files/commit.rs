@@ -17,7 +17,7 @@ use super::pending::Pending;
 use super::signals::HeldSignals;
 
 /// A step of a commit that may have to be undone.
-enum Change<'a> {
+enum CommitStep<'a> {
     MadeFolder(&'a Path),
     Created(&'a Path),
     Replaced { path: &'a Path, old: TempPath },
@@ -43,7 +43,8 @@ pub fn commit(files: Vec<Pending>) -> Result<()> {
     let _held = HeldSignals::hold();
     let mut changes = Vec::new();
     let mut result = place_all(&named, &mut changes);
-    // Otherwise dropping the changes removes the old files, before the signals are let through.
+    // After an error, undo the steps in reverse. After success, dropping `changes` removes the old files, before the
+    // signals are let through.
     while let Some(change) = changes.pop_if(|_| result.is_err()) {
         if let Err(error) = change.undo() {
             result = result.context(format!("{error:#}"));
@@ -52,8 +53,8 @@ pub fn commit(files: Vec<Pending>) -> Result<()> {
     result
 }
 
-fn place_all<'a>(files: &[(&Pending, &'a Path)], changes: &mut Vec<Change<'a>>) -> Result<()> {
-    // Whatever takes time or space comes before the first file appears.
+fn place_all<'a>(files: &[(&Pending, &'a Path)], changes: &mut Vec<CommitStep<'a>>) -> Result<()> {
+    // Do all that takes time or disk space before the first file appears.
     let mut hidden_names = Vec::new();
     for &(file, destination) in files {
         hidden_names.push(prepare(file, destination, changes).with_context(|| cannot_write(&file.path))?);
@@ -63,7 +64,7 @@ fn place_all<'a>(files: &[(&Pending, &'a Path)], changes: &mut Vec<Change<'a>>) 
             // Nothing can fail after the last file, so the one that it replaces need not be kept.
             Some(hidden) if index + 1 == files.len() => hidden.persist(destination).map_err(io::Error::from),
             Some(hidden) => rename_reversibly(hidden, destination, changes),
-            None => file.create(destination).map(|()| changes.push(Change::Created(destination))),
+            None => file.create(destination).map(|()| changes.push(CommitStep::Created(destination))),
         };
         placed.with_context(|| cannot_write(&file.path))?;
     }
@@ -71,11 +72,15 @@ fn place_all<'a>(files: &[(&Pending, &'a Path)], changes: &mut Vec<Change<'a>>) 
 }
 
 /// Makes the missing folders, and gives the file a hidden name unless it can take its real one directly.
-fn prepare<'a>(file: &Pending, destination: &'a Path, changes: &mut Vec<Change<'a>>) -> io::Result<Option<TempPath>> {
+fn prepare<'a>(
+    file: &Pending,
+    destination: &'a Path,
+    changes: &mut Vec<CommitStep<'a>>,
+) -> io::Result<Option<TempPath>> {
     let missing: Vec<_> = destination.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
     for folder in missing.into_iter().rev() {
         match fs::create_dir(folder) {
-            Ok(()) => changes.push(Change::MadeFolder(folder)),
+            Ok(()) => changes.push(CommitStep::MadeFolder(folder)),
             // Another run may share the folder.
             Err(_) if folder.is_dir() => {}
             Err(error) => return Err(error),
@@ -87,20 +92,21 @@ fn prepare<'a>(file: &Pending, destination: &'a Path, changes: &mut Vec<Change<'
     hidden_beside(destination, |name| file.create(name)).map(Some)
 }
 
-fn rename_reversibly<'a>(new: TempPath, path: &'a Path, changes: &mut Vec<Change<'a>>) -> io::Result<()> {
-    // With a second link, the path never lacks a file. Some file systems have no links, so there the old file moves.
+fn rename_reversibly<'a>(new: TempPath, path: &'a Path, changes: &mut Vec<CommitStep<'a>>) -> io::Result<()> {
+    // Keep the old file by a hard link, so that the path is never without a file. On a file system with no hard links,
+    // rename it instead.
     let keep_old = |name: &Path| match fs::hard_link(path, name) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists && path.is_file() => fs::rename(path, name),
         linked => linked,
     };
     match hidden_beside(path, keep_old) {
         Ok(old) => {
-            changes.push(Change::Replaced { path, old });
+            changes.push(CommitStep::Replaced { path, old });
             new.persist(path)?;
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
             new.persist(path)?;
-            changes.push(Change::Created(path));
+            changes.push(CommitStep::Created(path));
         }
         Err(error) => return Err(error),
     }
@@ -113,7 +119,7 @@ fn hidden_beside(path: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> io
     Ok(tempfile::Builder::new().prefix(".rbolt-").make_in(folder, create)?.into_temp_path())
 }
 
-impl Change<'_> {
+impl CommitStep<'_> {
     fn undo(self) -> Result<()> {
         match self {
             Self::MadeFolder(path) => fs::remove_dir(path).with_context(|| format!("{} is left", path.display())),

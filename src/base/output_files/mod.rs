@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use self::attributes::Kind;
+use self::attributes::FileKind;
 pub use self::attributes::most_private;
 use self::pending::Pending;
 
@@ -66,7 +66,7 @@ impl OutputFiles {
         source: &Path,
         fill: impl FnOnce(&File) -> Result<()>,
     ) -> Result<()> {
-        self.push(path, Pending::filled_by(path, Some(source), Kind::Program, fill))
+        self.push(path, Pending::filled_by(path, Some(source), FileKind::Program, fill))
     }
 
     /// Like [`add`](Self::add), for contents that are too large to hold in memory.
@@ -76,7 +76,7 @@ impl OutputFiles {
         source: &Path,
         print: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
     ) -> Result<()> {
-        self.push(path, Pending::filled_by(path, Some(source), Kind::Data, |mut file| Ok(print(&mut file)?)))
+        self.push(path, Pending::filled_by(path, Some(source), FileKind::Data, |mut file| Ok(print(&mut file)?)))
     }
 
     /// Like [`add`](Self::add), but the commit also makes the folders that lead to the file.

@@ -11,23 +11,24 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::attributes::{Attributes, Kind};
+use super::attributes::{Attributes, FileKind};
 
 pub struct Pending {
-    /// As the user gave it.
+    /// The path as the user gave it, for messages.
     pub path: PathBuf,
     /// The absolute path, with no symbolic links, that the file will have. `None` for a device or a pipe.
     pub destination: Option<PathBuf>,
     attributes: Attributes,
-    contents: Contents,
+    contents: PendingContents,
 }
 
-enum Contents {
+enum PendingContents {
     /// A file with its final attributes, which only needs a name.
     Linkable(File),
     /// A file that cannot be given a name, as on NFS, which has no `O_TMPFILE`. The commit copies it.
     Unlinked(File),
-    /// A large program has more `.dwo` files than a process may have open. The commit writes the rest.
+    /// The contents in memory, because a large program has more `.dwo` files than a process may have open. The commit
+    /// writes them.
     InMemory(Vec<u8>),
 }
 
@@ -42,7 +43,7 @@ impl Pending {
     pub fn filled_by(
         path: &Path,
         source: Option<&Path>,
-        kind: Kind,
+        kind: FileKind,
         fill: impl FnOnce(&File) -> Result<()>,
     ) -> Result<Self> {
         let mut pending = Self::plan(path, source, kind, Folders::Existing)?;
@@ -51,22 +52,22 @@ impl Pending {
     }
 
     pub fn from_bytes(path: &Path, source: Option<&Path>, bytes: &[u8]) -> Result<Self> {
-        Self::filled_by(path, source, Kind::Data, |mut file| Ok(file.write_all(bytes)?))
+        Self::filled_by(path, source, FileKind::Data, |mut file| Ok(file.write_all(bytes)?))
     }
 
     pub fn with_folders(path: &Path, source: &Path, bytes: &[u8]) -> Result<Self> {
-        let mut pending = Self::plan(path, Some(source), Kind::Data, Folders::MadeOnCommit)?;
+        let mut pending = Self::plan(path, Some(source), FileKind::Data, Folders::MadeOnCommit)?;
         pending.fill(|mut file| Ok(file.write_all(bytes)?))?;
-        if let Contents::Linkable(file) | Contents::Unlinked(file) = &pending.contents
+        if let PendingContents::Linkable(file) | PendingContents::Unlinked(file) = &pending.contents
             && are_descriptors_scarce(file)
         {
-            pending.contents = Contents::InMemory(bytes.to_vec());
+            pending.contents = PendingContents::InMemory(bytes.to_vec());
         }
         Ok(pending)
     }
 
     /// Decides where the file goes and what attributes it gets.
-    fn plan(path: &Path, source: Option<&Path>, kind: Kind, folders: Folders) -> Result<Self> {
+    fn plan(path: &Path, source: Option<&Path>, kind: FileKind, folders: Folders) -> Result<Self> {
         let (destination, attributes) = match fs::metadata(path) {
             Ok(old) if old.is_dir() => bail!(io::Error::from(Errno::ISDIR)),
             // /dev/stdout can lead to a regular file that has no name to replace.
@@ -81,7 +82,7 @@ impl Pending {
             }
             Err(error) => bail!(error),
         };
-        Ok(Self { path: path.to_owned(), destination, attributes, contents: Contents::InMemory(Vec::new()) })
+        Ok(Self { path: path.to_owned(), destination, attributes, contents: PendingContents::InMemory(Vec::new()) })
     }
 
     fn fill(&mut self, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
@@ -95,21 +96,21 @@ impl Pending {
         fill(&file)?;
         if is_linkable {
             self.attributes.apply(&file)?;
-            self.contents = Contents::Linkable(file);
+            self.contents = PendingContents::Linkable(file);
         } else {
-            self.contents = Contents::Unlinked(file);
+            self.contents = PendingContents::Unlinked(file);
         }
         Ok(())
     }
 
     /// Whether [`Self::create`] makes the whole file appear in one system call.
     pub fn is_created_atomically(&self) -> bool {
-        matches!(self.contents, Contents::Linkable(_))
+        matches!(self.contents, PendingContents::Linkable(_))
     }
 
-    /// Gives the file this name, which must be free. On an error, it is still free.
+    /// Gives the file the name `name`, which must not exist. After an error it still does not.
     pub fn create(&self, name: &Path) -> io::Result<()> {
-        if let Contents::Linkable(file) = &self.contents {
+        if let PendingContents::Linkable(file) = &self.contents {
             return Ok(rustix::fs::linkat(CWD, descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         }
         let file = OpenOptions::new().write(true).create_new(true).mode(self.attributes.creation_mode()).open(name)?;
@@ -129,8 +130,8 @@ impl Pending {
 
     fn copy_to(&self, mut output: &File) -> io::Result<()> {
         match &self.contents {
-            Contents::InMemory(bytes) => output.write_all(bytes),
-            Contents::Linkable(file) | Contents::Unlinked(file) => {
+            PendingContents::InMemory(bytes) => output.write_all(bytes),
+            PendingContents::Linkable(file) | PendingContents::Unlinked(file) => {
                 let mut file = file;
                 file.rewind()?;
                 io::copy(&mut file, &mut output)?;
@@ -142,7 +143,8 @@ impl Pending {
 
 /// Where a file would be created by opening `path`, at which there is nothing or a dangling symbolic link.
 fn resolve_missing(path: &Path, folders: Folders) -> io::Result<PathBuf> {
-    /// The kernel's own limit. It can be met here only if the links change while they are followed.
+    /// The most symbolic links that are followed, which is the kernel's own limit. It can be reached here only if the
+    /// links change meanwhile.
     const MOST_LINKS: usize = 40;
     let mut path = path::absolute(path)?;
     for _ in 0..MOST_LINKS {
@@ -163,7 +165,7 @@ fn resolve_missing(path: &Path, folders: Folders) -> io::Result<PathBuf> {
     Err(Errno::LOOP.into())
 }
 
-/// The innermost folder above a destination that exists. Folders that are made in it are on its file system.
+/// The innermost existing folder above `destination`. Any folders that the commit makes will be on its file system.
 fn existing_folder(destination: &Path) -> &Path {
     destination.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(destination)
 }
@@ -182,13 +184,14 @@ fn open_linkable(folder: &Path, mode: u32) -> io::Result<Option<File>> {
     }
 }
 
-/// Linking a descriptor itself, with `AT_EMPTY_PATH`, needs a privilege. Linking this path does not.
+/// A path for an open file that `linkat` accepts. Linking the descriptor itself, with `AT_EMPTY_PATH`, would need a
+/// privilege.
 fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// The kernel gives out the lowest free descriptor, so the newest one's number says how many are in use. Half of the
-/// limit is left for everything else.
+/// Whether half of the allowed file descriptors are in use. The other half is left for everything else. The kernel
+/// gives out the lowest free descriptor, so the newest one's number says how many are open.
 fn are_descriptors_scarce(newest: &File) -> bool {
     getrlimit(Resource::Nofile).current.is_some_and(|limit| newest.as_raw_fd() as u64 >= limit / 2)
 }

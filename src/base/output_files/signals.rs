@@ -11,15 +11,16 @@ use std::{mem, ptr};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGIO, SIGPIPE, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use libc::{SIGVTALRM, SIGXCPU, SIGXFSZ};
 
-/// Requests to end. A handler for one of these is likely to exit, so they are held back even if they have one.
+/// The signals that ask a process to end. A handler for one of these is likely to exit, so they are held back even if
+/// the program has one.
 const REQUESTS: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// These and the real-time signals end a process by default. A program that handles one keeps its handler.
 const FATAL_BY_DEFAULT: [c_int; 10] =
     [SIGALRM, SIGIO, SIGPIPE, SIGPROF, SIGPWR, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ];
 
-/// A bit for each signal that has arrived.
+/// A bit for each signal that has arrived while signals were held back.
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
-/// Dispositions belong to the whole process, so its threads take turns.
+/// Held during a commit. Signal dispositions belong to the whole process, so only one thread may change them at a time.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// Signals are held back until this is dropped.
@@ -28,7 +29,7 @@ pub struct HeldSignals {
     _turn: MutexGuard<'static, ()>,
 }
 
-/// Linux numbers its signals from 1 to 64.
+/// A signal's bit in [`ARRIVED`]. Linux numbers signals from 1 to 64, so the last wraps round to bit 0.
 fn bit(signal: c_int) -> u64 {
     1_u64.wrapping_shl(signal as u32)
 }
