@@ -2,33 +2,39 @@
 //!
 //! The tables start with one little-endian 64-bit word for each [`Field`]. All addresses are link-time addresses.
 //!
-//! The counters are a word for each edge counter, then a key and a count for each indirect call or jump, then as many
-//! pairs again as [`Field::Overflow`] says. A key is the site's number plus one in its upper half, and the target's
-//! offset from [`Field::CodeStart`], or [`OUTSIDE`], in its lower.
+//! The counters are a word for each edge counter, then a pair of a key and a count for each indirect call or jump, then
+//! [`Field::Overflow`] more such pairs. A key's upper half is the site's number plus one. Its lower half is the
+//! target's offset from [`Field::CodeStart`], or [`OUTSIDE`].
 //!
-//! A unit's description is a sequence of LEB128 numbers: its address; how many nodes and edges its flow graph has;
-//! an edge for each of its counters; then the other edges, in an order in which one end of each has no other edge of
-//! unknown count. An edge is its source, twice its target plus one if the target is that end, and a counted list of
-//! the records that take its count: a [`Record`] kind and two signed offsets from the unit's address.
+//! A unit's description is a sequence of LEB128 numbers:
+//!
+//! 1. The unit's address, and how many nodes and edges its flow graph has.
+//! 2. An edge for each of its counters.
+//! 3. The other edges, ordered so that each has an end at which it is the only edge whose count is still unknown.
+//!
+//! An edge is its source node; twice its target node, plus one if the target is the end just mentioned; and the number
+//! of records that take its count, followed by those. A record is a [`Record`] kind and two signed offsets from the
+//! unit's address.
 //!
 //! A counter file is the tables, zeros up to a multiple of [`FILE_ALIGNMENT`], and the counters. From version 2 on,
 //! more pairs of a key and a count may follow those, up to the end of the file.
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"RBOLTCNT");
-/// Users keep counter files, so any change to the above needs a new version, and a reader for the old.
+/// Users keep counter files, so any change to this format needs a new version, and a reader for the old one.
 pub const VERSION: u64 = 2;
-/// The largest page size.
+/// The alignment of the counters in a counter file. It is the largest page size, so that they can be mapped anywhere.
 pub const FILE_ALIGNMENT: usize = 1 << 16;
+/// The lower half of a key whose target lies outside the file's code.
 pub const OUTSIDE: u64 = u32::MAX as u64;
 
-/// Each field from `Path` on is the offset of a list that ends where the next starts.
+/// The words of the tables' header. Each from `Path` on is the offset of a list, which ends where the next starts.
 #[derive(Clone, Copy)]
 pub enum Field {
     Magic,
     Version,
     /// A hash of everything else, by which a process knows that a counter file is its own.
     Identity,
-    /// Of the tables themselves, from which the load address follows.
+    /// The link-time address of the tables themselves, from which the runtime works out the load bias.
     Address,
     /// A set of [`Flag`]s.
     Flags,
@@ -40,27 +46,31 @@ pub enum Field {
     Private,
     /// The address of the counters, which is a multiple of the page size.
     State,
-    /// Their size, which is too, and leaves at least a word spare. As much again follows for the runtime's own use.
-    /// With [`Flag::MainThread`], so do that thread's copy and [`MAIN_THREAD_SIZE`] bytes.
+    /// The counters' size in bytes: a multiple of the page size, with at least one word spare. As many bytes again
+    /// follow, for the runtime's own use. With [`Flag::MainThread`], the main thread's copy of the counters and
+    /// [`MAIN_THREAD_SIZE`] more bytes follow too.
     StateSize,
+    /// The number of edge counters.
     Counters,
-    /// A power of two.
+    /// The number of pairs for further targets of indirect calls and jumps. It is a power of two.
     Overflow,
-    /// The first byte of code, and how far code extends from there.
+    /// The address of the first byte of code.
     CodeStart,
+    /// How many bytes the code spans from there.
     CodeSize,
-    /// The most nodes that any unit has, or counters if that is more.
+    /// The largest number of nodes, or of counters, that any unit has.
     LargestUnit,
+    /// The path to write the profile to.
     Path,
     /// For each function in address order: its address (8 bytes), size (4), and the offset of its name (4).
     Functions,
-    /// For each place in new code that can be entered, in order: its address (8), and its old address (8).
+    /// For each address at which new code can be entered, in order: that address (8 bytes), and its old one (8).
     Entrances,
     /// For each indirect call or jump, its old address (8).
     Sites,
     /// For each unit, and once more at the end: its first counter (4), and the offset of its description (4).
     Units,
-    /// Escaped for fdata, each ending in a zero.
+    /// The functions' names, escaped for fdata, each ending in a zero.
     Names,
     Descriptions,
     End,
@@ -69,11 +79,12 @@ pub enum Field {
 pub const HEADER_SIZE: usize = (Field::End as usize + 1) * 8;
 pub const PRIVATE_WORDS: usize = 12;
 
-/// A file that the runtime has not finished has a name that starts and ends with these.
+/// The start and the end of the name that the runtime gives a file while it is writing it.
 pub const TEMPORARY_PREFIX: &[u8] = b".rbolt-";
 pub const TEMPORARY_SUFFIX: &[u8] = b".tmp";
 
-/// What the main thread has after its counts: the word by which it knows itself, and a cache of indirect targets.
+/// The size of what follows the main thread's counters: [`GATE_SIZE`] bytes for the word by which that thread is
+/// recognised, and a cache of indirect targets.
 pub const MAIN_THREAD_SIZE: usize = GATE_SIZE + (CACHE_ENTRY_SIZE << CACHE_BITS);
 pub const GATE_SIZE: usize = 1 << 16;
 pub const CACHE_BITS: u32 = 15;
@@ -83,13 +94,13 @@ pub const CACHE_ENTRY_SIZE: usize = 32;
 pub enum Flag {
     /// Each process writes a file of its own.
     AppendPid = 1,
-    /// Each write holds only what was counted since the last.
+    /// Each write holds only what was counted since the previous write.
     Incremental = 2,
-    /// The watcher outlasts forked processes too.
+    /// The watcher keeps running until forked processes have exited too.
     WaitForks = 4,
-    /// The counters are a mapping of the file.
+    /// The counters are a shared mapping of the counter file.
     Continuous = 8,
-    /// The main thread counts in a copy of its own.
+    /// The main thread counts in its own copy of the counters.
     MainThread = 16,
 }
 
@@ -99,6 +110,6 @@ pub enum Record {
     Local,
     /// A call, or a jump to another unit.
     Transfer,
-    /// The unit was entered. What no transfer accounts for came from outside the file.
+    /// The unit was entered. Entries that no `Transfer` accounts for came from outside the file.
     Entry,
 }

@@ -1,6 +1,7 @@
-//! What both the runtime and rbolt compile: the tables' format, and the way from counters to fdata.
+//! The code that is compiled into both the runtime and rbolt: the format of the tables, and the conversion of counters
+//! to fdata.
 //!
-//! rbolt runs this on counter files, which may be damaged, so nothing here may panic or loop on bad numbers.
+//! rbolt runs it on counter files, which may be damaged, so nothing here may panic or loop for ever on bad numbers.
 
 pub mod format;
 pub mod profile;

@@ -1,7 +1,8 @@
 //! Turns counters into fdata records.
 //!
-//! Only the edges off a spanning tree have counters. What flows into a node flows out of it, so a node with one edge
-//! of unknown count gives that count away, and the tables list the tree's edges in an order where one always does.
+//! Only the edges outside a spanning tree of each unit's flow graph have counters. The other counts are inferred: what
+//! flows into a node flows out of it, so if just one of a node's edges has an unknown count, the rest determine it. The
+//! tables list the tree's edges in an order in which each can be inferred so.
 
 use super::digits;
 use super::format::{Field, OUTSIDE, Record};
@@ -9,32 +10,35 @@ use super::tables::{Function, Numbers, Tables};
 
 /// The counters, by index.
 pub trait Counts {
+    /// The key of a pair that counts an indirect call's or jump's target.
     fn key(&self, index: usize) -> u64;
-    /// A count to write. Each is taken once.
+    /// The count to write for a counter. It is called once for each.
     fn take(&self, index: usize) -> u64;
     /// How many words of keys and counts follow the [`Field::StateSize`] bytes of counters.
     fn spilled_words(&self) -> usize;
 }
 
+/// How many words of scratch space [`write()`] needs.
 pub fn scratch_words(tables: Tables<'_>) -> usize {
     2 * tables.get(Field::LargestUnit) as usize + tables.function_count()
 }
 
 struct Writer<'a, W> {
     tables: Tables<'a>,
-    /// For each function, its entries less the calls that are known to have made them.
+    /// For each function, how often it was entered, less the entries that known calls account for. The rest came from
+    /// outside the file.
     unexplained: &'a mut [u64],
     out: &'a mut W,
 }
 
-/// `scratch` starts as zeros.
+/// Writes the profile as fdata text to `out`. `scratch` must be [`scratch_words`] words of zeros.
 pub fn write(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], out: &mut impl FnMut(&[u8])) {
     let largest = tables.get(Field::LargestUnit) as usize;
     let Some((counts, rest)) = scratch.split_at_mut_checked(largest) else { return };
     let Some((surplus, unexplained)) = rest.split_at_mut_checked(largest) else { return };
     let mut writer = Writer { tables, unexplained, out };
     for (indices, description) in tables.units() {
-        // Other threads may be counting, so each counter is read once.
+        // Other threads may still be counting, so read each counter once, and infer from that snapshot.
         let Some(counts) = counts.get_mut(..indices.len()) else { continue };
         counts.iter_mut().zip(indices).for_each(|(count, index)| *count = counters.take(index));
         if counts.iter().any(|&count| count != 0) {
@@ -129,7 +133,8 @@ impl<W: FnMut(&[u8])> Writer<'_, W> {
     }
 }
 
-/// A frame that is still running, or a call that returned twice, can make an inferred count negative.
+/// Whether a count is worth writing. An inferred one can be negative, if a call has not returned yet or has returned
+/// twice.
 fn is_positive(count: u64) -> bool {
     count as i64 > 0
 }

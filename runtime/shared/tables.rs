@@ -11,7 +11,7 @@ pub struct Function {
     name: usize,
 }
 
-/// The rest of a description.
+/// A reader for the LEB128 numbers of a unit's description.
 pub struct Numbers<'a>(&'a [u8]);
 
 fn long(bytes: &[u8], offset: usize) -> u64 {
@@ -31,7 +31,8 @@ impl<'a> Tables<'a> {
         self.0.get(self.get(field) as usize..long(self.0, field as usize * 8 + 8) as usize).unwrap_or(&[])
     }
 
-    /// The last 16-byte entry of a list that starts with an address no higher than this one.
+    /// Searches a list of 16-byte entries that each start with an address, for the last whose address is at most
+    /// `address`.
     fn search(self, field: Field, address: u64) -> Option<(usize, &'a [u8; 16])> {
         let entries = self.list(field).as_chunks::<16>().0;
         let index = entries.partition_point(|entry| long(entry, 0) <= address).checked_sub(1)?;
@@ -57,7 +58,7 @@ impl<'a> Tables<'a> {
         rest.split(|&byte| byte == 0).next().unwrap_or(rest)
     }
 
-    /// The input's address for one that may be in new code.
+    /// The old address for an entry point of new code. Any other address is returned unchanged.
     pub fn original(self, address: u64) -> u64 {
         self.search(Field::Entrances, address)
             .filter(|(_, entry)| long(*entry, 0) == address)
@@ -78,7 +79,7 @@ impl<'a> Tables<'a> {
         (self.get(Field::Counters) as usize..).step_by(2).take(count)
     }
 
-    /// Each unit's counters and description.
+    /// For each unit, the indices of its counters, and its description.
     pub fn units(self) -> impl Iterator<Item = (core::ops::Range<usize>, Numbers<'a>)> {
         let (units, descriptions) = (self.list(Field::Units), self.list(Field::Descriptions));
         (8..units.len()).step_by(8).map(move |next| {
@@ -91,7 +92,7 @@ impl<'a> Tables<'a> {
 }
 
 impl Numbers<'_> {
-    /// A number's bits, and how many there were.
+    /// Reads a LEB128 number. Returns its value, and how many bits it was encoded in.
     fn bits(&mut self) -> (u64, u32) {
         let (mut value, mut shift) = (0, 0_u32);
         while let Some(&byte) = self.0.split_off_first() {
@@ -104,7 +105,8 @@ impl Numbers<'_> {
         (value, shift)
     }
 
-    /// A count of things that each take at least a byte of what follows.
+    /// Reads the length of a list. Each item takes at least a byte, so the length is capped at the bytes that remain,
+    /// which bounds loops over a damaged file.
     pub fn count(&mut self) -> usize {
         (self.unsigned() as usize).min(self.0.len())
     }
