@@ -39,11 +39,18 @@ fn target_names(source: &str) -> Vec<String> {
     name.find_iter(&code_of(source)).map(|found| found.as_str().to_owned()).collect()
 }
 
-/// The text of the `Arch` trait, up to the first closing brace.
-fn arch_trait(source: &str) -> String {
-    let code = code_of(source);
-    let body = Regex::new(r"\btrait Arch\b[^{]*\{([^}]*)").unwrap().captures(&code).expect("the trait is here");
-    body[1].to_owned()
+/// The text of each trait, up to its first closing brace.
+fn traits(source: &str) -> Vec<String> {
+    let body = Regex::new(r"\btrait \w+[^{]*\{([^}]*)").unwrap();
+    body.captures_iter(&code_of(source)).map(|found| found[1].to_owned()).collect()
+}
+
+/// The names of the methods that only abort, or that ignore all their arguments and give `None`, `false` or nothing.
+fn dummy_methods(source: &str) -> Vec<String> {
+    let aborts = r"[^)]*\)[^{;]*\{\s*(?:unimplemented|unreachable|todo|panic)!";
+    let declines = r"(?:,\s*_:[^,)]*)*\)[^{;]*\{\s*(?:None|false)?\s*\}";
+    let method = Regex::new(&format!(r"fn (\w+)\(&self(?:{aborts}|{declines})")).unwrap();
+    method.captures_iter(&code_of(source)).map(|found| found[1].to_owned()).collect()
 }
 
 /// The first name of each path from the crate's root, in a file that lies `depth` modules below that.
@@ -100,9 +107,22 @@ fn only_arch_names_an_architecture_or_a_decoder() {
 }
 
 #[test]
-fn the_arch_trait_has_no_default_method() {
-    let body = arch_trait(&fs::read_to_string(Path::new(SOURCE).join("arch/mod.rs")).unwrap());
-    assert!(body.contains("fn ") && !body.contains('{'), "{body}");
+fn the_traits_of_the_seam_have_no_default_method() {
+    for file in ["arch/mod.rs", "arch/capabilities.rs"] {
+        let bodies = traits(&fs::read_to_string(Path::new(SOURCE).join(file)).unwrap());
+        assert!(!bodies.is_empty(), "{file} has no trait");
+        for body in bodies {
+            assert!(body.contains("fn ") && !body.contains('{'), "{body}");
+        }
+    }
+}
+
+#[test]
+fn no_target_has_a_dummy_method_for_a_capability_that_it_lacks() {
+    for file in rust_files(&Path::new(SOURCE).join("arch")) {
+        let dummies = dummy_methods(&fs::read_to_string(&file).unwrap());
+        assert!(dummies.is_empty(), "{} has {dummies:?}", file.display());
+    }
 }
 
 #[test]
@@ -115,5 +135,7 @@ fn the_checks_see_code_and_not_prose() {
     assert_eq!(target_names(source), ["aarch64", "EM_X86_64", "iced_foo"]);
     let imports = "use crate::{emit::{a, b}, place}; use super::super::lift::c; use super::d; // crate::report";
     assert_eq!(roots_used(imports, 2), ["emit", "place", "lift"]);
-    assert!(arch_trait("pub trait Arch: Sync { fn a(&self); fn b(&self) { panic!() } }").contains('{'));
+    assert!(traits("pub trait Arch: Sync { fn a(&self); fn b(&self) { panic!() } }")[0].contains('{'));
+    let methods = "fn a(&self, _: &[u8]) -> bool { false } fn b(&self, x: u8) { todo!() } fn c(&self, x: u8) { f(x) }";
+    assert_eq!(dummy_methods(methods), ["a", "b"]);
 }

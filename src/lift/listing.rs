@@ -9,6 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::arch::capabilities::Veneers;
 use crate::base::{Addr, UnitId};
 use crate::ir::cfg::EntryKind;
 use crate::ir::{Insn, Kind, Obstacle, Operand, Pin};
@@ -63,10 +64,10 @@ impl<'a> Listing<'a> {
             (part.range(), start)
         });
         let parts = parts.collect();
-        if program.arch.facts().has_veneers {
+        if let Some(veneers) = program.arch.capabilities().veneers {
             for insn in &mut insns {
                 if matches!(insn.kind, Kind::Jump | Kind::Call) {
-                    *insn = see_through(program, *insn);
+                    *insn = see_through(program, veneers, *insn);
                 }
             }
         }
@@ -200,7 +201,7 @@ impl<'a> Listing<'a> {
 
 /// Replaces a jump to a linker's veneer or erratum patch by what the jump stands for. The linker made those for the old
 /// addresses, so the new code has no use for them.
-fn see_through(program: Program<'_>, insn: Insn) -> Insn {
+fn see_through(program: Program<'_>, veneers: &dyn Veneers, insn: Insn) -> Insn {
     let enclosing = program.functions.around(insn.target).map(|function| program.functions.get(function));
     let is_compiled = |function: &Function| {
         function.is_plt()
@@ -212,6 +213,6 @@ fn see_through(program: Program<'_>, insn: Insn) -> Insn {
         .section_at(insn.target)
         .filter(|section| section.is_code() && !enclosing.is_some_and(is_compiled));
     section
-        .and_then(|section| program.arch.see_through(&insn, program.image.code(insn.target..section.end())))
+        .and_then(|section| veneers.see_through(&insn, program.image.code(insn.target..section.end())))
         .unwrap_or(insn)
 }

@@ -43,13 +43,13 @@ struct Explorer {
 
 /// A scratch register that is dead at `address`, if one can be found.
 pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<Reg> {
-    let facts = program.arch.facts();
-    let tracks_lost = arrival == Arrival::Call && !facts.temporaries.is_empty();
+    let far = program.arch.capabilities().far_jumps.as_ref()?;
+    let tracks_lost = arrival == Arrival::Call && !far.temporaries.is_empty();
     let mut explorer = Explorer { tracks_lost, pending: vec![(address, RegSet::NONE)], ..Explorer::default() };
     // Stop at the first dead scratch register: reading on could only find more of them.
     explorer.explore(program, |explorer, killed| {
         let free = killed & !explorer.unknown & !explorer.read;
-        arrival == Arrival::Within && explorer.pending.is_empty() && facts.scratch.iter().any(|&it| free.contains(it))
+        arrival == Arrival::Within && explorer.pending.is_empty() && far.scratch.iter().any(|&it| free.contains(it))
     });
     // A jump to what follows a function's last call lands in padding, and runs on into the next function's entry. So an
     // address in padding is not interior.
@@ -58,11 +58,11 @@ pub fn free_at(program: Program<'_>, address: Addr, arrival: Arrival) -> Option<
     let by_convention = match arrival {
         _ if is_interior => RegSet::NONE,
         Arrival::Within => RegSet::NONE,
-        Arrival::Call => facts.call_scratch | (facts.temporaries & explorer.lost),
-        Arrival::TailCall => facts.tail_call_scratch,
+        Arrival::Call => far.call_scratch | (far.temporaries & explorer.lost),
+        Arrival::TailCall => far.tail_call_scratch,
     };
     let free = (!explorer.unknown | by_convention) & !explorer.read;
-    facts.scratch.iter().copied().find(|&register| free.contains(register))
+    far.scratch.iter().copied().find(|&register| free.contains(register))
 }
 
 /// Whether the code at `address` is seen to read one of `registers` before overwriting it.

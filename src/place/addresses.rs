@@ -83,8 +83,12 @@ impl Layout<'_> {
             .iter()
             .filter(|link| placed.links.contains(link))
             .map(|&link| code.link_address(placed, link as usize) - placed.address);
-        let mut nudges = (0..NUDGE_LIMIT).map(|nudge| start + nudge * alignment);
-        start = nudges.find(|&start| !offsets.clone().any(|offset| arch.is_hazardous(start + offset))).unwrap_or(start);
+        if let Some(erratum) = arch.capabilities().erratum {
+            let mut nudges = (0..NUDGE_LIMIT).map(|nudge| start + nudge * alignment);
+            start = nudges
+                .find(|&start| !offsets.clone().any(|offset| erratum.is_hazardous(start + offset)))
+                .unwrap_or(start);
+        }
         start..start + size
     }
 

@@ -161,9 +161,11 @@ impl Layout<'_> {
             (self.program.image, &self.moved[owner].lowered.code, self.resolve(owner, link.target));
         let encoding = encoding(image, code, link, site, target, link.size);
         match link.kind {
-            LinkKind::Gated => {
-                image.arch.encode_gated(&encoding, self.regions.gate, target + 2 * self.regions.state_size)
-            }
+            LinkKind::Gated => image.arch.capabilities().gated_counters?.encode(
+                &encoding,
+                self.regions.gate,
+                target + 2 * self.regions.state_size,
+            ),
             _ => image.arch.encode(&encoding),
         }
     }

@@ -142,7 +142,8 @@ fn call_target(program: Program<'_>, insn: &Insn, call: &Call, callees: &[Option
         _ if !insn.is_direct() && !matches!(insn.kind, Kind::IndirectCall | Kind::IndirectJump) => NOWHERE,
         // A direct call may go through a linker's veneer, and otherwise says which of the callee's entries it takes.
         Some(callee)
-            if !insn.is_direct() || (program.arch.facts().has_veneers && !callee.range().contains(&insn.target)) =>
+            if !insn.is_direct()
+                || (program.arch.capabilities().veneers.is_some() && !callee.range().contains(&insn.target)) =>
         {
             callee.start
         }

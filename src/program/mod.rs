@@ -15,7 +15,6 @@ use self::survey::{Behaviour, Survey};
 use crate::arch::Arch;
 use crate::base::{Addr, UnitId};
 use crate::format::unwind::FrameTable;
-use crate::ir::{Encoding, LinkKind};
 use crate::options::Patterns;
 
 #[derive(Clone, Copy)]
@@ -67,10 +66,7 @@ impl<'a> Program<'a> {
     /// The size in bytes of a jump between old and new code, or `None` if a jump that far needs a scratch register on
     /// this target.
     pub fn port_size(&self) -> Option<u8> {
-        let (kind, template, features) = (LinkKind::Jump, self.arch.jump(), self.image.features);
-        let far =
-            Encoding { kind, template, site: Addr(0), target: Addr(1 << 30), at_least: 0, scratch: None, features };
-        self.arch.encode(&far).map(|encoded| encoded.size())
+        self.arch.capabilities().far_jumps.is_none().then_some(self.arch.facts().long_jump_size)
     }
 
     pub fn is_plt(&self, address: Addr) -> bool {

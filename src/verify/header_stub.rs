@@ -22,7 +22,7 @@ pub struct HeaderStub {
 /// headers.
 pub fn check(output: &File<'_>) -> Result<Option<HeaderStub>> {
     let Some(section) = output.section(HEADER_STUB_SECTION) else { return Ok(None) };
-    let template = arch::for_machine(Machine(output.header.e_machine)).and_then(|arch| arch.facts().header_stub);
+    let template = arch::for_machine(Machine(output.header.e_machine)).and_then(|arch| arch.capabilities().header_stub);
     let words = template.and_then(|code| output.contents(section).strip_prefix(code)).filter(|rest| rest.len() == 16);
     let (copy, next) = words.with_context(|| format!("{HEADER_STUB_SECTION} is not this rbolt's stub"))?.split_at(8);
     ensure!(output.header.e_entry == section.sh_addr, "its entry point is not the stub in {HEADER_STUB_SECTION}");

@@ -10,6 +10,7 @@
 
 use super::words::{B, BL, NOP, Word, add, adr, adrp, first};
 use super::{LINK, SP};
+use crate::arch::Reach;
 use crate::base::Addr;
 use crate::ir::{Encoded, Encoding, LinkKind, Reg};
 
@@ -77,6 +78,31 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
     }
 }
 
+pub fn reach(kind: LinkKind, template: &[u8]) -> Reach {
+    const JUMP: u64 = (1 << 27) - 4;
+    const ADR: u64 = (1 << 20) - 4;
+    const ADRP: u64 = (1 << 32) - (1 << 12);
+    let word = first(template);
+    let (in_one_step, without_scratch) = match kind {
+        // With landing pads, a far call needs a scratch register too.
+        LinkKind::Jump | LinkKind::Call => (JUMP, JUMP),
+        // The jump of the longer form is one word further on.
+        LinkKind::Branch { .. } => (word.reach(), JUMP - 4),
+        _ if template.len() == 8 || word.is_adrp() => (ADRP, ADRP),
+        _ if word.is_adr() => (ADR, ADRP),
+        _ if far_load_needs_scratch(word) => (word.reach(), word.reach()),
+        _ => (word.reach(), ADRP),
+    };
+    Reach { in_one_step, without_scratch }
+}
+
+/// The far form of a literal load builds the address in the load's destination, if that is a general register.
+fn far_load_needs_scratch(literal: Word) -> bool {
+    let is_vector = literal.bits(26, 1) == 1;
+    let is_prefetch = !is_vector && literal.bits(30, 2) == 3;
+    is_vector || (literal.rd() == SP && !is_prefetch)
+}
+
 fn jump(encoding: &Encoding<'_>, site: Addr, at_least: u8) -> Option<Encoded> {
     if let Some(word) = B.reaching(site, encoding.target).filter(|_| at_least <= 4) {
         return Some(encoded(&[&[word]]));
@@ -100,7 +126,7 @@ fn far_load(encoding: &Encoding<'_>, literal: Word) -> Option<Encoded> {
         (true, 1) => 0xfd40_0000,
         (true, _) => 0x3dc0_0000,
     };
-    let base = if is_vector || literal.rd() == SP { encoding.scratch? } else { literal.rd() };
+    let base = if far_load_needs_scratch(literal) { encoding.scratch? } else { literal.rd() };
     Some(encoded(&[&address_in(base, encoding.site, encoding.target)?, &[Word(load).on(literal.rd(), base, Reg(0))]]))
 }
 

@@ -11,10 +11,11 @@ mod words;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Facts, Guess, Relocation, Swept};
+use super::capabilities::{Capabilities, Erratum, FarJumps, PltBypass, Veneers};
+use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Reg, RegSet, TargetTest};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
 
 const LINK: Reg = Reg(30);
 /// The stack pointer, or in some fields the zero register.
@@ -27,11 +28,11 @@ const CALLER_SAVED: RegSet = RegSet((1 << 18) - 1);
 
 pub struct AArch64;
 
-#[rustfmt::skip]
 static FACTS: Facts = Facts {
     name: "AArch64",
     machine: elf::EM_AARCH64,
     code_alignment: 4,
+    long_jump_size: 4,
     lite_by_default: false,
     filler: 0,
     nops: &[&[0x1f, 0x20, 0x03, 0xd5]],
@@ -41,26 +42,38 @@ static FACTS: Facts = Facts {
     return_address: super::ReturnAddress::InRegister(LINK),
     first_arguments: RegSet::of(&[Reg(0), Reg(1)]),
     plt_clobbers: VENEER,
-    scratch: &[
-        Reg(16), Reg(17), Reg(15), Reg(14), Reg(13), Reg(12), Reg(11), Reg(10), Reg(9), Reg(8), Reg(7), Reg(6), Reg(5),
-        Reg(4), Reg(3), Reg(2), Reg(1), Reg(0),
-    ],
-    call_scratch: VENEER,
-    tail_call_scratch: VENEER,
-    temporaries: RegSet::NONE,
-    has_veneers: true,
-    has_gated_counters: false,
     system_call_number: Reg(8),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_AARCH64_RELATIVE,
-    header_stub: None,
     runtime: include_bytes!("../../../runtime/images/aarch64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-aarch64.elf"),
+};
+
+#[rustfmt::skip]
+static CAPABILITIES: Capabilities = Capabilities {
+    far_jumps: Some(FarJumps {
+        scratch: &[
+            Reg(16), Reg(17), Reg(15), Reg(14), Reg(13), Reg(12), Reg(11), Reg(10), Reg(9), Reg(8), Reg(7), Reg(6),
+            Reg(5), Reg(4), Reg(3), Reg(2), Reg(1), Reg(0),
+        ],
+        call_scratch: VENEER,
+        tail_call_scratch: VENEER,
+        temporaries: RegSet::NONE,
+    }),
+    veneers: Some(&AArch64),
+    erratum: Some(&AArch64),
+    gated_counters: None,
+    plt_bypass: Some(&AArch64),
+    header_stub: None,
 };
 
 impl Arch for AArch64 {
     fn facts(&self) -> &'static Facts {
         &FACTS
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     fn features(&self, _: u32, property: &dyn Fn(u32) -> u32) -> Features {
@@ -110,10 +123,6 @@ impl Arch for AArch64 {
         decode::split_addresses(swept, visit);
     }
 
-    fn see_through(&self, insn: &Insn, bytes: &[u8]) -> Option<Insn> {
-        decode::see_through(insn, bytes)
-    }
-
     fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
         decode::plt_entries(bytes, address, visit);
     }
@@ -122,16 +131,8 @@ impl Arch for AArch64 {
         encode::link(encoding)
     }
 
-    fn encode_gated(&self, _: &Encoding<'_>, _: Addr, _: Addr) -> Option<Encoded> {
-        None
-    }
-
-    fn is_fragile(&self, bytes: &[u8]) -> bool {
-        decode::starts_erratum_843419(bytes)
-    }
-
-    fn is_hazardous(&self, address: Addr) -> bool {
-        encode::ends_page(address)
+    fn reach(&self, kind: LinkKind, template: &[u8]) -> Reach {
+        encode::reach(kind, template)
     }
 
     fn jump(&self) -> &'static [u8] {
@@ -144,11 +145,6 @@ impl Arch for AArch64 {
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {
         words::first(bytes).0 == 0xd65f_03c0
-    }
-
-    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
-        let jump = words::first(bytes);
-        jump.is(0xffff_fc1f, 0xd61f_0000).then(|| Encoded::of(&[&(jump.0 | 1 << 21).to_le_bytes()]))
     }
 
     fn can_test_target(&self, bytes: &[u8]) -> bool {
@@ -193,5 +189,30 @@ impl Arch for AArch64 {
 
     fn register_name(&self, register: gimli::Register) -> Option<&'static str> {
         gimli::AArch64::register_name(register)
+    }
+}
+
+impl Veneers for AArch64 {
+    fn see_through(&self, insn: &Insn, bytes: &[u8]) -> Option<Insn> {
+        decode::see_through(insn, bytes)
+    }
+}
+
+/// Erratum 843419 of the Cortex-A53.
+impl Erratum for AArch64 {
+    fn is_fragile(&self, bytes: &[u8]) -> bool {
+        decode::starts_erratum_843419(bytes)
+    }
+
+    fn is_hazardous(&self, address: Addr) -> bool {
+        encode::ends_page(address)
+    }
+}
+
+impl PltBypass for AArch64 {
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
+        // Bit 21 turns `br` into `blr`.
+        let jump = words::first(bytes);
+        jump.is(0xffff_fc1f, 0xd61f_0000).then(|| Encoded::of(&[&(jump.0 | 1 << 21).to_le_bytes()]))
     }
 }

@@ -94,6 +94,12 @@ impl Word {
         }
     }
 
+    /// How many bytes this branch or literal load reaches, both forwards and backwards.
+    pub fn reach(self) -> u64 {
+        let (_, count) = self.distance_field();
+        (2 << count) - 4
+    }
+
     /// What this branch, literal load, `adr` or `adrp` refers to, if it is at `site`.
     pub fn target(self, site: Addr) -> Addr {
         let signed = |value: u32, bits: u32| Extend::signed(bits as u8).apply(value.into());

@@ -10,6 +10,7 @@
 use super::ZERO;
 use super::instruction::opcode::*;
 use super::instruction::{B, CB, CJ, I, J, U, Word, addi, first};
+use crate::arch::Reach;
 use crate::ir::{Encoded, Encoding, LinkKind, Reg};
 
 fn full(word: Word) -> Encoded {
@@ -48,6 +49,19 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
         LinkKind::Number { .. } => pair(word, second?, encoding.target.0 as i64),
         LinkKind::Fragile | LinkKind::Gated | LinkKind::Padding(_) => None,
     }
+}
+
+pub fn reach(kind: LinkKind, _: &[u8]) -> Reach {
+    const BRANCH: u64 = (1 << 12) - 2;
+    const JUMP: u64 = (1 << 20) - 2;
+    const PAIR: u64 = (1 << 31) - (1 << 12);
+    let (in_one_step, without_scratch) = match kind {
+        LinkKind::Jump => (JUMP, JUMP),
+        // The jump of the longer form is four bytes further on.
+        LinkKind::Branch { .. } => (BRANCH, JUMP - 4),
+        _ => (PAIR, PAIR),
+    };
+    Reach { in_one_step, without_scratch }
 }
 
 fn branch(encoding: &Encoding<'_>, word: Word, distance: i64, at_least: u8) -> Option<Encoded> {

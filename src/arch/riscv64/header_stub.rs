@@ -1,6 +1,5 @@
-//! The code that a static program starts with when its program headers are not mapped. See [`Facts::header_stub`].
-//!
-//! [`Facts::header_stub`]: crate::arch::Facts::header_stub
+//! The code that a static program starts with when its program headers are not mapped. See
+//! [`Capabilities::header_stub`](crate::arch::capabilities::Capabilities::header_stub).
 
 /// The stack holds `argc`, the arguments and the environment, each list ended by zero, and then the auxiliary vector.
 pub const HEADER_STUB: &[u8] = [

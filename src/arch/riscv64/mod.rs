@@ -12,10 +12,11 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Facts, Guess, Relocation, Swept};
+use super::capabilities::{Capabilities, FarJumps};
+use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Reg, RegSet, TargetTest};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
 
 const ZERO: Reg = Reg(0);
 const RA: Reg = Reg(1);
@@ -31,11 +32,11 @@ const CALLER_SAVED: RegSet = RegSet(0b11 << 6 | 0xff << 10 | 0xf << 28);
 
 pub struct RiscV64;
 
-#[rustfmt::skip]
 static FACTS: Facts = Facts {
     name: "RISC-V",
     machine: elf::EM_RISCV,
     code_alignment: 2,
+    long_jump_size: 4,
     lite_by_default: false,
     filler: 0,
     nops: &[&[0x13, 0, 0, 0], &[1, 0]],
@@ -45,26 +46,41 @@ static FACTS: Facts = Facts {
     return_address: super::ReturnAddress::InRegister(RA),
     first_arguments: RegSet::of(&[A0, A1]),
     plt_clobbers: RegSet::of(&[T1, T3]),
-    // The link registers come last, since a jump through one is predicted as a return.
-    scratch: &[
-        T1, Reg(7), T3, Reg(29), Reg(30), Reg(31), Reg(17), Reg(16), Reg(15), Reg(14), Reg(13), Reg(12), A1, A0, T0, RA,
-    ],
-    call_scratch: RegSet::NONE,
-    tail_call_scratch: RegSet::of(&[T1]),
-    temporaries: RegSet::of(&[T1, T3, Reg(29), Reg(30), Reg(31)]),
-    has_veneers: false,
-    has_gated_counters: false,
     system_call_number: Reg(17),
     process_enders: [94, 221, 281],
     relative_relocation: elf::R_RISCV_RELATIVE,
-    header_stub: Some(header_stub::HEADER_STUB),
     runtime: include_bytes!("../../../runtime/images/riscv64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-riscv64.elf"),
+};
+
+#[rustfmt::skip]
+static CAPABILITIES: Capabilities = Capabilities {
+    far_jumps: Some(FarJumps {
+        // The link registers come last, because processors predict a jump through one as a return.
+        scratch: &[
+            T1, Reg(7), T3, Reg(29), Reg(30), Reg(31), Reg(17), Reg(16), Reg(15), Reg(14), Reg(13), Reg(12), A1, A0,
+            T0, RA,
+        ],
+        call_scratch: RegSet::NONE,
+        tail_call_scratch: RegSet::of(&[T1]),
+        temporaries: RegSet::of(&[T1, T3, Reg(29), Reg(30), Reg(31)]),
+    }),
+    veneers: None,
+    erratum: None,
+    gated_counters: None,
+    // Lazy binding learns which function is wanted from the address that the PLT entry's jump leaves in t1, so the
+    // jump must be made from the PLT itself.
+    plt_bypass: None,
+    header_stub: Some(header_stub::HEADER_STUB),
 };
 
 impl Arch for RiscV64 {
     fn facts(&self) -> &'static Facts {
         &FACTS
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     fn features(&self, header_flags: u32, _: &dyn Fn(u32) -> u32) -> Features {
@@ -123,10 +139,6 @@ impl Arch for RiscV64 {
         decode::split_addresses(swept, visit);
     }
 
-    fn see_through(&self, _: &Insn, _: &[u8]) -> Option<Insn> {
-        None
-    }
-
     fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
         decode::plt_entries(bytes, address, visit);
     }
@@ -135,16 +147,8 @@ impl Arch for RiscV64 {
         encode::link(encoding)
     }
 
-    fn encode_gated(&self, _: &Encoding<'_>, _: Addr, _: Addr) -> Option<Encoded> {
-        None
-    }
-
-    fn is_fragile(&self, _: &[u8]) -> bool {
-        false
-    }
-
-    fn is_hazardous(&self, _: Addr) -> bool {
-        false
+    fn reach(&self, kind: LinkKind, template: &[u8]) -> Reach {
+        encode::reach(kind, template)
     }
 
     fn jump(&self) -> &'static [u8] {
@@ -157,11 +161,6 @@ impl Arch for RiscV64 {
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {
         instruction::first(bytes).word.0 == 0x8067
-    }
-
-    /// A PLT entry leaves its own address in t1, from which lazy binding learns which one it was.
-    fn call_for_jump(&self, _: &[u8]) -> Option<Encoded> {
-        None
     }
 
     fn can_test_target(&self, bytes: &[u8]) -> bool {

@@ -1,5 +1,6 @@
 //! Branch forms and displacements.
 
+use crate::arch::Reach;
 use crate::ir::{Encoded, Encoding, LinkKind};
 
 pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
@@ -25,6 +26,22 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
             (Branch::Transaction, true) => long(encoding, &[0xc7, 0xf8, 5, 0, 0, 0, 0xe9]),
         },
     }
+}
+
+pub fn reach(kind: LinkKind, template: &[u8]) -> Reach {
+    // Displacements count from the end of a form, so these leave a margin for its length.
+    const SHORT: u64 = (1 << 7) - 16;
+    const LONG: u64 = (1 << 31) - 32;
+    let in_one_step = match kind {
+        LinkKind::Branch { inverted } => match branch(template) {
+            Branch::Condition(_) => LONG,
+            Branch::Counted(_) | Branch::Transaction if inverted => 0,
+            Branch::Counted(_) => SHORT,
+            Branch::Transaction => LONG,
+        },
+        _ => LONG,
+    };
+    Reach { in_one_step, without_scratch: LONG }
 }
 
 /// A displacement counts from the end of its form.

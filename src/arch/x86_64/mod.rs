@@ -11,10 +11,11 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::{Arch, Facts, Guess, Relocation, Swept};
+use super::capabilities::{Capabilities, GatedCounters, PltBypass};
+use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, Reg, RegSet, TargetTest};
+use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
 
 const RAX: Reg = Reg(0);
 const RCX: Reg = Reg(1);
@@ -34,7 +35,7 @@ static FACTS: Facts = Facts {
     name: "x86-64",
     machine: elf::EM_X86_64,
     code_alignment: 1,
-
+    long_jump_size: 5,
     lite_by_default: true,
     filler: 0xcc,
     nops: &[
@@ -53,23 +54,29 @@ static FACTS: Facts = Facts {
     return_address: super::ReturnAddress::OnStack(RSP),
     first_arguments: RegSet::of(&[RDI, RSI]),
     plt_clobbers: RegSet::of(&[R11, CARRY, STATUS]),
-    scratch: &[],
-    call_scratch: RegSet::NONE,
-    tail_call_scratch: RegSet::NONE,
-    temporaries: RegSet::NONE,
-    has_veneers: false,
-    has_gated_counters: true,
     system_call_number: RAX,
     process_enders: [231, 59, 322],
     relative_relocation: elf::R_X86_64_RELATIVE,
-    header_stub: None,
     runtime: include_bytes!("../../../runtime/images/x86_64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-x86_64.elf"),
+};
+
+static CAPABILITIES: Capabilities = Capabilities {
+    far_jumps: None,
+    veneers: None,
+    erratum: None,
+    gated_counters: Some(&X86_64),
+    plt_bypass: Some(&X86_64),
+    header_stub: None,
 };
 
 impl Arch for X86_64 {
     fn facts(&self) -> &'static Facts {
         &FACTS
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     /// No form that rbolt adds is an indirect branch.
@@ -122,10 +129,6 @@ impl Arch for X86_64 {
         }
     }
 
-    fn see_through(&self, _: &Insn, _: &[u8]) -> Option<Insn> {
-        None
-    }
-
     fn plt_entries(&self, bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr)) {
         decode::plt_entries(bytes, address, visit);
     }
@@ -134,16 +137,8 @@ impl Arch for X86_64 {
         encode::link(encoding)
     }
 
-    fn encode_gated(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
-        snippets::encode_gated(encoding, gate, own)
-    }
-
-    fn is_fragile(&self, _: &[u8]) -> bool {
-        false
-    }
-
-    fn is_hazardous(&self, _: Addr) -> bool {
-        false
+    fn reach(&self, kind: LinkKind, template: &[u8]) -> Reach {
+        encode::reach(kind, template)
     }
 
     fn jump(&self) -> &'static [u8] {
@@ -156,10 +151,6 @@ impl Arch for X86_64 {
 
     fn is_plain_return(&self, bytes: &[u8]) -> bool {
         matches!(bytes, [0xc3] | [0xf2 | 0xf3, 0xc3])
-    }
-
-    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
-        snippets::call_for_jump(bytes)
     }
 
     fn can_test_target(&self, bytes: &[u8]) -> bool {
@@ -204,5 +195,17 @@ impl Arch for X86_64 {
 
     fn register_name(&self, register: gimli::Register) -> Option<&'static str> {
         gimli::X86_64::register_name(register)
+    }
+}
+
+impl GatedCounters for X86_64 {
+    fn encode(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
+        snippets::encode_gated(encoding, gate, own)
+    }
+}
+
+impl PltBypass for X86_64 {
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
+        snippets::call_for_jump(bytes)
     }
 }

@@ -180,7 +180,9 @@ pub fn write<T>(
         sections.pad_to_page(&mut rodata);
     }
     let mut stub = None;
-    if let (TablePlace::Unmapped, Some(copy), Some(code)) = (room.place, header_table, image.arch.facts().header_stub) {
+    if let (TablePlace::Unmapped, Some(copy), Some(code)) =
+        (room.place, header_table, image.arch.capabilities().header_stub)
+    {
         let words = [sections.list[copy].address, entry].map(|address| address.0.to_le_bytes());
         let segment = stub.insert(sections.segment_above(&rodata, elf::PF_R | elf::PF_X));
         entry = segment.address;

@@ -153,7 +153,7 @@ impl Room {
         let table_size = self.table_size + size_of::<ProgramHeader>() as u64;
         let shift = (HEADER_SIZE + table_size).next_multiple_of(alignment);
         let room = Self { table_size, shift, place: TablePlace::Unmapped, ..Self::default() };
-        (is_static && image.arch.facts().header_stub.is_some()).then_some(room)
+        (is_static && image.arch.capabilities().header_stub.is_some()).then_some(room)
     }
 }
 

@@ -34,7 +34,7 @@ pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec
         lowered.frame.as_ref()?.encode(program.frames, program.arch.facts().stack_pointer, runs, |pad| layout.code(pad))
     });
     // Only a target with far jumps has ports of more than one instruction.
-    let ports = if program.arch.facts().scratch.is_empty() { &[] } else { ports };
+    let ports = if program.arch.capabilities().far_jumps.is_some() { ports } else { &[] };
     let patched =
         ports.par_chunk_by(|a, b| program.frames.covering(a.at) == program.frames.covering(b.at)).map(|ports| {
             let ranges: Vec<_> = ports.iter().map(|port| port.at..port.at + port.bytes.size().into()).collect();

@@ -31,7 +31,7 @@ pub struct Counting {
 
 /// Whether the main thread counts without a lock, in a copy of its own. In a counter file, many main threads meet.
 pub fn spares_main_thread(program: Program<'_>, how: &Instrumentation) -> bool {
-    program.arch.facts().has_gated_counters && !how.continuous
+    program.arch.capabilities().gated_counters.is_some() && !how.continuous
 }
 
 pub fn instrument(

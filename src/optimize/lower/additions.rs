@@ -114,7 +114,7 @@ impl Lowering<'_> {
         for insn in insns.into_iter().filter(|insn| !insn.is_landing_pad()) {
             self.put(&[Site { insn, ends_process: false }], insn.addr..insn.end());
         }
-        let call = arch.call_for_jump(self.bytes(jump)).unwrap_or_default();
+        let call = arch.capabilities().plt_bypass.and_then(|it| it.call_for_jump(self.bytes(jump))).unwrap_or_default();
         if jump.is_pc_relative() {
             self.code.link(LinkKind::Operand { field: jump.field }, call.bytes(), Target::Fixed(jump.target));
         } else {

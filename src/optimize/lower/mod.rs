@@ -128,8 +128,9 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
 
 fn mark_fragile(arch: &dyn Arch, code: &mut Code) -> Vec<u32> {
     let mut fragile = Vec::new();
+    let Some(erratum) = arch.capabilities().erratum else { return fragile };
     for (link, index) in code.links.iter_mut().zip(0..) {
-        if matches!(link.kind, LinkKind::Operand { .. }) && arch.is_fragile(&code.bytes[link.at as usize..]) {
+        if matches!(link.kind, LinkKind::Operand { .. }) && erratum.is_fragile(&code.bytes[link.at as usize..]) {
             link.kind = LinkKind::Fragile;
             fragile.push(index);
         }

@@ -103,7 +103,11 @@ impl Layout<'_> {
         let loads = survey.all_references().iter().filter(|it| it.how == How::Pins(Obstacle::ReadAsData));
         let veneers = loads.filter_map(|load| {
             let jump = Insn { target: load.site, ..Insn::new(Addr(0), 0, Kind::Call) };
-            program.arch.see_through(&jump, program.image.code(load.site..program.image.section_at(load.site)?.end()))
+            program
+                .arch
+                .capabilities()
+                .veneers?
+                .see_through(&jump, program.image.code(load.site..program.image.section_at(load.site)?.end()))
         });
         let entered = called.map(|id| program.functions.get(id).start).chain(veneers.map(|jump| jump.target));
         entered.map(|address| (address, Fate::Ported)).chain(self.distances_in_code()).collect()
@@ -198,7 +202,7 @@ impl Layout<'_> {
             self.fate(unit) == Fate::Ported
                 && self.entry_port(unit).is_none_or(|(moved, port)| match is_placed {
                     true => self.port_patch(moved, port).is_none(),
-                    false => self.port_to(port, port.bytes.start + ELSEWHERE).is_none(),
+                    false => port.bytes.end - port.bytes.start < self.program.arch.facts().long_jump_size.into(),
                 })
         });
         let entered = links.chain(ends).map(|address| (address, Fate::Ported));

@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use super::TRAP_SIZE;
 use crate::base::Addr;
-use crate::optimize::lower::ELSEWHERE;
 use crate::place::addresses::{FragmentId, Plan};
 use crate::place::{Layout, Temperature};
 
@@ -87,10 +86,11 @@ impl Layout<'_> {
     fn rooms(&self) -> Vec<Room> {
         self.free_spans(|unit| {
             let (_, port) = self.entry_port(unit)?;
-            let near = self
-                .port_to(port, port.bytes.start + ELSEWHERE)
-                .filter(|_| self.program.arch.facts().scratch.is_empty());
-            Some(near.map_or(port.bytes.end, |patch| patch.at + patch.bytes.size().into()))
+            Some(
+                self.program
+                    .port_size()
+                    .map_or(port.bytes.end, |size| port.bytes.end.min(port.bytes.start + size.into())),
+            )
         })
     }
 

@@ -1,8 +1,8 @@
 //! Sends branches past the jumps that they lead to, and drops those that decide nothing.
 
-use crate::base::{Addr, BlockId};
+use crate::base::BlockId;
+use crate::ir::LinkKind;
 use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, EntryKind, Exit, Splice};
-use crate::ir::{Encoding, LinkKind};
 use crate::optimize::lower::ELSEWHERE;
 use crate::options::Changes;
 use crate::program::Program;
@@ -59,11 +59,8 @@ fn shorten(program: Program<'_>, cfg: &mut Cfg, from: &Block, edge: usize, how: 
 
 /// A branch that cannot reach another function would become its opposite over a jump, and be taken where it was not.
 fn reaches_far(program: Program<'_>, block: &Block) -> bool {
-    let (template, features) = (program.image.code(block.last.addr..block.end()), program.image.features);
-    let (kind, site, mut insns) = (LinkKind::Branch { inverted: false }, Addr(0), Vec::new());
-    let far = Encoding { kind, template, site, target: site + ELSEWHERE, at_least: 0, scratch: None, features };
-    program.arch.encode(&far).iter().for_each(|encoded| program.arch.decode(encoded.bytes(), site, &mut insns));
-    insns.len() == 1
+    let template = program.image.code(block.last.addr..block.end());
+    program.arch.reach(LinkKind::Branch { inverted: false }, template).in_one_step >= ELSEWHERE
 }
 
 /// Some branches also count down, or start a transaction.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::{Addr, BlockId, UnitId};
 use crate::ir::cfg::{Addition, Body, Cfg, EntryKind, Exit, Splice};
-use crate::ir::{Effect, Encoding, Insn, Kind, LinkKind, RegSet};
+use crate::ir::{Effect, Insn, Kind, LinkKind, RegSet};
 use crate::lift::{lift, scratch};
 use crate::optimize::passes::reorder_blocks;
 use crate::options::{BlockOrder, Inlining, Options};
@@ -110,9 +110,7 @@ fn is_self_contained(program: Program<'_>, cfg: &Cfg) -> bool {
     // A far form may need a free register, and those are looked for in the caller.
     let reaches = |insn: &Insn| {
         let (kind, template) = (LinkKind::Operand { field: insn.field }, program.image.code(insn.addr..insn.end()));
-        let (site, target, features) = (insn.target + (1 << 30), insn.target, program.image.features);
-        let site = site.align_up(arch.facts().code_alignment.into());
-        arch.encode(&Encoding { kind, template, site, target, at_least: 0, scratch: None, features }).is_some()
+        arch.reach(kind, template).without_scratch >= 1 << 30
     };
     blocks_fit && leaves_code(cfg) && cfg.sites.iter().all(|site| site.insn.is_pc_relative() && reaches(&site.insn))
 }

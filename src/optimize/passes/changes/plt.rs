@@ -32,7 +32,8 @@ fn final_jump(program: Program<'_>, call: &Insn) -> Option<Insn> {
     program.arch.decode(program.image.code(call.target..end), call.target, &mut insns);
     let jump = insns.into_iter().find(|insn| !matches!(insn.kind, Kind::Plain | Kind::Nop | Kind::LandingPad))?;
     let before = program.image.code(call.target..jump.addr);
-    let converts = program.arch.call_for_jump(program.image.code(jump.addr..jump.end())).is_some();
+    let converts =
+        program.arch.capabilities().plt_bypass?.call_for_jump(program.image.code(jump.addr..jump.end())).is_some();
     // An entry that pushes its index expects the return address to be there already.
     let mut effects = Vec::new();
     program.arch.effects(before, call.target, &mut effects);

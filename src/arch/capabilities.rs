@@ -1,0 +1,65 @@
+//! What only some targets have or need.
+//!
+//! A target gives `None` for each capability that it lacks, and writes no code for it. Shared code asks for the
+//! capability itself, and never infers one from some other fact about the target.
+
+use crate::base::Addr;
+use crate::ir::{Encoded, Encoding, Insn, Reg, RegSet};
+
+pub struct Capabilities {
+    /// `None` if a direct jump reaches across any program that rbolt accepts.
+    pub far_jumps: Option<FarJumps>,
+    pub veneers: Option<&'static dyn Veneers>,
+    pub erratum: Option<&'static dyn Erratum>,
+    pub gated_counters: Option<&'static dyn GatedCounters>,
+    pub plt_bypass: Option<&'static dyn PltBypass>,
+    /// Code to run at a process's entry point when the program headers are not mapped. Two words must follow it: it
+    /// sets `AT_PHDR` to the first, and jumps to the second. A target needs this only if its linkers start static
+    /// programs at the lowest address that can be mapped, which leaves no space below for a larger header table.
+    pub header_stub: Option<&'static [u8]>,
+}
+
+/// A jump beyond the reach of a direct one builds its destination in a register, which must be dead there.
+pub struct FarJumps {
+    /// The registers that a far jump can be made through, best first.
+    pub scratch: &'static [Reg],
+    /// The registers that the ABI lets a linker overwrite between a call and the callee's entry.
+    pub call_scratch: RegSet,
+    /// The registers that may be overwritten between a tail call and the callee's entry.
+    pub tail_call_scratch: RegSet,
+    /// The registers that never carry an argument or a result, and that a callee need not preserve.
+    pub temporaries: RegSet,
+}
+
+/// The target's linkers add code of their own: veneers, which extend the reach of a call, and patches, which move one
+/// instruction away to avoid an erratum. Both were made for the old addresses, so moved code does without them.
+pub trait Veneers: Sync {
+    /// Gives the instruction that the compiler wrote, if the direct jump or call `insn` leads to a veneer or a patch.
+    /// `bytes` start at the target of `insn`.
+    fn see_through(&self, insn: &Insn, bytes: &[u8]) -> Option<Insn>;
+}
+
+/// Some of the target's processors run a certain sequence wrongly if it starts at certain addresses. Placement keeps
+/// such sequences off those addresses, as a linker would.
+pub trait Erratum: Sync {
+    /// Whether `bytes`, which start at an instruction with a pc-relative operand, are such a sequence.
+    fn is_fragile(&self, bytes: &[u8]) -> bool;
+
+    /// Whether such a sequence must not start at this address.
+    fn is_hazardous(&self, address: Addr) -> bool;
+}
+
+/// The main thread can count without a lock, in its own copy of each counter. `runtime/main_thread.rs` describes the
+/// gate: the word from which a counter learns whether the main thread is running it.
+pub trait GatedCounters: Sync {
+    /// Encodes a [`LinkKind::Gated`](crate::ir::LinkKind::Gated). The link's target is the counter that other threads
+    /// share, and `own` is the main thread's copy. Gives `None` if any of the three addresses is out of reach.
+    fn encode(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded>;
+}
+
+/// A call of a PLT entry can be replaced by a copy of the entry, which calls where the entry jumps.
+pub trait PltBypass: Sync {
+    /// Gives the indirect call that goes where the indirect jump in `bytes` does, if there is one. A pc-relative
+    /// operand stays at the same offset.
+    fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded>;
+}
