@@ -59,9 +59,9 @@ fn roots_used(source: &str, depth: usize) -> Vec<String> {
     let code = code_of(source);
     let (items, tests) = code.split_once("mod tests {").unwrap_or((&code, ""));
     let mut roots = Vec::new();
+    let first_names = Regex::new(r"(?:^\{?|,)\s*(\w+)(?:[^,{]*\{[^}]*\})?").unwrap();
     for (code, depth) in [(items, depth), (tests, depth + 1)] {
         let path = Regex::new(&format!(r"(?:\bcrate::|(?:super::){{{depth}}})(\w+|\{{[^;]*)")).unwrap();
-        let first_names = Regex::new(r"(?:^\{?|,)\s*(\w+)(?:[^,{]*\{[^}]*\})?").unwrap();
         for found in path.captures_iter(code) {
             roots.extend(first_names.captures_iter(&found[1]).map(|name| name[1].to_owned()));
         }

@@ -2,19 +2,14 @@
 
 mod weigh;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
-use rayon::prelude::*;
 pub use weigh::{Weighed, Weights, weigh};
 
-use crate::base::{OutputFiles, UnitId, phase};
+use crate::base::{OutputFiles, phase};
 use crate::emit::{dwarf, elf};
-use crate::ir::Pin;
-use crate::optimize::Moved;
 use crate::optimize::passes::{self, Folds, Leaves};
-use crate::optimize::pipeline::{Cuts, Findings, Transformer, discount_inlined};
-use crate::options::{Folding, Options, SplitStrategy};
+use crate::optimize::{Optimized, Pipeline};
+use crate::options::{Folding, Options};
 use crate::place::{self, Layout};
 use crate::profile::Profile;
 use crate::program::{Binary, Purpose, load};
@@ -81,21 +76,21 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     let leaves = Leaves::new(program, profile.as_ref(), &selected, options);
     selected.retain(|&unit| !folds.is_duplicate(unit));
     let cold_port_size = program.port_size().filter(|_| passes::may_leave_cold(program, &selected, options));
-    let transformer =
-        Transformer { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, cold_port_size, options };
+    let pipeline =
+        Pipeline { program, profile: profile.as_ref(), folds: &folds, leaves: &leaves, cold_port_size, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
-    let (layout, outcomes) = transform_and_place(transformer, &selected, &listed, runtime.as_ref());
+    let mut optimized = Optimized::new(pipeline, &selected, &listed);
+    let layout = place(pipeline, &mut optimized, runtime.as_ref());
+    let Optimized { mut hot, outcomes, .. } = optimized;
+    hot.retain(|unit| outcomes.get(unit).is_some_and(Result::is_ok));
     input.release();
-    let mut report = Report {
-        recording,
-        unknown_ordered: listed.unknown_names,
-        ..report::summarize(transformer, &layout, outcomes)
-    };
+    let mut report =
+        Report { recording, unknown_ordered: listed.unknown_names, ..report::summarize(pipeline, &layout, outcomes) };
     report.check(options)?;
     if goal == Goal::Report {
         return Ok((report, files));
     }
-    passes::write_order(program, layout.hot_units(), options, &mut files)?;
+    passes::write_order(program, hot.iter().copied(), options, &mut files)?;
     let how = options.debug_info.as_ref().filter(|_| report.has_debug_info);
     let debug_info = how.map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
@@ -109,70 +104,19 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     Ok((report, files))
 }
 
-/// A unit that cannot reach something from its new place is tried again in one piece, and then pinned.
-fn transform_and_place<'a>(
-    transformer: Transformer<'a>,
-    selected: &[UnitId],
-    listed: &passes::OrderFile,
-    runtime: Option<&'a Runtime>,
-) -> (Layout<'a>, BTreeMap<UnitId, Result<Findings, Pin>>) {
-    let Transformer { program, options, .. } = transformer;
+/// Gives all new code its addresses. If some units cannot reach what they refer to, they are dealt with, and it starts again.
+fn place<'a>(pipeline: Pipeline<'a>, optimized: &mut Optimized, runtime: Option<&'a Runtime>) -> Layout<'a> {
+    let Pipeline { program, options, .. } = pipeline;
     let data = runtime.map_or(0, |_| elf::data_size(program.image));
-    let (mut moved, mut outcomes) = (Vec::new(), BTreeMap::new());
-    let (mut pending, mut cuts, mut order) = (selected.to_vec(), Cuts::Cold, None);
     loop {
-        let results: Vec<_> =
-            phase("lift and transform", || pending.par_iter().map(|&unit| transformer.transform(unit, cuts)).collect());
-        for (unit, result) in pending.drain(..).zip(results) {
-            outcomes.insert(
-                unit,
-                result.map(|(unit, findings)| {
-                    moved.push(unit);
-                    findings
-                }),
-            );
-        }
-        moved.sort_by_key(|moved| moved.unit);
-        let hot = order.get_or_insert_with(|| {
-            discount_inlined(&mut moved, outcomes.values().flatten());
-            let listed: Vec<_> =
-                listed.functions.iter().map(|&id| transformer.folds.kept(program.survey.units.of(id))).collect();
-            let hot = phase("order functions", || {
-                passes::reorder_functions(&moved, options.function_order, &listed, options.seed)
-            });
-            split_warm(transformer, &hot, &mut moved, &mut outcomes);
-            hot
-        });
-        let stuck = match phase("lay out", || place::place(program, moved, hot, runtime, data, options)) {
-            Ok(layout) => return (layout, outcomes),
-            Err(stuck) => stuck,
-        };
-        (moved, cuts) = (stuck.moved, Cuts::None);
-        moved.retain(|moved| {
-            let Ok(index) = stuck.pins.binary_search_by_key(&moved.unit, |&(unit, _)| unit) else { return true };
-            outcomes.insert(moved.unit, Err(stuck.pins[index].1));
-            pending.extend((moved.lowered.code.fragments.len() > 1).then_some(moved.unit));
-            false
-        });
-    }
-}
-
-/// Transforms again the units that gain by a warm fragment, which only their order can tell.
-fn split_warm(
-    transformer: Transformer<'_>,
-    hot: &[UnitId],
-    moved: &mut [Moved],
-    outcomes: &mut BTreeMap<UnitId, Result<Findings, Pin>>,
-) {
-    let Some(how) = transformer.options.split.filter(|how| how.strategy == SplitStrategy::CallDistance) else { return };
-    let results: Vec<_> = phase("split warm code", || {
-        let cuts = passes::choose_warm_cuts(moved, hot, how).into_par_iter();
-        cuts.filter_map(|(unit, position)| transformer.transform(unit, Cuts::Warm(position)).ok()).collect()
-    });
-    for (unit, findings) in results {
-        if let Ok(index) = moved.binary_search_by_key(&unit.unit, |moved| moved.unit) {
-            outcomes.insert(unit.unit, Ok(findings));
-            moved[index] = unit;
+        let order = optimized.order_fragments();
+        let moved = std::mem::take(&mut optimized.moved);
+        match phase("lay out", || place::place(program, moved, order, runtime, data, options)) {
+            Ok(layout) => return layout,
+            Err(stuck) => {
+                optimized.moved = stuck.moved;
+                optimized.retry(pipeline, &stuck.pins);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::code::Boundary;
+use super::code::{Boundary, Temperature};
 use super::{Dispatch, Frame, Insn, Reg, RegSet};
 use crate::base::{Addr, BlockId};
 
@@ -222,6 +222,13 @@ impl Cfg {
         (0..self.blocks.len()).map(BlockId::new)
     }
 
+    /// Gives back spare capacity, for a graph that is to be kept.
+    pub fn shrink_to_fit(&mut self) {
+        self.blocks.shrink_to_fit();
+        self.edges.shrink_to_fit();
+        self.sites.shrink_to_fit();
+    }
+
     pub fn block(&self, id: BlockId) -> &Block {
         &self.blocks[id.index()]
     }
@@ -294,19 +301,40 @@ impl Cfg {
 #[derive(Debug, Clone)]
 pub struct Arrangement {
     pub order: Vec<BlockId>,
-    /// The positions in that order at which a new fragment starts, rising.
-    pub cuts: Vec<usize>,
-    /// Whether the second fragment is warm, and not cold.
-    pub has_warm: bool,
+    /// Where each fragment after the first starts, in rising order. The first fragment is hot.
+    pub cuts: Vec<Cut>,
     /// The blocks that start on a boundary, by id.
     pub boundaries: Vec<(BlockId, Boundary)>,
     /// The cold blocks that get no copy, and run where they are.
     pub left: Vec<BlockId>,
 }
 
+/// The start of a fragment.
+#[derive(Debug, Clone, Copy)]
+pub struct Cut {
+    /// The position of its first block in the order.
+    pub at: usize,
+    pub temperature: Temperature,
+}
+
+impl Cut {
+    pub fn cold(at: usize) -> Self {
+        Self { at, temperature: Temperature::Cold }
+    }
+}
+
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new(), has_warm: false, boundaries: Vec::new(), left: Vec::new() }
+        Self { order, cuts: Vec::new(), boundaries: Vec::new(), left: Vec::new() }
+    }
+
+    /// How many blocks the first fragment has.
+    pub fn first_len(&self) -> usize {
+        self.cuts.first().map_or(self.order.len(), |cut| cut.at)
+    }
+
+    pub fn temperature(&self, fragment: usize) -> Temperature {
+        fragment.checked_sub(1).map_or(Temperature::Hot, |cut| self.cuts[cut].temperature)
     }
 
     pub fn boundary(&self, id: BlockId) -> Option<Boundary> {
@@ -314,7 +342,7 @@ impl Arrangement {
     }
 
     pub fn fragments(&self) -> impl Iterator<Item = &[BlockId]> {
-        let ends = self.cuts.iter().copied().chain([self.order.len()]);
+        let ends = self.cuts.iter().map(|cut| cut.at).chain([self.order.len()]);
         ends.scan(0, |start, end| Some(&self.order[std::mem::replace(start, end)..end]))
     }
 }

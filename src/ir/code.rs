@@ -30,6 +30,14 @@ struct Place {
     fragment: u32,
 }
 
+/// How often a fragment runs, which decides where it goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Temperature {
+    Hot,
+    Warm,
+    Cold,
+}
+
 /// A stretch of code that is placed as a whole.
 #[derive(Debug, Clone)]
 pub struct Fragment {
@@ -39,6 +47,7 @@ pub struct Fragment {
     pub address: Addr,
     /// What that address must be a multiple of, for the padding inside it to be right.
     pub alignment: u64,
+    pub temperature: Temperature,
 }
 
 /// Asks for no-ops up to a power of two, unless that takes too many.
@@ -148,7 +157,7 @@ impl Code {
     }
 
     /// Closes the fragment that holds everything since the last one.
-    pub fn end_fragment(&mut self) {
+    pub fn end_fragment(&mut self, temperature: Temperature) {
         let (bytes, links, marks) =
             self.fragments.last().map_or((0, 0, 0), |last| (last.bytes.end, last.links.end, last.marks.end));
         let boundaries = self.links[links as usize..].iter().filter_map(|link| match link.kind {
@@ -161,6 +170,7 @@ impl Code {
             links: links..self.links.len() as u32,
             marks: marks..self.marks.len() as u32,
             address: Addr(0),
+            temperature,
         });
     }
 

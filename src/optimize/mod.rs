@@ -7,6 +7,9 @@ pub mod measure;
 mod moved;
 mod order;
 pub mod passes;
-pub mod pipeline;
+mod pipeline;
+mod units;
 
 pub use moved::Moved;
+pub use pipeline::{Pipeline, UnitReport};
+pub use units::{FragmentId, FragmentOrder, Optimized};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::instrument::Counting;
 use super::lower::Lowered;
-use super::passes::{CallGraphNode, Duplicate};
+use super::passes::Duplicate;
 use crate::base::{Addr, UnitId};
 use crate::ir::cfg::Cfg;
 use crate::ir::code::Label;
@@ -16,8 +16,6 @@ pub struct Moved {
     pub lowered: Lowered,
     /// Present if it is instrumented.
     pub counting: Option<Counting>,
-    /// Present if it has a profile.
-    pub node: Option<CallGraphNode>,
     /// The identical units that use its copy.
     pub duplicates: Vec<Duplicate>,
 }

@@ -3,19 +3,17 @@
 use std::ops::Range;
 
 use super::{Demand, Layout, Temperature};
-use crate::base::{Addr, UnitId};
+use crate::base::Addr;
 use crate::optimize::lower::Lowered;
+use crate::optimize::{FragmentId, FragmentOrder};
 use crate::options::Options;
 
 const NUDGE_LIMIT: u64 = 32;
 
-/// An index in [`Layout::moved`], and one of that unit's fragments.
-pub(super) type FragmentId = (u32, u32);
-
 /// What stays the same from one round of relaxation to the next.
 pub(super) struct Plan<'a> {
     /// The fragments of each temperature, in order.
-    pub groups: [Vec<FragmentId>; 3],
+    pub groups: FragmentOrder,
     /// What each unit's entry must be a multiple of.
     pub alignments: Vec<u32>,
     pub demand: Demand,
@@ -23,21 +21,6 @@ pub(super) struct Plan<'a> {
 }
 
 impl Layout<'_> {
-    /// In cold code, the hot units' fragments come first, and then the other units.
-    pub(super) fn group_fragments(&mut self, hot: &[UnitId]) -> [Vec<FragmentId>; 3] {
-        self.hot = hot.iter().filter_map(|unit| self.indices[unit.index()]).collect();
-        self.hot.iter().for_each(|&index| self.slots[index as usize].is_hot = true);
-        let others = (0..self.moved.len() as u32).filter(|&index| !self.slots[index as usize].is_hot);
-        let mut groups = <[Vec<_>; 3]>::default();
-        for owner in self.hot.iter().copied().chain(others) {
-            for fragment in 0..self.moved[owner as usize].lowered.code.fragments.len() {
-                groups[self.temperature(owner as usize, fragment) as usize].push((owner, fragment as u32));
-            }
-        }
-        self.order = groups.concat();
-        groups
-    }
-
     pub(super) fn size_of(&self, (owner, fragment): FragmentId) -> u64 {
         let code = &self.moved[owner as usize].lowered.code;
         code.size(&code.fragments[fragment as usize])
@@ -74,7 +57,7 @@ impl Layout<'_> {
         let mut start = next.align_up(alignment);
         // Starting on a cache line is worth some padding, but never more than the code itself takes.
         let preferred = next.align_up(options.align_functions.into());
-        let is_hot = fragment == 0 && self.slots[owner as usize].is_hot;
+        let is_hot = fragment == 0 && placed.temperature == Temperature::Hot;
         if is_hot && preferred - next <= size.min(options.align_functions_max_bytes.into()) {
             start = start.max(preferred);
         }

@@ -17,29 +17,19 @@ pub use patches::{Patch, patches};
 pub use regions::{Demand, Regions};
 pub use relax::place;
 
-use self::addresses::FragmentId;
 use self::old_text::{Fate, OldText};
-use crate::base::{Addr, UnitId};
-use crate::ir::code::{Fragment, Target};
-use crate::optimize::Moved;
+use crate::base::Addr;
+use crate::ir::code::{Fragment, Target, Temperature};
+use crate::optimize::{FragmentId, Moved};
 use crate::program::Program;
 use crate::program::hot_bounds::Bounds;
 use crate::runtime::Runtime;
-
-/// How often a fragment runs, which decides where it goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Temperature {
-    Hot,
-    Warm,
-    Cold,
-}
 
 /// What placement decides about a unit, besides the addresses in its code.
 #[derive(Debug, Clone, Copy, Default)]
 struct Slot {
     /// Whether every reference to its labels takes the new address.
     labels_redirected: bool,
-    is_hot: bool,
     first_counter: u64,
     first_site: u64,
 }
@@ -61,8 +51,6 @@ pub struct Layout<'a> {
     entries: Vec<Option<(Addr, Addr)>>,
     /// Each fragment, in address order.
     order: Vec<FragmentId>,
-    /// The hot units in their order, by index in `moved`.
-    hot: Vec<u32>,
     /// Present if the output has `__hot_start` and `__hot_end`.
     pub bounds: Option<Bounds>,
     /// Present if new code goes over old.
@@ -119,18 +107,6 @@ impl Layout<'_> {
             Target::Counter(counter) => regions.counters.start + 8 * (slot.first_counter + u64::from(counter)),
             Target::Site(site) => regions.sites + 16 * (slot.first_site + u64::from(site)),
             Target::Runtime(hook) => regions.runtime.start + self.runtime.map_or(0, |runtime| runtime.offset(hook)),
-        }
-    }
-
-    pub fn hot_units(&self) -> impl Iterator<Item = UnitId> + Clone {
-        self.hot.iter().map(|&index| self.moved[index as usize].unit)
-    }
-
-    pub fn temperature(&self, owner: usize, fragment: usize) -> Temperature {
-        match fragment {
-            0 if self.slots[owner].is_hot => Temperature::Hot,
-            1 if self.moved[owner].lowered.has_warm => Temperature::Warm,
-            _ => Temperature::Cold,
         }
     }
 

@@ -13,10 +13,10 @@ use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Encoded, LinkKind, Obstacle, Pin, Reg};
 use crate::lift::scratch;
 use crate::lift::scratch::Arrival;
-use crate::optimize::Moved;
 use crate::optimize::instrument::{Sizes, spares_main_thread};
 use crate::optimize::lower::encoding;
 use crate::optimize::passes::is_skipped;
+use crate::optimize::{FragmentOrder, Moved};
 use crate::options::Options;
 use crate::program::Program;
 use crate::program::hot_bounds::Bounds;
@@ -32,11 +32,11 @@ pub struct Stuck {
 /// A link that needs a longer form, and the register that the form goes through.
 type Growth = (usize, u8, Option<Reg>);
 
-/// `hot` lists the units that go first, in order. `data` is the size of the writable data that the output needs.
+/// `groups` is the order of the fragments. `data` is the size of the writable data that the output needs.
 pub fn place<'a>(
     program: Program<'a>,
     moved: Vec<Moved>,
-    hot: &[UnitId],
+    groups: FragmentOrder,
     runtime: Option<&'a Runtime>,
     data: u64,
     options: &Options,
@@ -68,13 +68,11 @@ pub fn place<'a>(
         skipped: units.map(|unit| is_skipped(program, unit, options)).collect(),
         indices,
         entries: vec![None; program.functions.len()],
-        order: Vec::new(),
-        hot: Vec::new(),
+        order: groups.concat(),
         bounds: Bounds::find(program.image, options),
         old_text: None,
         regions: Regions::new(program.image),
     };
-    let groups = layout.group_fragments(hot);
     let hot_size = groups[Temperature::Hot as usize].iter().map(|&id| layout.size_of(id)).sum();
     layout.regions.align(hot_size, layout.bounds.as_ref().is_some_and(Bounds::are_used), options);
     demand.hook = Hugify::new(program.image).filter(|_| layout.regions.wants_hook).map_or(0, |hugify| hugify.size());

@@ -9,38 +9,40 @@ use super::{Pinned, ProfileReport, Report, UnmatchedPatterns};
 use crate::base::{FuncId, UnitId};
 use crate::format::debug_sections::is_debug_section;
 use crate::ir::Pin;
+use crate::ir::code::Temperature;
 use crate::optimize::Moved;
 use crate::optimize::measure::DynoStats;
-use crate::optimize::pipeline::{Findings, Transformer};
+use crate::optimize::{Pipeline, UnitReport};
 use crate::options::{HugePages, Options};
-use crate::place::{Layout, Temperature};
+use crate::place::Layout;
 use crate::program::Program;
 
 pub fn summarize(
-    transformer: Transformer<'_>,
+    pipeline: Pipeline<'_>,
     layout: &Layout<'_>,
-    outcomes: BTreeMap<UnitId, Result<Findings, Pin>>,
+    outcomes: BTreeMap<UnitId, Result<UnitReport, Pin>>,
 ) -> Report {
-    let (program, regions) = (transformer.program, &layout.regions);
+    let (program, regions) = (pipeline.program, &layout.regions);
     let units = &program.survey.units;
     let functions =
         || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
     let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
-    let weight = |unit| transformer.profile.map_or(0, |profile| profile.weight(program, unit));
+    let weight = |unit| pipeline.profile.map_or(0, |profile| profile.weight(program, unit));
     let sum = |units: Vec<_>| units.into_par_iter().map(weight).reduce(|| 0, u64::saturating_add);
-    let profile = transformer.profile.map(|profile| {
-        let stale = || outcomes.values().flatten().map(|findings| findings.stale).filter(|&stale| stale > 0);
-        let misfits = outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|findings| findings.stale > 0));
+    let profile = pipeline.profile.map(|profile| {
+        let stale = || outcomes.values().flatten().map(|unit_report| unit_report.stale).filter(|&stale| stale > 0);
+        let misfits =
+            outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|unit_report| unit_report.stale > 0));
         ProfileReport {
             stale_names: misfits.map(|(&unit, _)| program.name(unit)).collect(),
             inferred_names: profile.inferred.iter().map(|&unit| program.name(unit)).collect(),
             inferred: profile.inferred.iter().copied().map(weight).fold(0, u64::saturating_add),
             renamed: profile.renamed,
             unknown: profile.unknown,
-            profiled: functions().filter(|&unit| transformer.is_profiled(unit)).count(),
+            profiled: functions().filter(|&unit| pipeline.is_profiled(unit)).count(),
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
-            total: sum(functions().filter(|&unit| transformer.is_profiled(unit)).collect()),
+            total: sum(functions().filter(|&unit| pipeline.is_profiled(unit)).collect()),
             moved: sum(layout.moved.iter().flat_map(Moved::units).collect()),
             stale: stale().fold(0, u64::saturating_add),
         }
@@ -69,13 +71,13 @@ pub fn summarize(
         hot_bounds_stay_null: layout.bounds.as_ref().is_some_and(|bounds| bounds.stay_null),
         is_aligned_for_huge_pages: regions.is_aligned_for_huge_pages(),
         has_start_hook: !regions.hook.is_empty(),
-        lacks_start_hook: transformer.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
+        lacks_start_hook: pipeline.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
         cold_bytes: regions.cold.end - regions.cold.start + cold,
         profile,
-        unmatched_patterns: unmatched_patterns(program, transformer.options),
+        unmatched_patterns: unmatched_patterns(program, pipeline.options),
         counters: countings().map(|counting| u64::from(counting.counters)).sum(),
         indirect_sites: countings().map(|counting| counting.sites.len() as u64).sum(),
-        dyno_stats: (transformer.options.dyno_stats && transformer.options.instrument.is_none())
+        dyno_stats: (pipeline.options.dyno_stats && pipeline.options.instrument.is_none())
             .then(<[DynoStats; 2]>::default),
         ..Report::default()
     };
@@ -86,19 +88,19 @@ pub fn summarize(
                     name: program.name(unit),
                     address: at.0,
                     reason: why,
-                    is_profiled: transformer.is_profiled(unit),
+                    is_profiled: pipeline.is_profiled(unit),
                     weight: weight(unit),
                     size: program.size(unit),
                 });
             }
-            Ok(findings) => {
-                report.changes += findings.changes;
-                report.cfgs.extend(findings.cfg);
-                if let Some((mut function, moved)) = findings.function.zip(layout.moved_at(program.entry(unit))) {
+            Ok(unit_report) => {
+                report.changes += unit_report.changes;
+                report.cfgs.extend(unit_report.cfg);
+                if let Some((mut function, moved)) = unit_report.function.zip(layout.moved_at(program.entry(unit))) {
                     function.place(moved);
                     report.hot_functions.push(*function);
                 }
-                if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, findings.dyno_stats) {
+                if let (Some(sums), Some(stats)) = (&mut report.dyno_stats, unit_report.dyno_stats) {
                     for (sum, stats) in sums.iter_mut().zip(*stats) {
                         *sum += stats;
                     }
@@ -106,7 +108,7 @@ pub fn summarize(
             }
         }
     }
-    if transformer.options.list_changed {
+    if pipeline.options.list_changed {
         report.changed = changed_functions(layout, &report.pinned);
     }
     report.hot_functions.sort_by_cached_key(|function| std::cmp::Reverse(function.weight()));

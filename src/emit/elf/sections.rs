@@ -6,7 +6,8 @@ use object::elf::{self, ProgramFlags, SectionFlags, SectionType};
 
 use super::room::{HEADER_SIZE, Room};
 use crate::base::Addr;
-use crate::place::{Layout, Regions, Temperature};
+use crate::ir::code::Temperature;
+use crate::place::{Layout, Regions};
 use crate::program::elf::{Image, Section, Segment};
 
 /// What scripts look for, to tell that a file has been rewritten.

@@ -11,6 +11,7 @@ use super::frame_names::FrameNames;
 use super::old::Old;
 use super::sections::{Contents, Sections};
 use crate::base::Addr;
+use crate::ir::code::Temperature;
 use crate::optimize::Moved;
 use crate::place::Layout;
 use crate::program::Program;
@@ -127,12 +128,18 @@ impl Updater<'_, '_> {
             if !left.is_empty() {
                 add(&[name, b".org.0"], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
             }
-            let mut ranges = moved.ranges().skip(1).filter(|_| unit == moved.unit);
-            if let Some(range) = moved.lowered.has_warm.then(|| ranges.next()).flatten() {
-                add(&[name, b".warm"], range.clone(), self.section_at(range.start));
-            }
-            for (index, range) in ranges.enumerate() {
-                add(&[name, format!(".cold.{index}").as_bytes()], range.clone(), self.section_at(range.start));
+            let fragments = moved.lowered.code.fragments.iter().zip(moved.ranges());
+            let mut numbers = [0; 3];
+            for (fragment, range) in fragments.skip(1).filter(|_| unit == moved.unit) {
+                let number = &mut numbers[fragment.temperature as usize];
+                let suffix = match fragment.temperature {
+                    Temperature::Hot => format!(".hot.{number}"),
+                    Temperature::Warm if *number == 0 => ".warm".into(),
+                    Temperature::Warm => format!(".warm.{number}"),
+                    Temperature::Cold => format!(".cold.{number}"),
+                };
+                *number += 1;
+                add(&[name, suffix.as_bytes()], range.clone(), self.section_at(range.start));
             }
         }
         for (name, offset, size) in runtime.into_iter().flat_map(Runtime::functions) {

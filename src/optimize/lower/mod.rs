@@ -30,7 +30,6 @@ pub struct Lowered {
     pub expansions: Vec<[Label; 2]>,
     /// The old code that still runs in place of a copy, in order.
     pub left: Vec<Range<Addr>>,
-    pub has_warm: bool,
     pub entry_follows: bool,
     pub labels_follow: bool,
     pub never_leads_to_old_code: bool,
@@ -92,7 +91,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         if index + 1 == count {
             lowering.fallbacks();
         }
-        lowering.code.end_fragment();
+        lowering.code.end_fragment(arrangement.temperature(index));
     }
     let Lowering { mut code, tables, expansions, .. } = lowering;
     let fragile = mark_fragile(program.arch, &mut code);
@@ -119,7 +118,6 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         fragile,
         expansions,
         left,
-        has_warm: arrangement.has_warm,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
         never_leads_to_old_code: cfg.never_leads_to_old_code,

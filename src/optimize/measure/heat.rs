@@ -100,7 +100,7 @@ impl HotFunction {
             let span = HotSpan { address: block.start.0, size: block.size() as u32, count: block.count };
             let edges =
                 cfg.edges(block).iter().filter_map(|edge| Some((positions[edge.to.block()?.index()], edge.count)));
-            let is_split_off = arrangement.cuts.first().is_some_and(|&cut| position >= cut);
+            let is_split_off = position >= arrangement.first_len();
             HotBlock { before: span, after: span, is_split_off, successors: edges.collect(), label: Label(id.0) }
         });
         Self { name, entries, blocks: blocks.collect() }

@@ -27,8 +27,8 @@ pub fn may_leave_cold(program: Program<'_>, selected: &[UnitId], options: &Optio
 
 /// Takes what it can out of the cold fragment. A port needs `port_size` bytes.
 pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {
-    let cut = arrangement.cuts.get(usize::from(arrangement.has_warm));
-    let (Some(from), Some(&cut)) = (cfg.old_body_from, cut) else { return };
+    let cut = arrangement.cuts.first().map(|cut| cut.at);
+    let (Some(from), Some(cut)) = (cfg.old_body_from, cut) else { return };
     let size = |blocks: &mut dyn Iterator<Item = BlockId>| blocks.map(|id| cfg.block(id).size()).sum::<u64>();
     if size(&mut arrangement.order[cut..].iter().copied()) < LEAST_BYTES {
         return;
@@ -65,7 +65,7 @@ pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {
     arrangement.left = left().collect();
     arrangement.order.retain(|id| !is_left[id.index()]);
     arrangement.boundaries.retain(|(id, _)| !is_left[id.index()]);
-    arrangement.cuts.pop_if(|cut| *cut == arrangement.order.len());
+    arrangement.cuts.pop_if(|cut| cut.at == arrangement.order.len());
     cfg.ports.extend(rejoined.into_iter().map(|block| Port { block, skip: 0, room: port_size }));
     arrangement.left.iter().for_each(|id| cfg.blocks[id.index()].entry_kind = EntryKind::None);
     for edge in &mut cfg.edges {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rustc_hash::FxHashSet;
 
 use crate::base::BlockId;
-use crate::ir::cfg::{Arrangement, Cfg, EntryKind};
+use crate::ir::cfg::{Arrangement, Cfg, Cut, EntryKind};
 use crate::options::{Options, SplitStrategy, Splitting};
 use crate::profile::Detail;
 
@@ -29,7 +29,7 @@ pub fn split(cfg: &Cfg, order: Vec<BlockId>, detail: Detail, how: Splitting, rng
     rng.shuffle(&mut cuts);
     cuts.truncate(kept);
     cuts.sort_unstable();
-    Arrangement { cuts, ..Arrangement::whole(order) }
+    Arrangement { cuts: cuts.into_iter().map(Cut::cold).collect(), ..Arrangement::whole(order) }
 }
 
 /// Whether a block may be put outside its unit's first fragment.
@@ -77,5 +77,5 @@ fn by_profile(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
     if saved <= CROSSING_COST * crossings as u64 + u64::from(how.threshold) {
         return Arrangement::whole(order);
     }
-    Arrangement { cuts: vec![hot.len()], ..Arrangement::whole([hot, cold].concat()) }
+    Arrangement { cuts: vec![Cut::cold(hot.len())], ..Arrangement::whole([hot, cold].concat()) }
 }

@@ -1,7 +1,6 @@
 //! Cuts the lukewarm end off a hot fragment, where that shortens more calls than it lengthens jumps.
 //!
-//! The best cut depends on the order of functions, which is known only after their graphs are gone. So each unit
-//! leaves an [`Outline`], and those that gain by a cut are transformed again. A transfer over `d` bytes scores
+//! The best cut depends on the order of functions, so this runs between ordering and lowering. A transfer over `d` bytes scores
 //! `count / (d + 1)^power`, and every unit is weighed with all others uncut. Each jump or call changes the score of
 //! one range of cuts by one amount, so the cost is linear.
 //!
@@ -15,20 +14,24 @@ use rustc_hash::FxHashMap;
 
 use super::split::{CROSSING_COST, may_leave};
 use crate::base::UnitId;
-use crate::ir::cfg::{Arrangement, Cfg};
+use crate::ir::cfg::{Arrangement, Cfg, Cut};
+use crate::ir::code::Temperature;
 use crate::optimize::Moved;
+use crate::optimize::pipeline::Plan;
 use crate::options::Splitting;
 use crate::profile::Heat;
 
+/// How quickly the scores of a jump and of a call fall with distance. A call's matters less.
 const JUMP_POWER: f64 = 0.15;
 const CALL_POWER: f64 = 0.05;
+/// What a call counts for beside a jump. Raising it makes more code warm.
 const CALL_WEIGHT: f64 = 0.95;
 /// The share of all executed bytes that the blocks outside the working set have between them.
 const LUKEWARM_SHARE: f64 = 0.00002;
 
 /// A hot fragment, with its blocks named by their positions.
 #[derive(Debug)]
-pub struct Outline {
+struct HotFragment {
     /// Where each block starts, and where the last ends.
     offsets: Vec<u64>,
     counts: Vec<u64>,
@@ -40,18 +43,17 @@ pub struct Outline {
     calls: Vec<(usize, UnitId, f64)>,
 }
 
-fn hot_len(arrangement: &Arrangement) -> usize {
-    arrangement.cuts.first().copied().unwrap_or(arrangement.order.len())
-}
-
 /// What follows the last block that ran has had to stay, and is not warm.
 fn executed_len(cfg: &Cfg, arrangement: &Arrangement) -> usize {
-    arrangement.order[..hot_len(arrangement)].iter().rposition(|&id| cfg.block(id).count > 0).map_or(0, |last| last + 1)
+    arrangement.order[..arrangement.first_len()]
+        .iter()
+        .rposition(|&id| cfg.block(id).count > 0)
+        .map_or(0, |last| last + 1)
 }
 
-impl Outline {
-    pub fn new(cfg: &Cfg, arrangement: &Arrangement, heat: &Heat, how: Splitting) -> Self {
-        let (hot, end) = (&arrangement.order[..hot_len(arrangement)], executed_len(cfg, arrangement));
+impl HotFragment {
+    fn new(cfg: &Cfg, arrangement: &Arrangement, heat: &Heat, how: Splitting) -> Self {
+        let (hot, end) = (&arrangement.order[..arrangement.first_len()], executed_len(cfg, arrangement));
         let (mut positions, mut offsets) = (vec![None; cfg.blocks.len()], vec![0]);
         for (position, &id) in hot.iter().enumerate() {
             positions[id.index()] = Some(position);
@@ -78,12 +80,11 @@ impl Outline {
 }
 
 /// Makes a fragment of the blocks that ran from position `cut` on.
-pub fn cut_warm(cfg: &Cfg, arrangement: &mut Arrangement, cut: usize) {
-    let (hot, end) = (hot_len(arrangement), executed_len(cfg, arrangement));
+fn cut_warm(cfg: &Cfg, arrangement: &mut Arrangement, cut: usize) {
+    let (hot, end) = (arrangement.first_len(), executed_len(cfg, arrangement));
     if cut < end {
         arrangement.order[cut..hot].rotate_left(end - cut);
-        arrangement.cuts.insert(0, hot - (end - cut));
-        arrangement.has_warm = true;
+        arrangement.cuts.insert(0, Cut { at: hot - (end - cut), temperature: Temperature::Warm });
     }
 }
 
@@ -125,8 +126,8 @@ fn call_slope(distance: f64) -> f64 {
 }
 
 /// The least count of a block in the working set.
-fn working_set_count<'a>(outlines: impl Iterator<Item = &'a Outline>) -> u64 {
-    let blocks = outlines.flat_map(|it| it.counts.iter().zip(it.offsets.windows(2)));
+fn working_set_count<'a>(fragments: impl Iterator<Item = &'a HotFragment>) -> u64 {
+    let blocks = fragments.flat_map(|it| it.counts.iter().zip(it.offsets.windows(2)));
     let mut blocks: Vec<_> = blocks.map(|(&count, ends)| (count, ends[1] - ends[0])).collect();
     blocks.par_sort_unstable();
     let executed = |&(count, size): &(u64, u64)| count as f64 * size as f64;
@@ -138,32 +139,52 @@ fn working_set_count<'a>(outlines: impl Iterator<Item = &'a Outline>) -> u64 {
     first.map_or(0, |&(count, _)| count)
 }
 
-/// The units that gain by a warm fragment, each with the position at which that starts. `moved` is sorted by unit.
-pub fn choose_warm_cuts(moved: &[Moved], hot: &[UnitId], how: Splitting) -> Vec<(UnitId, usize)> {
-    let find = |unit: &UnitId| moved.binary_search_by_key(unit, |moved| moved.unit).ok().map(|index| &moved[index]);
+/// Cuts a warm fragment off each plan that gains by one. `lowered` has the units without a profile, of which `hot` may
+/// list some too. Both those and `plans` are sorted by unit.
+pub fn split_warm(plans: &mut [Plan], lowered: &[Moved], hot: &[UnitId], how: Splitting) {
+    let describe = |plan: &Plan| Some(HotFragment::new(&plan.cfg, &plan.arrangement, plan.heat.as_ref()?, how));
+    let fragments: Vec<_> = plans.par_iter().map(describe).collect();
     let (mut units, mut hot_end) = (Vec::new(), 0.0);
-    for moved in hot.iter().filter_map(find) {
-        let outline = moved.node.as_ref().and_then(|node| node.outline.as_ref());
-        units.push((moved.unit, hot_end, outline));
-        hot_end +=
-            outline.map_or_else(|| moved.ranges().next().map_or(0, |it| it.end - it.start) as f64, Outline::size);
+    for &unit in hot {
+        if let Ok(index) = plans.binary_search_by_key(&unit, |plan| plan.unit) {
+            units.push((unit, hot_end, fragments[index].as_ref()));
+            hot_end += fragments[index].as_ref().map_or(0.0, HotFragment::size);
+        } else if let Ok(index) = lowered.binary_search_by_key(&unit, |moved| moved.unit) {
+            units.push((unit, hot_end, None));
+            let code = &lowered[index].lowered.code;
+            hot_end += code.size(&code.fragments[0]) as f64;
+        }
     }
+    for (unit, cut) in choose_cuts(&units, hot_end, how) {
+        // A warm call could have a landing pad in the hot fragment below it.
+        if let Ok(index) = plans.binary_search_by_key(&unit, |plan| plan.unit)
+            && !plans[index].needs_pads_after_calls()
+        {
+            let Plan { cfg, arrangement, .. } = &mut plans[index];
+            cut_warm(cfg, arrangement, cut);
+        }
+    }
+}
+
+/// The units that gain by a warm fragment, each with the position at which that starts. `units` has every hot unit in
+/// order, with the offset at which it would start if none were cut, and `hot_end` is where the last would end.
+fn choose_cuts(units: &[(UnitId, f64, Option<&HotFragment>)], hot_end: f64, how: Splitting) -> Vec<(UnitId, usize)> {
     let places: FxHashMap<UnitId, (usize, f64)> =
         units.iter().enumerate().map(|(index, &(unit, start, _))| (unit, (index, start))).collect();
 
     let mut passing = Sums::new(units.len());
-    for (caller, &(_, start, outline)) in units.iter().enumerate() {
-        let Some(Outline { calls, offsets, .. }) = outline else { continue };
+    for (caller, &(_, start, fragment)) in units.iter().enumerate() {
+        let Some(HotFragment { calls, offsets, .. }) = fragment else { continue };
         for &(position, callee, count) in calls {
             let Some(&(callee, entry)) = places.get(&callee) else { continue };
             let passed = if caller < callee { caller + 1..callee } else { callee..caller };
             passing.add(passed, count * call_slope(entry - start - offsets[position] as f64));
         }
     }
-    let busy = working_set_count(units.iter().filter_map(|&(.., outline)| outline));
-    let cuts = units.par_iter().zip(passing.totals()).filter_map(|(&(unit, start, outline), passing)| {
-        let Outline { offsets, counts, cuts, end, jumps, calls } =
-            outline.filter(|outline| !outline.cuts.is_empty())?;
+    let busy = working_set_count(units.iter().filter_map(|&(.., fragment)| fragment));
+    let cuts = units.par_iter().zip(passing.totals()).filter_map(|(&(unit, start, fragment), passing)| {
+        let HotFragment { offsets, counts, cuts, end, jumps, calls } =
+            fragment.filter(|fragment| !fragment.cuts.is_empty())?;
         let (at, len) = (|position: usize| start + offsets[position] as f64, offsets.len());
         let [mut changes, mut slopes, mut crossings] = [(); 3].map(|()| Sums::new(len));
         for &(from, to, count) in jumps {

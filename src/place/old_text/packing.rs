@@ -8,8 +8,10 @@ use std::ops::Range;
 
 use super::TRAP_SIZE;
 use crate::base::Addr;
-use crate::place::addresses::{FragmentId, Plan};
-use crate::place::{Layout, Temperature};
+use crate::ir::code::Temperature;
+use crate::optimize::FragmentId;
+use crate::place::Layout;
+use crate::place::addresses::Plan;
 
 const FRESH_ROUNDS: u32 = 3;
 /// After this many, what loses its place goes to the new segment.
@@ -132,7 +134,7 @@ impl Layout<'_> {
         let placed = self.order.iter().map(|&id| (id, self.fragment(id).1.address));
         placed
             .take_while(|&(_, start)| start < self.regions.code.start)
-            .filter(move |&((owner, fragment), _)| self.temperature(owner as usize, fragment as usize) == temperature)
+            .filter(move |&((owner, fragment), _)| self.fragment((owner, fragment)).1.temperature == temperature)
             .map(|(id, start)| start..start + self.size_of(id))
     }
 }

@@ -1,0 +1,126 @@
+//! Takes all the selected units through the pipeline: plans them, orders them, and only then lowers the hot ones.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::Moved;
+use super::passes::{self, OrderFile};
+use super::pipeline::{Cutting, Pipeline, Plan, UnitReport};
+use crate::base::{UnitId, phase};
+use crate::ir::Pin;
+use crate::ir::code::Temperature;
+use crate::options::SplitStrategy;
+
+/// An index among the moved units, and one of that unit's fragments.
+pub type FragmentId = (u32, u32);
+
+/// The fragments of each [`Temperature`], in the order in which they are to be placed.
+pub type FragmentOrder = [Vec<FragmentId>; 3];
+
+/// The new code of every unit that moves, with no addresses yet.
+pub struct Optimized {
+    /// In the order of their units.
+    pub moved: Vec<Moved>,
+    /// The units that belong with the hot code, in their new order. Some may have been pinned since.
+    pub hot: Vec<UnitId>,
+    /// For each selected unit, its report or the reason why it stays.
+    pub outcomes: BTreeMap<UnitId, Result<UnitReport, Pin>>,
+}
+
+/// A unit once it has been planned. One with no profile is lowered at once, because no order can change it.
+enum Planned {
+    Hot(Box<Plan>),
+    Lowered(Box<(Moved, UnitReport)>),
+    Pinned(Pin),
+}
+
+impl Optimized {
+    /// `selected` is sorted. The functions of `listed` go first.
+    pub fn new(pipeline: Pipeline<'_>, selected: &[UnitId], listed: &OrderFile) -> Self {
+        let Pipeline { program, options, .. } = pipeline;
+        let mut optimized =
+            Self { moved: Vec::with_capacity(selected.len()), hot: Vec::new(), outcomes: BTreeMap::new() };
+        let plan = |&unit: &UnitId| match pipeline.plan(unit, Cutting::Allowed) {
+            Ok(mut plan) if plan.heat.is_some() => {
+                plan.cfg.shrink_to_fit();
+                Planned::Hot(Box::new(plan))
+            }
+            Ok(plan) => Planned::Lowered(Box::new(pipeline.lower(plan))),
+            Err(pin) => Planned::Pinned(pin),
+        };
+        let (mut plans, mut movable) = (Vec::new(), Vec::new());
+        let planned: Vec<_> = phase("lift and transform", || selected.par_iter().map(plan).collect());
+        for (&unit, planned) in selected.iter().zip(planned) {
+            match planned {
+                Planned::Hot(plan) => plans.push(*plan),
+                Planned::Lowered(lowered) => optimized.add(*lowered),
+                Planned::Pinned(pin) => {
+                    optimized.outcomes.insert(unit, Err(pin));
+                    continue;
+                }
+            }
+            movable.push(unit);
+        }
+
+        let listed: Vec<_> =
+            listed.functions.iter().map(|&id| pipeline.folds.kept(program.survey.units.of(id))).collect();
+        optimized.hot = phase("order functions", || passes::reorder_functions(&movable, &plans, &listed, options));
+        if let Some(how) = options.split.filter(|how| how.strategy == SplitStrategy::CallDistance) {
+            phase("split warm code", || passes::split_warm(&mut plans, &optimized.moved, &optimized.hot, how));
+        }
+
+        let lowered: Vec<_> = phase("lower", || plans.into_par_iter().map(|plan| pipeline.lower(plan)).collect());
+        for lowered in lowered {
+            optimized.add(lowered);
+        }
+        optimized.moved.sort_by_key(|moved| moved.unit);
+        optimized
+    }
+
+    fn add(&mut self, (moved, report): (Moved, UnitReport)) {
+        self.outcomes.insert(moved.unit, Ok(report));
+        self.moved.push(moved);
+    }
+
+    /// Deals with the units that placement found unable to reach something, which are sorted. One that was split is made
+    /// again in one fragment, and any other is pinned. This is rare, so its graph is not kept for it.
+    pub fn retry(&mut self, pipeline: Pipeline<'_>, out_of_reach: &[(UnitId, Pin)]) {
+        let mut split = Vec::new();
+        self.moved.retain(|moved| {
+            let Ok(index) = out_of_reach.binary_search_by_key(&moved.unit, |&(unit, _)| unit) else { return true };
+            self.outcomes.insert(moved.unit, Err(out_of_reach[index].1));
+            if moved.lowered.code.fragments.len() > 1 {
+                split.push(moved.unit);
+            }
+            false
+        });
+        let whole = |&unit: &UnitId| Some(pipeline.lower(pipeline.plan(unit, Cutting::Forbidden).ok()?));
+        for lowered in phase("lift and transform", || split.par_iter().filter_map(whole).collect::<Vec<_>>()) {
+            self.add(lowered);
+        }
+        self.moved.sort_by_key(|moved| moved.unit);
+    }
+
+    /// Lists the fragments of the hot units in the order of those, and then all of the other units' as cold code.
+    pub fn order_fragments(&mut self) -> FragmentOrder {
+        let index_of = |unit: &UnitId| self.moved.binary_search_by_key(unit, |moved| moved.unit).ok();
+        let mut owners: Vec<_> = self.hot.iter().filter_map(index_of).collect();
+        let mut is_hot = vec![false; self.moved.len()];
+        for &owner in &owners {
+            is_hot[owner] = true;
+        }
+        owners.extend((0..self.moved.len()).filter(|&owner| !is_hot[owner]));
+
+        let mut order = FragmentOrder::default();
+        for owner in owners {
+            for (fragment, index) in self.moved[owner].lowered.code.fragments.iter_mut().zip(0..) {
+                if !is_hot[owner] {
+                    fragment.temperature = Temperature::Cold;
+                }
+                order[fragment.temperature as usize].push((owner as u32, index));
+            }
+        }
+        order
+    }
+}
