@@ -3,7 +3,7 @@
 //! A target gives `None` for each capability that it lacks, and writes no code for it. Shared code asks for the
 //! capability itself, and never infers one from some other fact about the target.
 
-use crate::base::Addr;
+use crate::base::OutAddr;
 use crate::ir::{Encoded, Encoding, Insn, Reg, RegSet};
 
 pub struct Capabilities {
@@ -46,7 +46,7 @@ pub trait Erratum: Sync {
     fn is_fragile(&self, bytes: &[u8]) -> bool;
 
     /// Whether such a sequence must not start at this address.
-    fn is_hazardous(&self, address: Addr) -> bool;
+    fn is_hazardous(&self, address: OutAddr) -> bool;
 }
 
 /// The main thread can count without a lock, in its own copy of each counter. `runtime/main_thread.rs` describes the
@@ -54,7 +54,7 @@ pub trait Erratum: Sync {
 pub trait GatedCounters: Sync {
     /// Encodes a [`LinkKind::Gated`](crate::ir::LinkKind::Gated). The link's target is the counter that other threads
     /// share, and `own` is the main thread's copy. Gives `None` if any of the three addresses is out of reach.
-    fn encode(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded>;
+    fn encode(&self, encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded>;
 }
 
 /// A call of a PLT entry can be replaced by a copy of the entry, which calls where the entry jumps.

@@ -1,6 +1,6 @@
 //! Reading and writing numbers and strings in byte slices.
 
-use super::Addr;
+use std::ops::{Add, Sub};
 
 pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
@@ -27,7 +27,10 @@ pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
 
 /// Patches a window of memory. `bytes` is the window, at address `start`, and `new` is the patch, at address `at`. Only
 /// the part of the patch that lies within the window is copied.
-pub fn overlay(bytes: &mut [u8], start: Addr, new: &[u8], at: Addr) {
+pub fn overlay<A>(bytes: &mut [u8], start: A, new: &[u8], at: A)
+where
+    A: Copy + Ord + Add<u64, Output = A> + Sub<Output = u64>,
+{
     let (first, end) = (at.max(start), (at + new.len() as u64).min(start + bytes.len() as u64));
     if first < end {
         bytes[(first - start) as usize..(end - start) as usize]

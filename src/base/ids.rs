@@ -3,57 +3,78 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 
-/// A link-time address. Old code stays mapped, so the input and the output share one address space.
-///
-/// Arithmetic wraps, as it does in the processor: hostile input yields a wrong address, which fails a lookup.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
-pub struct Addr(pub u64);
+/// Defines a type of link-time address. Arithmetic wraps, as it does in the processor: damaged input yields a wrong
+/// address, which fails a lookup.
+macro_rules! address {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+        pub struct $name(pub u64);
+
+        impl $name {
+            pub fn offset(self, distance: i64) -> Self {
+                Self(self.0.wrapping_add_signed(distance))
+            }
+
+            /// The signed distance from `base`.
+            pub fn from(self, base: Self) -> i64 {
+                (self - base) as i64
+            }
+
+            pub fn align_up(self, alignment: u64) -> Self {
+                Self(self.0.next_multiple_of(alignment))
+            }
+
+            /// The largest power of two, up to `limit`, that divides this address.
+            pub fn alignment(self, limit: u32) -> u32 {
+                1 << self.0.trailing_zeros().min(limit.ilog2())
+            }
+        }
+
+        impl Add<u64> for $name {
+            type Output = Self;
+
+            fn add(self, distance: u64) -> Self {
+                Self(self.0.wrapping_add(distance))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+
+            fn sub(self, base: Self) -> u64 {
+                self.0.wrapping_sub(base.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:#x}", self.0)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
+address! {
+    /// An address in a file that is being read, usually the input.
+    Addr
+}
+address! {
+    /// An address in the output. Nothing converts it to an [`Addr`]: what new code stands for is recorded with that code.
+    OutAddr
+}
 
 impl Addr {
-    pub fn offset(self, distance: i64) -> Self {
-        Self(self.0.wrapping_add_signed(distance))
-    }
-
-    /// The signed distance from `base`.
-    pub fn from(self, base: Self) -> i64 {
-        (self - base) as i64
-    }
-
-    pub fn align_up(self, alignment: u64) -> Self {
-        Self(self.0.next_multiple_of(alignment))
-    }
-
-    /// The largest power of two, up to `limit`, that divides this address.
-    pub fn alignment(self, limit: u32) -> u32 {
-        1 << self.0.trailing_zeros().min(limit.ilog2())
-    }
-}
-
-impl Add<u64> for Addr {
-    type Output = Self;
-
-    fn add(self, distance: u64) -> Self {
-        Self(self.0.wrapping_add(distance))
-    }
-}
-
-impl Sub for Addr {
-    type Output = u64;
-
-    fn sub(self, base: Self) -> u64 {
-        self.0.wrapping_sub(base.0)
-    }
-}
-
-impl fmt::Display for Addr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
-
-impl fmt::Debug for Addr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+    /// The same number as an address in the output, where the input's segments stay mapped. This is the place of the
+    /// old bytes. The address map knows the place of their copy.
+    pub fn in_output(self) -> OutAddr {
+        OutAddr(self.0)
     }
 }
 

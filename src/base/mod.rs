@@ -9,7 +9,7 @@ mod ranges;
 pub mod threads;
 
 pub use bytes::{Reader, overlay, put_sleb, put_uleb, reader, string_at};
-pub use ids::{Addr, BlockId, FuncId, UnitId};
+pub use ids::{Addr, BlockId, FuncId, OutAddr, UnitId};
 pub use input::Input;
 pub use output_files::{OutputFiles, most_private};
 pub use ranges::{RangeSet, coalesce};

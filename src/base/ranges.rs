@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Addr;
 
 /// Sorts ranges, and joins those that touch or overlap.
-pub fn coalesce(ranges: &mut Vec<Range<Addr>>) {
+pub fn coalesce<A: Copy + Ord>(ranges: &mut Vec<Range<A>>) {
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {
         let touches = next.start <= last.end;
@@ -28,6 +28,12 @@ impl RangeSet {
     pub fn overlaps(&self, range: Range<Addr>) -> bool {
         let first = self.0.partition_point(|own| own.end <= range.start);
         self.0.get(first).is_some_and(|own| own.start < range.end)
+    }
+
+    /// The set's own ranges that overlap this one, whole and in address order.
+    pub fn overlapping(&self, range: Range<Addr>) -> &[Range<Addr>] {
+        let rest = &self.0[self.0.partition_point(|own| own.end <= range.start)..];
+        &rest[..rest.partition_point(|own| own.start < range.end)]
     }
 
     /// The ranges in address order. No two of them touch.

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::{Hook, LinkKind, Reg};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 
 #[derive(Default)]
 pub struct Code {
@@ -44,7 +44,7 @@ pub struct Fragment {
     pub bytes: Range<u32>,
     pub links: Range<u32>,
     marks: Range<u32>,
-    pub address: Addr,
+    pub address: OutAddr,
     /// What that address must be a multiple of, for the padding inside it to be right.
     pub alignment: u64,
     pub temperature: Temperature,
@@ -126,7 +126,7 @@ pub struct Spill {
 /// One entry of the address map: `len` bytes of output at `start`.
 #[derive(Debug, Clone, Copy)]
 pub struct Run {
-    pub start: Addr,
+    pub start: OutAddr,
     pub len: u32,
     /// What it stands for in its own function.
     pub origin: Origin,
@@ -169,7 +169,7 @@ impl Code {
             bytes: bytes..self.bytes.len() as u32,
             links: links..self.links.len() as u32,
             marks: marks..self.marks.len() as u32,
-            address: Addr(0),
+            address: OutAddr(0),
             temperature,
         });
     }
@@ -262,7 +262,7 @@ impl Code {
         byte.wrapping_add_signed(links_before.checked_sub(1).map_or(0, |last| self.links[last as usize].growth))
     }
 
-    fn address_in(&self, fragment: &Fragment, byte: u32, links_before: u32) -> Addr {
+    fn address_in(&self, fragment: &Fragment, byte: u32, links_before: u32) -> OutAddr {
         let start = self.offset(fragment.bytes.start, fragment.links.start);
         fragment.address + (self.offset(byte, links_before) - start).into()
     }
@@ -285,13 +285,13 @@ impl Code {
         self.origin_at(self.labels[label.0 as usize].byte)
     }
 
-    pub fn address(&self, label: Label) -> Addr {
+    pub fn address(&self, label: Label) -> OutAddr {
         let place = self.labels[label.0 as usize];
         self.address_in(&self.fragments[place.fragment as usize], place.byte, place.link)
     }
 
     /// A fragment's links, each with its index and its address.
-    pub fn links_of(&self, fragment: &Fragment) -> impl Iterator<Item = (usize, &Link, Addr)> {
+    pub fn links_of(&self, fragment: &Fragment) -> impl Iterator<Item = (usize, &Link, OutAddr)> {
         fragment
             .links
             .clone()
@@ -299,7 +299,7 @@ impl Code {
             .map(|index| (index, &self.links[index], self.link_address(fragment, index)))
     }
 
-    pub fn link_address(&self, fragment: &Fragment, index: usize) -> Addr {
+    pub fn link_address(&self, fragment: &Fragment, index: usize) -> OutAddr {
         self.address_in(fragment, self.links[index].at, index as u32)
     }
 
@@ -338,7 +338,7 @@ impl Code {
     }
 
     /// Every place where the input's byte at `old` has been copied to.
-    pub fn copies_of(&self, old: Addr, mut visit: impl FnMut(Addr)) {
+    pub fn copies_of(&self, old: Addr, mut visit: impl FnMut(OutAddr)) {
         for fragment in &self.fragments {
             self.runs(fragment, |run| {
                 let inside = old - run.origin.address;

@@ -4,7 +4,7 @@ use gimli::Register;
 
 use super::Frame;
 use super::code::{Run, Spill};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::format::unwind::row::{Cfa, Row, Rule, rule_of};
 use crate::format::unwind::{CallSite, Cie, FragmentTables, FrameTable, Lsda, cfi};
 
@@ -15,25 +15,28 @@ impl Frame {
         table: &FrameTable<'_>,
         stack_pointer: Register,
         runs: &[Run],
-        pad: impl Fn(Addr) -> Addr,
+        pad: impl Fn(Addr) -> OutAddr,
     ) -> Option<FragmentTables> {
-        let code = runs.first()?.start..runs.last().map(|last| last.start + last.len.into())?;
+        // The unwind codecs read and write with the same types, so to them an address in the output is an `Addr` too.
+        let start_of = |run: &Run| Addr(run.start.0);
+        let end_of = |run: &Run| start_of(run) + run.len.into();
+        let code = start_of(runs.first()?)..end_of(runs.last()?);
         let cie = &table.cies[self.cie as usize];
         let mut writer = cfi::Writer::new(cie, &self.pool, self.initial, code.start);
         let mut sites: Vec<CallSite> = Vec::new();
         for run in runs {
             let origin = run.origin.address;
             let old = origin..origin + if run.origin.copied { run.len.into() } else { 1 };
-            let new = |old: Addr| run.start + (old.max(origin) - origin);
+            let new = |old: Addr| start_of(run) + (old.max(origin) - origin);
             let rows = self.rows[self.row_index(origin)..].iter().enumerate();
             for (_, &(at, row)) in rows.take_while(|&(index, row)| index == 0 || row.0 < old.end) {
                 let (row, link) = self.after_spill(row, run.origin.spill, cie, stack_pointer);
                 writer.row(new(at), row, link);
             }
             for site in self.exceptions.iter().flat_map(|exceptions| exceptions.within(old.clone())) {
-                let end = if site.range.end < old.end { new(site.range.end) } else { run.start + run.len.into() };
+                let end = if site.range.end < old.end { new(site.range.end) } else { end_of(run) };
                 let (start, mut handler) = (new(site.range.start), site.handler);
-                handler.pad = handler.pad.map(&pad);
+                handler.pad = handler.pad.map(|old| Addr(pad(old).0));
                 match sites.last_mut() {
                     Some(last) if last.range.end == start && last.handler == handler => last.range.end = end,
                     _ => sites.push(CallSite { range: start..end, handler }),

@@ -2,7 +2,7 @@
 
 use super::code::{Boundary, Label, Target};
 use super::{Extend, Insn, Reg, RegSet};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 
 /// How an instruction refers to its target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,8 +50,8 @@ pub struct Features {
 pub struct Encoding<'a> {
     pub kind: LinkKind,
     pub template: &'a [u8],
-    pub site: Addr,
-    pub target: Addr,
+    pub site: OutAddr,
+    pub target: OutAddr,
     /// Forms shorter than this are not considered, so that relaxation only grows and always ends.
     pub at_least: u8,
     /// A register that a far form may overwrite.

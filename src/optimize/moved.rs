@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::instrument::Counting;
 use super::lower::Lowered;
 use super::passes::Duplicate;
-use crate::base::{Addr, UnitId};
+use crate::base::{OutAddr, UnitId};
 use crate::ir::cfg::Cfg;
 use crate::ir::code::Label;
 use crate::program::Program;
@@ -36,7 +36,7 @@ impl Moved {
     }
 
     /// Where each fragment is.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<Addr>> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<OutAddr>> {
         let code = &self.lowered.code;
         code.fragments.iter().map(|fragment| fragment.address..fragment.address + code.size(fragment))
     }

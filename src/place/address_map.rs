@@ -1,154 +1,193 @@
-//! The address map, turned round: where each range of the input's code is in the output.
+//! The map from the input's addresses to the output's. Links, patches, symbols, DWARF, the BAT note and the
+//! verifier's map all take their addresses from here.
 //!
-//! It is many-to-many. Old code stays, a range is scattered by ordering and splitting, and inlining copies it again.
+//! Old code stays mapped, so an input address can have three answers, by what it is used for:
+//! [`AddressMap::code`] for a jump or a call, [`AddressMap::pointer`] for a value that the program can keep, and
+//! [`AddressMap::instruction`] for a table that names an instruction. [`RangeIndex`](super::RangeIndex) answers for
+//! whole ranges.
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
-use super::Layout;
-use crate::base::Addr;
-use crate::optimize::Moved;
+use crate::base::{Addr, OutAddr, UnitId};
+use crate::ir::code::{Fragment, Temperature};
+use crate::optimize::{FragmentId, Moved};
+use crate::program::Program;
+use crate::program::survey::RunsInto;
 
-pub struct AddressMap {
-    /// By old address.
-    pieces: Vec<Mapping>,
-    /// For each piece, the highest old end among it and those before.
-    reach: Vec<Addr>,
-    /// The old code that has a new copy of its own, and the part of all old code that has been written over.
-    superseded: Vec<Range<Addr>>,
-    overwritten: Vec<Range<Addr>>,
-    /// The old and new address of each moved function.
-    entries: Vec<(Addr, Addr)>,
-    code: Range<Addr>,
+pub struct AddressMap<'a> {
+    pub(super) program: Program<'a>,
+    /// In the input's address order. Each fragment holds its own address.
+    moved: Vec<Moved>,
+    /// For each unit, the index in `moved` of its copy.
+    indices: Vec<Option<u32>>,
+    /// For each function that leads a moved unit, its old and new entry. Most links are calls, and this is their fast
+    /// path.
+    entries: Vec<Option<(Addr, OutAddr)>>,
+    /// Every fragment, in address order.
+    order: Vec<FragmentId>,
+    /// For each unit, whether pointers to its entry take the new address.
+    pub(super) redirects_entry: Vec<bool>,
+    /// For each of `moved`, whether pointers to its labels take the new addresses.
+    pub(super) redirects_labels: Vec<bool>,
+    /// New code may run off the end of its function, into old bytes that `-use-old-text` overwrites. For each such
+    /// address, this says where the old bytes led, so that the new code can go straight there.
+    pub(super) bypasses: FxHashMap<Addr, RunsInto>,
+    /// The trap instruction that all bypasses to a trap share.
+    pub(super) trap: OutAddr,
 }
 
-/// New code, and the old code that it stands for.
-#[derive(Debug, Clone)]
-pub struct Mapping {
-    pub old: Range<Addr>,
-    pub new: Range<Addr>,
-    /// Whether it is the function's own copy of those instructions, and neither added nor inlined.
-    pub is_own: bool,
-    /// Whether it is a byte-for-byte image. If not, it stands for one instruction.
-    pub is_copy: bool,
-}
-
-impl Mapping {
-    /// An instruction that has changed its size keeps its start and its end, since a caller's place is its call's
-    /// last byte.
-    pub fn position(&self, old: Addr) -> Addr {
-        if old <= self.old.start {
-            self.new.start
-        } else {
-            let before_end = self.old.end - old.min(self.old.end);
-            self.new.end.offset(-(before_end.min(self.new.end - self.new.start - 1) as i64))
-        }
+impl<'a> AddressMap<'a> {
+    /// The units that have a copy, in the input's address order. An index in this list is called an *owner*.
+    pub fn moved(&self) -> &[Moved] {
+        &self.moved
     }
-}
 
-/// Those of these sorted, disjoint ranges that meet another.
-fn meeting<'a>(ranges: &'a [Range<Addr>], range: &Range<Addr>) -> &'a [Range<Addr>] {
-    let rest = &ranges[ranges.partition_point(|it| it.end <= range.start)..];
-    &rest[..rest.partition_point(|it| it.start < range.end)]
-}
+    /// The copy that the code at this input address has, which may be that of an identical unit.
+    pub fn moved_at(&self, address: Addr) -> Option<&Moved> {
+        Some(&self.moved[self.owner_of(self.program.unit_at(address)?)?])
+    }
 
-impl AddressMap {
-    pub fn new(layout: &Layout<'_>) -> Self {
-        let program = layout.program;
-        let mut pieces: Vec<_> = layout.moved.par_iter().flat_map_iter(|moved| pieces_of(layout, moved)).collect();
-        pieces.par_sort_unstable_by_key(|piece| (piece.old.start, !piece.is_own, piece.new.start));
-        let reach = pieces.iter().scan(Addr(0), |reach, piece| {
-            *reach = piece.old.end.max(*reach);
-            Some(*reach)
-        });
-        let parts = layout.moved.iter().flat_map(|moved| program.parts(moved.unit));
-        let mut superseded: Vec<_> = parts.map(|part| part.start..part.limit).collect();
-        superseded.sort_unstable_by_key(|range| range.start);
-        let entries = layout.moved.iter().map(|moved| program.entry(moved.unit)).map(|old| (old, layout.code(old)));
-        Self {
-            reach: reach.collect(),
-            pieces,
-            superseded,
-            overwritten: layout.old_text.as_ref().map_or(Vec::new(), |old| old.spans.clone()),
-            entries: entries.collect(),
-            code: program.functions.span.clone(),
+    /// Where a jump or a call to this address goes: to the new copy, if that can be entered there.
+    pub fn code(&self, address: Addr) -> OutAddr {
+        if let Some(copy) = self.entry_point(address) {
+            return copy;
+        }
+        match self.bypasses.get(&address) {
+            None => address.in_output(),
+            Some(&RunsInto::Function(next)) => self.entry_point(next).unwrap_or(next.in_output()),
+            Some(RunsInto::Trap) => self.trap,
         }
     }
 
-    /// A linker sends the ranges of what it has discarded to the edges of memory, from where they may reach into code.
-    pub fn pieces(&self, old: &Range<Addr>) -> impl Iterator<Item = &Mapping> {
-        let (start, end) = (old.start, if self.code.contains(&old.start) { old.end } else { Addr(0) });
-        let rest = &self.pieces[self.reach.partition_point(|&reach| reach <= start)..];
-        rest.iter().take_while(move |piece| piece.old.start < end).filter(move |piece| piece.old.end > start)
+    /// The value that a pointer to this address takes.
+    pub fn pointer(&self, address: Addr) -> OutAddr {
+        self.redirection(address).unwrap_or(address.in_output())
     }
 
-    pub fn has_changed(&self, old: &Range<Addr>) -> bool {
-        self.pieces(old).next().is_some() || self.is_overwritten(old)
+    /// Whether pointers to this address change their value.
+    pub fn is_redirected(&self, address: Addr) -> bool {
+        self.pointer(address) != address.in_output()
     }
 
-    pub fn is_overwritten(&self, old: &Range<Addr>) -> bool {
-        self.code.contains(&old.start) && !meeting(&self.overwritten, old).is_empty()
+    /// Where the instruction that was at this address runs now.
+    pub fn instruction(&self, address: Addr) -> OutAddr {
+        let mut first = None;
+        if let Some(moved) = self.moved_at(address) {
+            moved.lowered.code.copies_of(address, |at| first = first.or(Some(at)));
+        }
+        first.unwrap_or(address.in_output())
     }
 
-    pub fn is_superseded(&self, old: Addr) -> bool {
-        !meeting(&self.superseded, &(old..old + 1)).is_empty()
+    /// Every fragment in address order, with its owner.
+    pub fn fragments(&self) -> impl ExactSizeIterator<Item = (usize, &Fragment)> {
+        self.order.iter().map(|&id| (id.0 as usize, self.fragment(id)))
     }
 
-    /// The parts of a range that still hold their old code.
-    pub fn remains(&self, old: &Range<Addr>) -> impl Iterator<Item = Range<Addr>> {
-        let holes = if self.code.contains(&old.start) { meeting(&self.overwritten, old) } else { &[] };
-        let ends = holes.iter().cloned().chain([old.end..old.end]);
-        let parts = ends.scan(old.start, |start, hole| Some(std::mem::replace(start, hole.end)..hole.start));
-        parts.filter(|part| !part.is_empty())
+    /// The fragments that may have bytes in this range, in address order and with their owners.
+    pub fn fragments_over(&self, range: Range<OutAddr>) -> impl Iterator<Item = (usize, &Fragment)> {
+        let first = self.order.partition_point(|&id| self.fragment(id).address <= range.start).saturating_sub(1);
+        let rest = self.order[first..].iter().map(|&id| (id.0 as usize, self.fragment(id)));
+        rest.take_while(move |(_, fragment)| fragment.address < range.end)
     }
 
-    /// Appends the new code for a range, in no order.
-    pub fn copies(&self, old: &Range<Addr>, out: &mut Vec<Range<Addr>>) {
-        let copies = self.pieces(old).map(|piece| piece.position(old.start)..piece.position(old.end));
-        out.extend(copies.filter(|copy| !copy.is_empty()));
-    }
-
-    /// Where the instruction at this address has moved to.
-    pub fn start(&self, old: Addr) -> Option<Addr> {
-        self.entry(old).or_else(|| Some(self.pieces(&(old..old + 1)).find(|piece| piece.is_own)?.position(old)))
-    }
-
-    /// Where the instruction that ended at this address ends now.
-    pub fn end(&self, old: Addr) -> Option<Addr> {
-        Some(self.pieces(&(old.offset(-1)..old)).find(|piece| piece.is_own)?.position(old))
-    }
-
-    /// Where the function that started here starts now.
-    pub fn entry(&self, old: Addr) -> Option<Addr> {
-        self.entries.binary_search_by_key(&old, |entry| entry.0).ok().map(|index| self.entries[index].1)
-    }
-}
-
-fn pieces_of(layout: &Layout<'_>, moved: &Moved) -> Vec<Mapping> {
-    let (code, mut pieces) = (&moved.lowered.code, Vec::<Mapping>::new());
-    for fragment in &code.fragments {
-        code.runs(fragment, |run| {
-            let (source, new) = (run.source, run.start..run.start + run.len.into());
-            let is_inlined = source != run.origin;
-            // A jump that is added after a function's last instruction belongs to that instruction.
-            let is_inside =
-                is_inlined || layout.program.parts(moved.unit).any(|it| it.range().contains(&{ source.address }));
-            let start = if is_inside { source.address } else { { source.address }.offset(-1) };
-            let len = if source.copied { run.len.into() } else { source.replaced.max(1).into() };
-            let is_own = !is_inlined && (source.copied || source.replaced > 0);
-            let piece = Mapping { old: start..start + len, new, is_own, is_copy: source.copied };
-            match pieces.last_mut() {
-                Some(last)
-                    if !piece.is_copy
-                        && !last.is_copy
-                        && (&last.old, last.new.end) == (&piece.old, piece.new.start) =>
-                {
-                    last.new.end = piece.new.end;
-                }
-                _ => pieces.push(piece),
+    /// Starts a map in which nothing has an address yet, and no pointer is redirected.
+    pub(super) fn new(program: Program<'a>, moved: Vec<Moved>, order: Vec<FragmentId>) -> Self {
+        let mut indices = vec![None; program.survey.units.len()];
+        for (index, copy) in moved.iter().enumerate() {
+            for unit in copy.units() {
+                indices[unit.index()] = Some(index as u32);
             }
-        });
+        }
+        Self {
+            program,
+            entries: vec![None; program.functions.len()],
+            order,
+            redirects_entry: vec![false; indices.len()],
+            redirects_labels: vec![false; moved.len()],
+            bypasses: FxHashMap::default(),
+            trap: OutAddr(0),
+            indices,
+            moved,
+        }
     }
-    pieces
+
+    pub(super) fn moved_mut(&mut self) -> &mut [Moved] {
+        &mut self.moved
+    }
+
+    pub(super) fn into_moved(self) -> Vec<Moved> {
+        self.moved
+    }
+
+    pub(super) fn owner_of(&self, unit: UnitId) -> Option<usize> {
+        self.indices[unit.index()].map(|index| index as usize)
+    }
+
+    /// The new address of an old one at which a moved unit can be entered.
+    pub(super) fn entry_point(&self, address: Addr) -> Option<OutAddr> {
+        match self.entries[self.program.functions.around(address)?.index()] {
+            Some((old, new)) if old == address => Some(new),
+            _ => self.moved_at(address)?.lowered.entry_point(address),
+        }
+    }
+
+    /// The new value of pointers to this address, if they are redirected.
+    pub(super) fn redirection(&self, address: Addr) -> Option<OutAddr> {
+        let unit = self.program.unit_at(address)?;
+        let is_redirected = if address == self.program.entry(unit) {
+            self.redirects_entry[unit.index()]
+        } else {
+            self.redirects_labels[self.owner_of(unit)?]
+        };
+        if is_redirected { self.entry_point(address) } else { None }
+    }
+
+    pub(super) fn fragment(&self, (owner, index): FragmentId) -> &Fragment {
+        &self.moved[owner as usize].lowered.code.fragments[index as usize]
+    }
+
+    pub(super) fn size_of(&self, id: FragmentId) -> u64 {
+        self.moved[id.0 as usize].lowered.code.size(self.fragment(id))
+    }
+
+    pub(super) fn order(&self) -> &[FragmentId] {
+        &self.order
+    }
+
+    /// Where each fragment of one temperature lies, of those that start below `limit`.
+    pub(super) fn fragments_below(
+        &self,
+        limit: OutAddr,
+        temperature: Temperature,
+    ) -> impl Iterator<Item = Range<OutAddr>> {
+        let below = self.fragments().take_while(move |(_, fragment)| fragment.address < limit);
+        below
+            .filter(move |(_, fragment)| fragment.temperature == temperature)
+            .map(|(owner, it)| it.address..it.address + self.moved[owner].lowered.code.size(it))
+    }
+
+    /// Starts a round in which every fragment is put somewhere again. Returns the order of the last round.
+    pub(super) fn take_order(&mut self) -> Vec<FragmentId> {
+        std::mem::take(&mut self.order)
+    }
+
+    /// Gives a fragment its address, and appends it to the order.
+    pub(super) fn put(&mut self, id @ (owner, index): FragmentId, start: OutAddr) {
+        let moved = &mut self.moved[owner as usize];
+        moved.lowered.code.fragments[index as usize].address = start;
+        if index == 0 {
+            let leader = self.program.survey.units.leader(moved.unit);
+            self.entries[leader.index()] = Some((self.program.entry(moved.unit), start));
+        }
+        self.order.push(id);
+    }
+
+    /// Restores address order, after fragments have been put in another.
+    pub(super) fn sort_order(&mut self) {
+        let mut order = self.take_order();
+        order.sort_unstable_by_key(|&id| self.fragment(id).address);
+        self.order = order;
+    }
 }

@@ -1,133 +1,133 @@
-//! Gives everything new an address.
+//! Gives all new code and data its addresses, and decides what becomes of the old code.
+//!
+//! Three things depend on the addresses, and the addresses depend on them in turn: the size of each link, which
+//! pointers can be redirected, and how much old code can be overwritten. [`place`] starts from the best case for each,
+//! and repeats until none changes. Each changes in one direction only, so the loop ends.
 
 mod address_map;
 mod addresses;
-mod hot_bounds;
-mod old_text;
-mod patches;
-mod redirect;
+mod linker;
+mod old_code;
+mod packing;
+mod range_index;
 mod regions;
 mod relax;
-mod tables;
 
 use std::ops::Range;
 
-pub use address_map::{AddressMap, Mapping};
-pub use patches::{Patch, patches};
-pub use regions::{Demand, Regions};
-pub use relax::place;
+pub use address_map::AddressMap;
+pub use linker::Linker;
+pub use old_code::{Cut, OldCode, Patch, Patches};
+pub use range_index::{Mapping, RangeIndex};
+pub use regions::Regions;
 
-use self::old_text::{Fate, OldText};
-use crate::base::Addr;
-use crate::ir::code::{Fragment, Target, Temperature};
-use crate::optimize::{FragmentId, Moved};
+use self::addresses::Placer;
+use self::linker::CounterNumbers;
+use self::old_code::Decisions;
+use self::regions::Demand;
+use crate::base::{OutAddr, UnitId};
+use crate::ir::Pin;
+use crate::ir::code::Temperature;
+use crate::optimize::instrument::spares_main_thread;
+use crate::optimize::{FragmentOrder, Moved};
+use crate::options::Options;
 use crate::program::Program;
 use crate::program::hot_bounds::Bounds;
 use crate::runtime::Runtime;
+use crate::runtime::hugify::Hugify;
 
-/// What placement decides about a unit, besides the addresses in its code.
-#[derive(Debug, Clone, Copy, Default)]
-struct Slot {
-    /// Whether every reference to its labels takes the new address.
-    labels_redirected: bool,
-    first_counter: u64,
-    first_site: u64,
-}
-
-/// The new program. It is also the one map from old addresses to new.
+/// Where everything is in the output. Later phases only read it.
 pub struct Layout<'a> {
     pub program: Program<'a>,
-    runtime: Option<&'a Runtime>,
-    /// In the input's address order.
-    pub moved: Vec<Moved>,
-    slots: Vec<Slot>,
-    /// For each unit, the index in `moved` of its copy.
-    indices: Vec<Option<u32>>,
-    /// For each unit, whether every reference to its entry takes the new address.
-    redirected: Vec<bool>,
-    /// For each unit, whether the options forbid any patch to its bytes.
-    skipped: Vec<bool>,
-    /// For each function that leads a moved unit, its old and new entry. Most links are calls, and end here.
-    entries: Vec<Option<(Addr, Addr)>>,
-    /// Each fragment, in address order.
-    order: Vec<FragmentId>,
+    /// The counting runtime, if the output is instrumented.
+    pub runtime: Option<&'a Runtime>,
+    pub map: AddressMap<'a>,
+    pub regions: Regions,
+    pub old_code: OldCode<'a>,
     /// Present if the output has `__hot_start` and `__hot_end`.
     pub bounds: Option<Bounds>,
-    /// Present if new code goes over old.
-    pub old_text: Option<OldText>,
-    pub regions: Regions,
+    counters: CounterNumbers,
+}
+
+/// Placement failed because the units in `pins` cannot reach something. All units are handed back for another try.
+pub struct Stuck {
+    pub moved: Vec<Moved>,
+    pub pins: Vec<(UnitId, Pin)>,
+}
+
+/// `moved` is in the input's address order. `data_size` is how much initialized, writable data the output needs.
+pub fn place<'a>(
+    program: Program<'a>,
+    moved: Vec<Moved>,
+    order: FragmentOrder,
+    runtime: Option<&'a Runtime>,
+    data_size: u64,
+    options: &Options,
+) -> Result<Layout<'a>, Stuck> {
+    let mut map = AddressMap::new(program, moved, order.concat());
+    let mut bounds = Bounds::find(program.image, options);
+    let hot_size = order[Temperature::Hot as usize].iter().map(|&id| map.size_of(id)).sum();
+    let regions = Regions::new(program.image, hot_size, bounds.as_ref().is_some_and(Bounds::are_used), options);
+    let counters = CounterNumbers::new(map.moved());
+    let demand = Demand {
+        runtime: runtime.map_or(0, Runtime::size),
+        data: data_size,
+        state: counters.total.bytes(),
+        counters: counters.total.counters,
+        is_gated: options.instrument.as_ref().is_some_and(|how| spares_main_thread(program, how)),
+        jump_tables: addresses::place_jump_tables(&mut map, options.changes.jump_tables),
+        hook: Hugify::new(program.image).filter(|_| regions.wants_hook).map_or(0, |hugify| hugify.size()),
+    };
+    let mut decisions = Decisions::new(&mut map, options);
+    let mut placer = Placer::new(&map, order, regions, demand, options);
+
+    loop {
+        let free = decisions.free_spans(&map);
+        placer.assign_addresses(&mut map, free);
+        let linker = Linker { map: &map, regions: &placer.regions, runtime, counters: &counters };
+        let (growth, pins) = relax::check_links(linker);
+        let have_links_grown = growth.apply(&mut map);
+        if !pins.is_empty() {
+            return Err(Stuck { moved: map.into_moved(), pins });
+        }
+        if have_links_grown {
+            continue;
+        }
+        if !decisions.revise(&mut map, &placer.regions) {
+            break;
+        }
+    }
+
+    let regions = placer.regions;
+    if let Some(bounds) = &mut bounds {
+        bounds.give_up_beyond_reach(&hot_range(&map, &regions));
+    }
+    let old_code = decisions.finish(&map, &regions);
+    Ok(Layout { program, runtime, map, regions, old_code, bounds, counters })
 }
 
 impl Layout<'_> {
-    fn index_at(&self, address: Addr) -> Option<usize> {
-        Some(self.indices[self.program.unit_at(address)?.index()]? as usize)
+    pub fn linker(&self) -> Linker<'_> {
+        Linker { map: &self.map, regions: &self.regions, runtime: self.runtime, counters: &self.counters }
     }
 
-    /// The moved unit that held this input address.
-    pub fn moved_at(&self, address: Addr) -> Option<&Moved> {
-        self.index_at(address).map(|index| &self.moved[index])
-    }
-
-    /// Where to go for the old code at this address: to its new copy, if it can be entered there.
-    pub fn code(&self, address: Addr) -> Addr {
-        self.copy_of(address).or_else(|| self.detour(address)).unwrap_or(address)
-    }
-
-    fn copy_of(&self, address: Addr) -> Option<Addr> {
-        match self.entries[self.program.functions.around(address)?.index()] {
-            Some((old, new)) if old == address => Some(new),
-            _ => self.moved_at(address)?.lowered.entry_point(address),
-        }
-    }
-
-    /// The value that a pointer to this old code takes.
-    pub fn pointer(&self, address: Addr) -> Addr {
-        self.redirection(address).unwrap_or(address)
-    }
-
-    fn redirection(&self, address: Addr) -> Option<Addr> {
-        let redirected = self.program.unit_at(address).is_some_and(|unit| match self.indices[unit.index()] {
-            _ if address == self.program.entry(unit) => self.redirected[unit.index()],
-            index => index.is_some_and(|index| self.slots[index as usize].labels_redirected),
-        });
-        redirected.then(|| self.copy_of(address))?
-    }
-
-    /// `owner` is the index in `moved` of the unit that has the link.
-    pub fn resolve(&self, owner: usize, target: Target) -> Addr {
-        let (lowered, slot, regions) = (&self.moved[owner].lowered, &self.slots[owner], &self.regions);
-        let copy = |table: u32| regions.jump_tables.start + lowered.tables[table as usize].offset;
-        match target {
-            Target::Label(label) => lowered.code.address(label),
-            Target::Fixed(address) => address,
-            Target::Code(address) => self.code(address),
-            Target::Pointer(address) => self.pointer(address),
-            Target::Table(table) => copy(table),
-            Target::TableShift(table) => Addr(copy(table) - lowered.tables[table as usize].dispatch.table),
-            Target::Counter(counter) => regions.counters.start + 8 * (slot.first_counter + u64::from(counter)),
-            Target::Site(site) => regions.sites + 16 * (slot.first_site + u64::from(site)),
-            Target::Runtime(hook) => regions.runtime.start + self.runtime.map_or(0, |runtime| runtime.offset(hook)),
-        }
+    /// Every change to the bytes of old code and data. The lists are large, so they are made when they are needed.
+    pub fn patches(&self) -> Patches {
+        Patches::new(self)
     }
 
     /// From the first byte of hot code to the last, in the first segment that has any.
-    pub fn hot_range(&self) -> Range<Addr> {
-        let in_old_text = self.in_old_text(Temperature::Hot).reduce(|first, last| first.start..last.end);
-        in_old_text.unwrap_or(self.regions.hot.clone())
+    pub fn hot_range(&self) -> Range<OutAddr> {
+        hot_range(&self.map, &self.regions)
     }
 
-    /// Every fragment in address order, with its unit's index in `moved`.
-    pub fn fragments(&self) -> impl ExactSizeIterator<Item = (usize, &Fragment)> {
-        self.order.iter().map(|&id| self.fragment(id))
+    /// The fragments of one temperature that have been put over old code, in address order.
+    pub fn in_old_text(&self, temperature: Temperature) -> impl Iterator<Item = Range<OutAddr>> {
+        self.map.fragments_below(self.regions.code.start, temperature)
     }
+}
 
-    /// The same for those that may have bytes in this range.
-    pub fn fragments_over(&self, range: Range<Addr>) -> impl Iterator<Item = (usize, &Fragment)> {
-        let first = self.order.partition_point(|&id| self.fragment(id).1.address <= range.start).saturating_sub(1);
-        self.order[first..].iter().map(|&id| self.fragment(id)).take_while(move |(_, it)| it.address < range.end)
-    }
-
-    fn fragment(&self, (owner, index): FragmentId) -> (usize, &Fragment) {
-        (owner as usize, &self.moved[owner as usize].lowered.code.fragments[index as usize])
-    }
+fn hot_range(map: &AddressMap<'_>, regions: &Regions) -> Range<OutAddr> {
+    let in_old_text = map.fragments_below(regions.code.start, Temperature::Hot);
+    in_old_text.reduce(|first, last| first.start..last.end).unwrap_or(regions.hot.clone())
 }

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use super::Temperature;
-use crate::base::Addr;
+use super::linker::COUNTER_SIZE;
+use crate::base::OutAddr;
+use crate::ir::code::Temperature;
 use crate::optimize::instrument::MAIN_THREAD_SIZE;
 use crate::options::{HugePages, Options};
 use crate::program::elf::Image;
@@ -14,22 +15,25 @@ use crate::runtime::Runtime;
 
 /// New segments start on a cache line.
 const START_ALIGNMENT: u64 = 64;
-/// The output loads with any page size that the input does.
+/// The page size is taken from the alignment of the input's segments, so the output loads wherever the input does.
 const SMALLEST_PAGE: u64 = 1 << 12;
-/// A segment that asks for more wants huge pages, and is no reason to space the new ones out.
+/// A segment that is aligned to more than this was linked for huge pages. That is no reason to space the new ones out.
 const LARGEST_PAGE: u64 = 1 << 16;
 const HUGE_PAGE: u64 = 1 << 21;
+/// By default, hot code is aligned for huge pages only from this size on. For less, most of the page would be padding.
+const LEAST_HOT_SIZE_FOR_HUGE_PAGES: u64 = HUGE_PAGE / 2;
 
 /// The sizes that are known before code is placed.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Demand {
+pub(super) struct Demand {
     pub runtime: u64,
     /// Initialized, writable data.
     pub data: u64,
-    /// Each copy of the counting memory, and the edge counters at its start.
+    /// The size of one copy of the memory that counts are kept in.
     pub state: u64,
+    /// How many edge counters that memory starts with.
     pub counters: u64,
-    /// Whether the main thread has a copy too.
+    /// Whether the main thread counts in a copy of its own, with no atomic instructions.
     pub is_gated: bool,
     pub jump_tables: u64,
     /// The hook that asks for huge pages.
@@ -42,58 +46,70 @@ pub struct Regions {
     /// Where the input's loaded bytes end in the file.
     pub old_end: u64,
     /// The address that the first segment gives to the start of the file.
-    base: Addr,
-    /// The executable segment, and what its address and its offset agree modulo.
-    pub code: Range<Addr>,
+    base: OutAddr,
+    /// The new executable segment.
+    pub code: Range<OutAddr>,
+    /// Its `p_align`: its address and its file offset are equal modulo this.
     pub code_alignment: u64,
-    /// What hot code starts on, and what the segment must reach a multiple of beyond that code.
+    /// The boundary that hot code starts on.
     hot_alignment: u64,
+    /// The segment reaches at least to the next multiple of this after the hot code. It is 1 without huge pages.
     hot_page: u64,
     /// Whether nothing else may lie among the hot code.
     pub(super) keeps_hot_apart: bool,
     /// Whether the output is to ask the kernel for huge pages.
     pub(super) wants_hook: bool,
-    pub hot: Range<Addr>,
-    pub warm: Range<Addr>,
-    pub cold: Range<Addr>,
-    pub hook: Range<Addr>,
+    pub hot: Range<OutAddr>,
+    pub warm: Range<OutAddr>,
+    pub cold: Range<OutAddr>,
+    /// The start-up code that asks for huge pages.
+    pub hook: Range<OutAddr>,
     /// Traps that complete the last huge page.
-    pub padding: Range<Addr>,
-    pub runtime: Range<Addr>,
-    pub data: Range<Addr>,
+    pub padding: Range<OutAddr>,
+    pub runtime: Range<OutAddr>,
+    pub data: Range<OutAddr>,
     /// Zero-filled, and a whole number of pages, so that the runtime can map something else there.
-    pub counters: Range<Addr>,
-    pub sites: Addr,
-    /// The size of each copy in there, and the word after them all, which tells the main thread to use its own.
+    pub counters: Range<OutAddr>,
+    /// Where the records of indirect calls and jumps start, within the first copy of the counting memory.
+    pub sites: OutAddr,
+    /// The size of each copy of the counting memory in `counters`.
     pub state_size: u64,
-    pub gate: Addr,
-    /// These open the read-only segment.
-    pub jump_tables: Range<Addr>,
+    /// The word after the last copy, which tells the main thread whether to use its own.
+    pub gate: OutAddr,
+    /// The copies of jump tables, with which the read-only segment starts.
+    pub jump_tables: Range<OutAddr>,
 }
 
 impl Regions {
-    /// Decides where code starts.
-    pub(super) fn new(image: &Image<'_>) -> Self {
+    /// Decides where new code starts. `uses_bounds` says whether the program refers to `__hot_start` or `__hot_end`, as
+    /// one does that remaps its own hot code.
+    pub(super) fn new(image: &Image<'_>, hot_size: u64, uses_bounds: bool, options: &Options) -> Self {
         let asked = image.loads().map(|load| load.alignment.min(LARGEST_PAGE));
         let page_size = asked.fold(SMALLEST_PAGE, u64::max);
         let old_end =
             image.loads().filter(|load| load.file_size > 0).map(|load| load.offset + load.file_size).max().unwrap_or(0);
-        let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default();
+        let old_top = image.loads().map(|load| load.end()).max().unwrap_or_default().in_output();
         let start = old_top.align_up(page_size) + old_end.next_multiple_of(START_ALIGNMENT) % page_size;
-        let base = image.loads().next().map_or(Addr(0), |first| Addr(first.address.0.saturating_sub(first.offset)));
-        Self { page_size, old_end, base, code: start..start, ..Self::default() }
+        let base =
+            image.loads().next().map_or(OutAddr(0), |first| OutAddr(first.address.0.saturating_sub(first.offset)));
+        let mut regions = Self { page_size, old_end, base, code: start..start, ..Self::default() };
+        regions.align(hot_size, uses_bounds, options);
+        regions
     }
 
-    /// Moves that start up to a larger boundary, if one is asked for or worth its padding.
-    pub(super) fn align(&mut self, hot_size: u64, is_remapped: bool, options: &Options) {
+    /// Moves the start of new code up to a larger boundary, if one is asked for or worth its padding.
+    fn align(&mut self, hot_size: u64, uses_bounds: bool, options: &Options) {
         let placement = &options.placement;
-        let is_remapped = is_remapped || placement.hot_text == Some(true);
+        let is_remapped = uses_bounds || placement.hot_text == Some(true);
         let is_huge = match placement.huge_pages {
             HugePages::Never => false,
             HugePages::IfUseful if is_remapped => true,
             HugePages::IfUseful => {
                 let is_profiled = options.profile.is_some() && options.instrument.is_none();
-                is_profiled && placement.align_text.is_none() && !placement.use_old_text && hot_size >= HUGE_PAGE / 2
+                is_profiled
+                    && placement.align_text.is_none()
+                    && !placement.use_old_text
+                    && hot_size >= LEAST_HOT_SIZE_FOR_HUGE_PAGES
             }
             HugePages::AtStartUp => true,
         };
@@ -110,16 +126,16 @@ impl Regions {
     }
 
     /// Where code of this temperature starts, if other code ends at `next`.
-    pub(super) fn start_of(&self, temperature: Temperature, next: Addr) -> Addr {
+    pub(super) fn start_of(&self, temperature: Temperature, next: OutAddr) -> OutAddr {
         if temperature == Temperature::Hot { next.align_up(self.hot_alignment) } else { next }
     }
 
-    pub(super) fn set(&mut self, temperature: Temperature, range: Range<Addr>) {
+    pub(super) fn set(&mut self, temperature: Temperature, range: Range<OutAddr>) {
         *[&mut self.hot, &mut self.warm, &mut self.cold][temperature as usize] = range;
     }
 
     /// The whole pages that hold hot code.
-    pub fn hot_pages(&self) -> Range<Addr> {
+    pub fn hot_pages(&self) -> Range<OutAddr> {
         self.hot.start..self.hot.end.align_up(self.hot_page)
     }
 
@@ -128,13 +144,13 @@ impl Regions {
     }
 
     /// Where the last fragment ends.
-    pub fn fragments_end(&self) -> Addr {
+    pub fn fragments_end(&self) -> OutAddr {
         self.hot.end.max(self.cold.end)
     }
 
-    /// Places the rest, given where the fragments end.
-    pub(super) fn follow(&mut self, end: Addr, demand: &Demand) {
-        let sized = |start: Addr, size: u64| start..start + size;
+    /// Places all that follows the fragments, given where the fragments end.
+    pub(super) fn place_rest(&mut self, end: OutAddr, demand: &Demand) {
+        let sized = |start: OutAddr, size: u64| start..start + size;
         self.runtime = sized(end.align_up(if demand.runtime > 0 { Runtime::ALIGNMENT } else { 1 }), demand.runtime);
         self.hook = sized(self.runtime.end.align_up(if demand.hook > 0 { START_ALIGNMENT } else { 1 }), demand.hook);
         self.code.end = self.hook.end.max(self.hot_pages().end);
@@ -147,14 +163,14 @@ impl Regions {
             self.gate = start + (2 + u64::from(demand.is_gated)) * self.state_size;
             // The runtime reads the gate even where it is never opened.
             self.counters = start..self.gate + if demand.is_gated { MAIN_THREAD_SIZE as u64 } else { self.page_size };
-            self.sites = self.counters.start + 8 * demand.counters;
+            self.sites = self.counters.start + COUNTER_SIZE * demand.counters;
             (top, file_end) = (self.counters.end, self.data.end);
         }
         self.jump_tables = sized(self.after(top, file_end), demand.jump_tables);
     }
 
     /// The start of a segment above `top`, whose bytes follow in the file those that end at `file_end`.
-    fn after(&self, top: Addr, file_end: Addr) -> Addr {
+    fn after(&self, top: OutAddr, file_end: OutAddr) -> OutAddr {
         top.align_up(self.page_size) + file_end.align_up(START_ALIGNMENT).0 % self.page_size
     }
 }

@@ -10,7 +10,7 @@ use object::elf;
 
 use super::elf::{Image, LE, Sym, Symbols};
 use crate::arch::Relocation;
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::options::Options;
 
 pub const BOUND_NAMES: [&[u8]; 2] = [b"__hot_start", b"__hot_end"];
@@ -102,7 +102,7 @@ impl Bounds {
     }
 
     /// Leaves all references 0 if one is only 32 bits wide, and the hot code ends too high for it.
-    pub fn give_up_beyond_reach(&mut self, hot: &Range<Addr>) {
+    pub fn give_up_beyond_reach(&mut self, hot: &Range<OutAddr>) {
         if self.words.iter().any(|&(_, width, _)| width < 8) && i32::try_from(hot.end.0).is_err() {
             *self = Self { stay_null: true, ..Self::default() };
         }

@@ -19,6 +19,8 @@ pub struct Binary<'a> {
     pub frames: &'a FrameTable<'a>,
     pub functions: &'a Functions,
     pub names: &'a Names<'a>,
+    /// Whether new code may go over old, for which the survey must find more.
+    reuses_old_text: bool,
 }
 
 /// What a file is loaded for.
@@ -38,13 +40,20 @@ pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>
     let (image, frames) = &read.with_context(|| options.input.display().to_string())?;
     let functions = &phase("discover", || Functions::discover(image, frames));
     let names = &phase("name", || Names::new(image, functions));
-    work(Binary { input, image, frames, functions, names })
+    let reuses_old_text = purpose == Purpose::Rewriting && options.reuses_old_text() && image.has_relocations;
+    work(Binary { input, image, frames, functions, names, reuses_old_text })
 }
 
 impl<'a> Binary<'a> {
     /// Surveys the file. `wanted` says, by function, which ones may be moved or lifted.
     pub fn survey(&self, wanted: &[bool]) -> Survey {
-        phase("survey", || Survey::take(self.image, self.frames, self.functions, wanted))
+        phase("survey", || {
+            let mut survey = Survey::take(self.image, self.frames, self.functions, wanted);
+            if self.reuses_old_text {
+                survey.add_unlisted(self.image, self.functions);
+            }
+            survey
+        })
     }
 
     pub fn program(&self, survey: &'a Survey) -> Program<'a> {

@@ -9,7 +9,7 @@ use crate::base::UnitId;
 use crate::ir::Obstacle;
 use crate::optimize::Moved;
 use crate::options::Patterns;
-use crate::place::{Layout, patches};
+use crate::place::Layout;
 
 /// A function that moves, or that stays and has an instruction patched.
 #[derive(Debug, Clone)]
@@ -28,8 +28,8 @@ pub struct ChangedFunction {
 /// The functions that move or are patched, in address order.
 pub fn changed_functions(layout: &Layout<'_>, pinned: &[Pinned]) -> Vec<ChangedFunction> {
     let program = layout.program;
-    let mut units: Vec<UnitId> = layout.moved.iter().flat_map(Moved::units).collect();
-    units.extend(patches(layout).iter().flatten().filter_map(|patch| program.unit_at(patch.at)));
+    let mut units: Vec<UnitId> = layout.map.moved().iter().flat_map(Moved::units).collect();
+    units.extend(layout.patches().in_input().filter_map(|patch| program.unit_at(patch.at)));
     // List the functions that were out of reach too. They may move after all when bisection skips others, which makes
     // the new code smaller.
     let out_of_reach = pinned.iter().filter(|pinned| pinned.reason == Obstacle::OutOfReach);
@@ -58,7 +58,7 @@ pub fn changed_functions(layout: &Layout<'_>, pinned: &[Pinned]) -> Vec<ChangedF
             name: program.name(unit),
             address: entry.0,
             pattern: if is_unique { Patterns::for_name(&name) } else { Patterns::for_address(entry.0) },
-            moves: layout.moved_at(entry).is_some(),
+            moves: layout.map.moved_at(entry).is_some(),
         }
     };
     units.iter().map(describe).collect()

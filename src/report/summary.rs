@@ -26,7 +26,7 @@ pub fn summarize(
     let units = &program.survey.units;
     let functions =
         || (0..units.len()).map(UnitId::new).filter(|&unit| !program.functions.get(units.leader(unit)).is_plt());
-    let countings = || layout.moved.iter().filter_map(|moved| moved.counting.as_ref());
+    let countings = || layout.map.moved().iter().filter_map(|moved| moved.counting.as_ref());
     let weight = |unit| pipeline.profile.map_or(0, |profile| profile.weight(program, unit));
     let sum = |units: Vec<_>| units.into_par_iter().map(weight).reduce(|| 0, u64::saturating_add);
     let profile = pipeline.profile.map(|profile| {
@@ -43,7 +43,7 @@ pub fn summarize(
             unknown_names: profile.unknown_names,
             stale_functions: stale().count(),
             total: sum(functions().filter(|&unit| pipeline.is_profiled(unit)).collect()),
-            moved: sum(layout.moved.iter().flat_map(Moved::units).collect()),
+            moved: sum(layout.map.moved().iter().flat_map(Moved::units).collect()),
             stale: stale().fold(0, u64::saturating_add),
         }
     });
@@ -58,9 +58,10 @@ pub fn summarize(
         code_bytes: functions().map(|unit| program.size(unit)).sum(),
         has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
         functions: functions().count(),
-        moved: layout.moved.iter().flat_map(Moved::units).count(),
+        moved: layout.map.moved().iter().flat_map(Moved::units).count(),
         split: layout
-            .moved
+            .map
+            .moved()
             .iter()
             .filter(|moved| moved.lowered.code.fragments.len() + moved.lowered.left.len() > 1)
             .count(),
@@ -96,7 +97,8 @@ pub fn summarize(
             Ok(unit_report) => {
                 report.changes += unit_report.changes;
                 report.cfgs.extend(unit_report.cfg);
-                if let Some((mut function, moved)) = unit_report.function.zip(layout.moved_at(program.entry(unit))) {
+                if let Some((mut function, moved)) = unit_report.function.zip(layout.map.moved_at(program.entry(unit)))
+                {
                     function.place(moved);
                     report.hot_functions.push(*function);
                 }

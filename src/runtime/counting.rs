@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::arch::Arch;
-use crate::base::Addr;
+use crate::base::OutAddr;
 use crate::format::unwind::FrameTable;
 use crate::ir::Hook;
 use crate::program::elf::{Image, LE, Symbols};
@@ -60,7 +60,7 @@ impl Runtime {
         functions.map(|symbol| (self.symbols.name(symbol), symbol.st_value.get(LE), symbol.st_size.get(LE)))
     }
 
-    pub fn bytes(&self, address: Addr, tables: Addr, gate: Addr) -> Vec<u8> {
+    pub fn bytes(&self, address: OutAddr, tables: OutAddr, gate: OutAddr) -> Vec<u8> {
         let (mut bytes, distances) = (self.code.to_vec(), [tables, gate].map(|to| to - (address + self.tables)));
         bytes[self.tables as usize..][..16].copy_from_slice(distances.map(u64::to_le_bytes).as_flattened());
         bytes

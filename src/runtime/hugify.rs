@@ -7,7 +7,7 @@ use std::ops::Range;
 use object::elf;
 
 use crate::arch::Arch;
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::format::unwind::FrameTable;
 use crate::program::elf::{Image, Role};
 
@@ -54,7 +54,7 @@ impl Hugify {
         self.code.len() as u64
     }
 
-    pub fn bytes(&self, address: Addr, pages: Range<Addr>, next: Addr) -> Vec<u8> {
+    pub fn bytes(&self, address: OutAddr, pages: Range<OutAddr>, next: OutAddr) -> Vec<u8> {
         let len = self.code.len() - PARAMETERS;
         let words = [pages.start, pages.end, next].map(|it| (it - (address + len as u64)).to_le_bytes());
         [&self.code[..len], words.as_flattened()].concat()

@@ -11,14 +11,14 @@
 use super::words::{B, BL, NOP, Word, add, adr, adrp, first};
 use super::{LINK, SP};
 use crate::arch::Reach;
-use crate::base::Addr;
+use crate::base::OutAddr;
 use crate::ir::{Encoded, Encoding, LinkKind, Reg};
 
 const BR: Word = Word(0xd61f_0000);
 const BLR: Word = Word(0xd63f_0000);
 const RET: Word = Word(0xd65f_0000);
 
-pub fn ends_page(address: Addr) -> bool {
+pub fn ends_page(address: OutAddr) -> bool {
     address.0 & 0xff8 == 0xff8
 }
 
@@ -28,7 +28,7 @@ fn encoded(parts: &[&[Word]]) -> Encoded {
     encoded
 }
 
-fn address_in(to: Reg, site: Addr, target: Addr) -> Option<[Word; 2]> {
+fn address_in(to: Reg, site: OutAddr, target: OutAddr) -> Option<[Word; 2]> {
     Some([adrp(to).reaching(site, target)?, add(to, to, target.0 as u32)])
 }
 
@@ -103,7 +103,7 @@ fn far_load_needs_scratch(literal: Word) -> bool {
     is_vector || (literal.rd() == SP && !is_prefetch)
 }
 
-fn jump(encoding: &Encoding<'_>, site: Addr, at_least: u8) -> Option<Encoded> {
+fn jump(encoding: &Encoding<'_>, site: OutAddr, at_least: u8) -> Option<Encoded> {
     if let Some(word) = B.reaching(site, encoding.target).filter(|_| at_least <= 4) {
         return Some(encoded(&[&[word]]));
     }
@@ -134,6 +134,7 @@ fn far_load(encoding: &Encoding<'_>, literal: Word) -> Option<Encoded> {
 mod tests {
     use super::*;
     use crate::arch::aarch64::decode::sweep;
+    use crate::base::Addr;
     use crate::ir::{Features, Kind, Operand};
 
     #[test]
@@ -158,8 +159,8 @@ mod tests {
             let encoding = Encoding {
                 kind,
                 template: &word.0.to_le_bytes(),
-                site,
-                target,
+                site: site.in_output(),
+                target: target.in_output(),
                 at_least: 0,
                 scratch: Some(Reg(9)),
                 features,
@@ -188,8 +189,8 @@ mod tests {
             let encoding = Encoding {
                 kind: LinkKind::Fragile,
                 template: &template,
-                site,
-                target: Addr(0x9000),
+                site: site.in_output(),
+                target: OutAddr(0x9000),
                 at_least,
                 scratch: None,
                 features: Features::default(),
@@ -197,7 +198,7 @@ mod tests {
             let mut insns = Vec::new();
             sweep(link(&encoding).unwrap().bytes(), site, &mut insns);
             insns.retain(|insn| insn.kind != Kind::Nop);
-            assert!(matches!(insns[..], [page] if page.target == Addr(0x9000) && !ends_page(page.addr)));
+            assert!(matches!(insns[..], [page] if page.target == Addr(0x9000) && !ends_page(page.addr.in_output())));
         }
     }
 }

@@ -13,7 +13,7 @@ use object::elf::{self, RelocationType};
 
 use super::capabilities::{Capabilities, Erratum, FarJumps, PltBypass, Veneers};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
 
@@ -204,7 +204,7 @@ impl Erratum for AArch64 {
         decode::starts_erratum_843419(bytes)
     }
 
-    fn is_hazardous(&self, address: Addr) -> bool {
+    fn is_hazardous(&self, address: OutAddr) -> bool {
         encode::ends_page(address)
     }
 }

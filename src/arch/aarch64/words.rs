@@ -1,6 +1,6 @@
 //! The fields and encodings of the few instructions that rbolt reads by mask or writes.
 
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::ir::{Extend, Reg};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -112,7 +112,9 @@ impl Word {
     }
 
     /// The same, at `site` and referring to `target`, if that is in reach. An `adrp` refers to its page.
-    pub fn reaching(self, site: Addr, target: Addr) -> Option<Self> {
+    pub fn reaching(self, site: OutAddr, target: OutAddr) -> Option<Self> {
+        // The result is checked by decoding it, for which its addresses count as those of an input.
+        let (site, target) = (Addr(site.0), Addr(target.0));
         let target = if self.is_adrp() { page(target) } else { target };
         let moved = if self.is_adr() || self.is_adrp() {
             let distance = if self.is_adr() { target - site } else { (target - page(site)) >> 12 } as u32;

@@ -87,7 +87,7 @@ fn transfer(link: Reg, scratch: Option<Reg>, distance: i64, at_least: u8) -> Opt
 mod tests {
     use super::*;
     use crate::arch::riscv64::decode::sweep;
-    use crate::base::Addr;
+    use crate::base::{Addr, OutAddr};
     use crate::ir::{Features, Kind};
 
     #[test]
@@ -107,7 +107,15 @@ mod tests {
             let site = Addr(0x1_0000_0000 + 2 * rng.u64(..2048));
             let target = site.offset(2 * (rng.i64(-1 << 29..1 << 29) >> rng.u32(..28)));
             let features = Features { compressed: rng.bool(), ..Features::default() };
-            let encoding = Encoding { kind, template, site, target, at_least: 0, scratch: Some(Reg(6)), features };
+            let encoding = Encoding {
+                kind,
+                template,
+                site: site.in_output(),
+                target: target.in_output(),
+                at_least: 0,
+                scratch: Some(Reg(6)),
+                features,
+            };
             let encoded = link(&encoding).unwrap();
             assert!(features.compressed || encoded.size().is_multiple_of(4));
             let mut insns = Vec::new();
@@ -124,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_far_jump_needs_a_free_register() {
-        let (site, target, features) = (Addr(0), Addr(1 << 20), Features::default());
+        let (site, target, features) = (OutAddr(0), OutAddr(1 << 20), Features::default());
         let encoding = Encoding {
             kind: LinkKind::Jump,
             template: &[0x6f, 0, 0, 0],

@@ -89,7 +89,7 @@ fn branch(template: &[u8]) -> Branch<'_> {
 mod tests {
     use super::*;
     use crate::arch::x86_64::decode::sweep;
-    use crate::base::Addr;
+    use crate::base::{Addr, OutAddr};
     use crate::ir::{Insn, Kind};
 
     /// Follows the encoded instructions, taking each branch or not, and says where control leaves them.
@@ -112,9 +112,16 @@ mod tests {
             let distance = (rng.i64(20..1 << 30) >> rng.u32(..26)).max(20);
             let target = site.offset(if rng.bool() { distance } else { -distance });
             let kind = LinkKind::Branch { inverted };
-            let encoded =
-                link(&Encoding { kind, template, site, target, at_least, scratch: None, features: Default::default() })
-                    .unwrap();
+            let encoded = link(&Encoding {
+                kind,
+                template,
+                site: site.in_output(),
+                target: target.in_output(),
+                at_least,
+                scratch: None,
+                features: Default::default(),
+            })
+            .unwrap();
             assert!(encoded.size() >= at_least);
             let mut insns = Vec::new();
             sweep(encoded.bytes(), site, &mut insns);
@@ -130,13 +137,13 @@ mod tests {
         let encoding = |target| Encoding {
             kind: LinkKind::Jump,
             template: &[0xeb, 0],
-            site: Addr(0),
+            site: OutAddr(0),
             target,
             at_least: 0,
             scratch: None,
             features: Default::default(),
         };
-        assert_eq!(link(&encoding(Addr(0x8000_0004))).unwrap().bytes(), [0xe9, 0xff, 0xff, 0xff, 0x7f]);
-        assert!(link(&encoding(Addr(0x8000_0005))).is_none());
+        assert_eq!(link(&encoding(OutAddr(0x8000_0004))).unwrap().bytes(), [0xe9, 0xff, 0xff, 0xff, 0x7f]);
+        assert!(link(&encoding(OutAddr(0x8000_0005))).is_none());
     }
 }

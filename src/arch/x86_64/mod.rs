@@ -13,7 +13,7 @@ use object::elf::{self, RelocationType};
 
 use super::capabilities::{Capabilities, GatedCounters, PltBypass};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
 
@@ -199,7 +199,7 @@ impl Arch for X86_64 {
 }
 
 impl GatedCounters for X86_64 {
-    fn encode(&self, encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
+    fn encode(&self, encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded> {
         snippets::encode_gated(encoding, gate, own)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::modrm::Parts;
 use super::{CARRY, STATUS};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
 
@@ -33,7 +33,7 @@ const GATED_INCREMENT: &[u8] = &[
     0x48, 0xff, 0x05, 0, 0, 0, 0,       // 1: incq own(%rip); 2:
 ];
 
-pub fn encode_gated(encoding: &Encoding<'_>, gate: Addr, own: Addr) -> Option<Encoded> {
+pub fn encode_gated(encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded> {
     let mut encoded = Encoded::of(&[GATED_INCREMENT]);
     for (end, target) in [(7, gate), (17, encoding.target), (26, own)] {
         let distance = i32::try_from(target.from(encoding.site + end as u64)).ok()?;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::base::Addr;
 use crate::format::debug_sections::DebugSections;
 use crate::format::unwind::{FrameTable, Personality};
-use crate::place::{AddressMap, Layout};
+use crate::place::{Layout, RangeIndex};
 use crate::program::Program;
 use crate::program::read_frame;
 
@@ -17,14 +17,14 @@ pub fn update(
     program: Program<'_>,
     layout: &Layout<'_>,
     sections: &DebugSections<'_>,
-    addresses: &AddressMap,
+    addresses: &RangeIndex,
     left: &mut Vec<String>,
 ) -> Result<Option<Vec<u8>>> {
     let table = FrameTable::parse_debug(sections.get(SectionId::DebugFrame.name()))?;
     if table.fdes.is_empty() {
         return Ok(None);
     }
-    let described = layout.moved.par_iter().filter_map(|moved| {
+    let described = layout.map.moved().par_iter().filter_map(|moved| {
         let parts = program.parts(moved.unit).map(|part| Some((part.range(), table.first_within(part.range())?)));
         let Ok(frame) = read_frame(program.image, &table, &parts.collect::<Option<Vec<_>>>()?, Personality::Known)
         else {
@@ -34,7 +34,7 @@ pub fn update(
         let fragments = code.fragments.iter().filter_map(|fragment| {
             let mut runs = Vec::new();
             code.runs(fragment, |run| runs.push(run));
-            frame.encode(&table, program.arch.facts().stack_pointer, &runs, |pad| pad)
+            frame.encode(&table, program.arch.facts().stack_pointer, &runs, Addr::in_output)
         });
         Some(Ok(fragments.collect::<Vec<_>>()))
     });

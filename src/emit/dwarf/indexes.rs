@@ -8,17 +8,17 @@ use gimli::{DebugAranges, SectionId};
 
 use super::addresses_of;
 use super::edit::{set_word, word};
-use crate::base::{Addr, coalesce};
+use crate::base::{Addr, OutAddr, coalesce};
 use crate::format::debug_sections::DebugSections;
-use crate::place::AddressMap;
+use crate::place::RangeIndex;
 
 pub const GDB_INDEX: &str = ".gdb_index";
 
-fn moved(addresses: &AddressMap, old: impl Iterator<Item = Range<Addr>>) -> Vec<Range<Addr>> {
+fn moved(addresses: &RangeIndex, old: impl Iterator<Item = Range<Addr>>) -> Vec<Range<OutAddr>> {
     let mut ranges = Vec::new();
     for range in old.filter(|range| range.start != Addr(0)) {
         addresses.copies(&range, &mut ranges);
-        ranges.extend(addresses.remains(&range));
+        ranges.extend(addresses.remains_in_output(&range));
     }
     coalesce(&mut ranges);
     ranges
@@ -27,7 +27,7 @@ fn moved(addresses: &AddressMap, old: impl Iterator<Item = Range<Addr>>) -> Vec<
 /// The new `.debug_aranges`. `units` are the sorted offsets of the compilation units that have changed.
 pub fn address_ranges(
     sections: &DebugSections<'_>,
-    addresses: &AddressMap,
+    addresses: &RangeIndex,
     units: &[usize],
 ) -> Result<Option<Vec<u8>>> {
     let (section, mut out) = (sections.reader(SectionId::DebugAranges, ""), Vec::new());
@@ -57,7 +57,7 @@ pub fn address_ranges(
 
 /// The new `.gdb_index`, in which only the address area changes. The header's words are the version, and then the
 /// offsets of the list of units, the list of type units, the address area, and the parts that follow it.
-pub fn gdb_index(sections: &DebugSections<'_>, addresses: &AddressMap, units: &[usize]) -> Result<Option<Vec<u8>>> {
+pub fn gdb_index(sections: &DebugSections<'_>, addresses: &RangeIndex, units: &[usize]) -> Result<Option<Vec<u8>>> {
     // An entry of the address area: two addresses and a unit's index.
     const ENTRY_SIZE: usize = 20;
     let index = sections.get(GDB_INDEX);

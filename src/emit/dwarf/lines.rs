@@ -12,13 +12,13 @@ use gimli::{ColumnType, IncompleteLineProgram, LineEncoding, LineRow, Section};
 
 use super::Reader;
 use super::edit::set_word;
-use crate::base::{Addr, put_sleb, put_uleb};
+use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::debug_sections::Dwarf;
-use crate::place::{AddressMap, Mapping};
+use crate::place::{Mapping, RangeIndex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct LineTableRow {
-    address: Addr,
+struct LineTableRow<A = Addr> {
+    address: A,
     position: SourcePosition,
     marks: Marks,
 }
@@ -69,7 +69,7 @@ impl LineTableRow {
 pub fn rewrite(
     dwarf: &Dwarf<'_>,
     program: IncompleteLineProgram<Reader<'_>>,
-    addresses: &AddressMap,
+    addresses: &RangeIndex,
 ) -> Result<Vec<u8>> {
     let header = program.header();
     ensure!(
@@ -88,7 +88,7 @@ pub fn rewrite(
         } else if let Some(start) = rows.get(first) {
             let (old, own) = (start.address..Addr(row.address()), first..rows.len());
             writer.old_sequence(&rows[own.clone()], &old, addresses);
-            parts.extend(addresses.pieces(&old).map(|piece| {
+            parts.extend(addresses.mappings(&old).map(|piece| {
                 let old = old.start.max(piece.old.start)..old.end.min(piece.old.end);
                 MovedRange { piece, old, rows: own.clone() }
             }));
@@ -98,7 +98,7 @@ pub fn rewrite(
     ensure!(reader.header().file_names().len() == files, "it defines files as it goes");
 
     parts.sort_unstable_by_key(|part| part.piece.position(part.old.start));
-    let mut end = Addr(0);
+    let mut end = OutAddr(0);
     for MovedRange { piece, old, rows: own } in parts {
         let new = piece.position(old.start)..piece.position(old.end);
         if new.start != end {
@@ -108,7 +108,7 @@ pub fn rewrite(
         let old = if piece.is_copy { old } else { old.start..old.start + 1 };
         for row in covering(&rows[own], &old) {
             let marks = if piece.is_own { row.marks } else { Marks::default() };
-            writer.row(LineTableRow { address: piece.position(row.address), marks, ..row });
+            writer.row(LineTableRow { address: piece.position(row.address), marks, position: row.position });
         }
         end = new.end;
     }
@@ -133,19 +133,23 @@ struct LineWriter {
     encoding: LineEncoding,
     opcode_base: u8,
     /// The last row of the open sequence.
-    last: Option<LineTableRow>,
+    last: Option<LineTableRow<OutAddr>>,
 }
 
 impl LineWriter {
-    fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &AddressMap) {
+    fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
         let has_changed = addresses.has_changed(range);
-        let quieted = |row: LineTableRow| match has_changed && addresses.is_superseded(row.address) {
-            true => LineTableRow { marks: Marks::default(), ..row },
-            false => row,
+        let in_output = |LineTableRow { address, position, marks }: LineTableRow| {
+            let is_superseded = has_changed && addresses.is_superseded(address);
+            LineTableRow {
+                address: address.in_output(),
+                position,
+                marks: if is_superseded { Marks::default() } else { marks },
+            }
         };
         for part in addresses.remains(range) {
-            covering(rows, &part).for_each(|row| self.row(quieted(row)));
-            self.end_sequence(part.end);
+            covering(rows, &part).for_each(|row| self.row(in_output(row)));
+            self.end_sequence(part.end.in_output());
         }
     }
 
@@ -160,7 +164,7 @@ impl LineWriter {
 
     /// The advance to `address` from the last row, in units of the minimum instruction length. If there is no such
     /// advance, sets the address outright and returns 0.
-    fn steps_to(&mut self, address: Addr) -> u64 {
+    fn steps_to(&mut self, address: OutAddr) -> u64 {
         let step = u64::from(self.encoding.minimum_instruction_length);
         match self.last.filter(|last| last.address <= address).map(|last| address - last.address) {
             Some(distance) if distance % step == 0 => distance / step,
@@ -171,7 +175,7 @@ impl LineWriter {
         }
     }
 
-    fn row(&mut self, row: LineTableRow) {
+    fn row(&mut self, row: LineTableRow<OutAddr>) {
         if self.last.is_some_and(|last| last.position == row.position && row.marks == Marks::default()) {
             return;
         }
@@ -218,7 +222,7 @@ impl LineWriter {
         u8::try_from(steps.checked_mul(range)?.checked_add(lines + u64::from(self.opcode_base))?).ok()
     }
 
-    fn end_sequence(&mut self, end: Addr) {
+    fn end_sequence(&mut self, end: OutAddr) {
         if self.last.is_some() {
             let steps = self.steps_to(end);
             self.set(DW_LNS_advance_pc, steps);

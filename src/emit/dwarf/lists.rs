@@ -9,9 +9,9 @@ use gimli::{AttributeValue, RawLocListEntry, Section, SectionId};
 
 use super::edit::{Edit, INDEX_SIZE, set_padded, set_word, word};
 use super::{Reader, Unit};
-use crate::base::{Addr, coalesce, put_uleb};
+use crate::base::{Addr, OutAddr, coalesce, put_uleb};
 use crate::format::debug_sections::Dwarf;
-use crate::place::AddressMap;
+use crate::place::RangeIndex;
 
 /// The size of the header of a DWARF 5 `.debug_rnglists` or `.debug_loclists` table. Its last word counts the offsets
 /// that follow.
@@ -59,15 +59,15 @@ pub struct ListWriter {
     is_split: bool,
     bytes: Vec<u8>,
     /// The base address in force in the list that is being written.
-    origin: Option<Addr>,
+    origin: Option<OutAddr>,
     offsets: Vec<(usize, List)>,
     table: Vec<List>,
     /// The offset in the unit of its `DW_AT_rnglists_base` or `DW_AT_loclists_base`.
     pub base: Option<usize>,
     /// For [`Form::GnuSplit`], the addresses to add to `.debug_addr`, each with the offset in `bytes` where its index
     /// belongs.
-    addresses: Vec<(usize, Addr)>,
-    scratch: Vec<Range<Addr>>,
+    addresses: Vec<(usize, OutAddr)>,
+    scratch: Vec<Range<OutAddr>>,
 }
 
 /// Reads a location list. gimli's own iterator drops empty ranges, but gdb uses an empty range at a function's entry,
@@ -142,7 +142,7 @@ impl ListWriter {
 
     /// Writes a list that covers the new copies of the `old` ranges, and whatever remains of the old code. Debuggers
     /// take the first range for a function's entry, so the range that holds the entry is put first.
-    pub fn add_ranges(&mut self, addresses: &AddressMap, old: &[Range<Addr>]) -> List {
+    pub fn add_ranges(&mut self, addresses: &RangeIndex, old: &[Range<Addr>]) -> List {
         let (list, mut new) = (List(self.bytes.len()), std::mem::take(&mut self.scratch));
         new.clear();
         for range in old {
@@ -154,9 +154,9 @@ impl ListWriter {
                 if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
                     new[..=first].rotate_right(1);
                 }
-                new.extend(old.iter().flat_map(|range| addresses.remains(range)));
+                new.extend(old.iter().flat_map(|range| addresses.remains_in_output(range)));
             }
-            _ => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains(range)))),
+            _ => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains_in_output(range)))),
         }
         for range in &new {
             self.put_range(range);
@@ -165,7 +165,7 @@ impl ListWriter {
         self.end(list)
     }
 
-    pub fn add_locations(&mut self, addresses: &AddressMap, locations: &[LocationEntry<'_>]) -> Result<List> {
+    pub fn add_locations(&mut self, addresses: &RangeIndex, locations: &[LocationEntry<'_>]) -> Result<List> {
         let (list, mut new) = (List(self.bytes.len()), std::mem::take(&mut self.scratch));
         for LocationEntry { range, expression } in locations {
             new.clear();
@@ -176,13 +176,13 @@ impl ListWriter {
                         new.push(entry..entry);
                     } else if range.start == range.end && range.start.0 > 1 {
                         // Linkers put discarded code at 0 or 1.
-                        new.push(range.clone());
+                        new.push(range.start.in_output()..range.end.in_output());
                     }
                 }
                 Some(range) => {
                     addresses.copies(range, &mut new);
                     coalesce(&mut new);
-                    new.splice(..0, addresses.remains(range));
+                    new.splice(..0, addresses.remains_in_output(range));
                 }
                 None => {
                     self.bytes.push(DW_LLE_default_location.0);
@@ -198,11 +198,11 @@ impl ListWriter {
         Ok(self.end(list))
     }
 
-    fn put_range(&mut self, range: &Range<Addr>) {
+    fn put_range(&mut self, range: &Range<OutAddr>) {
         let (out, is_ranges) = (&mut self.bytes, self.kind == ListKind::Ranges);
         match self.form {
             Form::Pairs => {
-                if self.origin.replace(Addr(0)).is_none() {
+                if self.origin.replace(OutAddr(0)).is_none() {
                     out.extend([u64::MAX, 0].into_iter().flat_map(u64::to_le_bytes));
                 }
                 out.extend([range.start.0, range.end.0].into_iter().flat_map(u64::to_le_bytes));

@@ -32,7 +32,7 @@ use crate::base::Reader;
 use crate::format::debug_sections::DebugSections;
 use crate::format::debug_sections::{Dwarf, NewSection};
 use crate::options::{DebugInfo, Options};
-use crate::place::{AddressMap, Layout};
+use crate::place::{Layout, RangeIndex};
 use crate::program::Program;
 
 type Unit<'a> = gimli::Unit<Reader<'a>>;
@@ -73,7 +73,7 @@ fn try_update(
     update: &mut Update,
 ) -> Result<()> {
     let sections = DebugSections::read(program.image.bytes)?;
-    let (dwarf, addresses) = (sections.dwarf("")?, AddressMap::new(layout));
+    let (dwarf, addresses) = (sections.dwarf("")?, RangeIndex::new(layout));
     let mut headers = Vec::new();
     for header in dwarf.units() {
         match header {
@@ -132,7 +132,7 @@ fn rewrite<'a>(
     dwarf: &Dwarf<'a>,
     sections: &DebugSections<'_>,
     header: UnitHeader<Reader<'a>>,
-    addresses: &AddressMap,
+    addresses: &RangeIndex,
     files: &SplitFiles<'_>,
 ) -> Result<Option<Rewritten>> {
     if matches!(header.type_(), gimli::UnitType::Type { .. }) {

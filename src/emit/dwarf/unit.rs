@@ -14,9 +14,9 @@ use super::abbreviations::{BoundsRewrite, RangesForm};
 use super::edit::{Edit, set_padded};
 use super::lists::{ListKind, ListReference, ListWriter};
 use super::{Reader, Unit, abbreviations, addresses_of, lines, lists};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::format::debug_sections::Dwarf;
-use crate::place::AddressMap;
+use crate::place::RangeIndex;
 
 /// An attribute's value, and its bytes' offsets in the unit.
 struct AttributeField<'a> {
@@ -35,7 +35,7 @@ struct AbbreviationPlan {
 struct Patcher<'a, 'b> {
     dwarf: &'b Dwarf<'a>,
     unit: &'b Unit<'a>,
-    addresses: &'b AddressMap,
+    addresses: &'b RangeIndex,
     edit: Edit,
     ranges: ListWriter,
     locations: ListWriter,
@@ -46,7 +46,7 @@ struct Patcher<'a, 'b> {
 }
 
 /// `section` is the contents of the `.debug_info` section that holds the unit.
-pub fn rewrite<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, section: &[u8], addresses: &AddressMap) -> Result<Edit> {
+pub fn rewrite<'a>(dwarf: &Dwarf<'a>, unit: &Unit<'a>, section: &[u8], addresses: &RangeIndex) -> Result<Edit> {
     let (encoding, is_split) = (unit.encoding(), dwarf.file_type == DwarfFileType::Dwo);
     ensure!(encoding.format == Format::Dwarf32 && encoding.address_size == 8, "it is 64-bit DWARF, or for 32-bit code");
     let form = match encoding.version {
@@ -143,9 +143,9 @@ impl<'a> Patcher<'a, '_> {
             let at = field.bytes.start;
             match (field.name, field.value) {
                 (DW_AT_low_pc | DW_AT_high_pc, _) if bounds.is_some() || is_root => {}
-                (DW_AT_low_pc, _) if tag == DW_TAG_GNU_call_site => self.point(field, AddressMap::end)?,
-                (DW_AT_call_return_pc, _) => self.point(field, AddressMap::end)?,
-                (DW_AT_low_pc | DW_AT_entry_pc | DW_AT_call_pc, _) => self.point(field, AddressMap::start)?,
+                (DW_AT_low_pc, _) if tag == DW_TAG_GNU_call_site => self.point(field, RangeIndex::end)?,
+                (DW_AT_call_return_pc, _) => self.point(field, RangeIndex::end)?,
+                (DW_AT_low_pc | DW_AT_entry_pc | DW_AT_call_pc, _) => self.point(field, RangeIndex::start)?,
                 (_, AttributeValue::RangeListsRef(_)) => self.range_list(field, ListReference::Offset(at))?,
                 (_, AttributeValue::DebugRngListsIndex(index)) => {
                     self.range_list(field, ListReference::Index(index.0))?
@@ -173,11 +173,11 @@ impl<'a> Patcher<'a, '_> {
     }
 
     /// Updates an attribute that holds a single address, which `moved` translates.
-    fn point(&mut self, field: &AttributeField<'a>, moved: fn(&AddressMap, Addr) -> Option<Addr>) -> Result<()> {
+    fn point(&mut self, field: &AttributeField<'a>, moved: fn(&RangeIndex, Addr) -> Option<OutAddr>) -> Result<()> {
         let Some(old) = self.address(field)? else { return Ok(()) };
         // The address of an instruction that has no copy is left alone, unless other code has overwritten it.
-        let nowhere = || self.addresses.is_overwritten(&(old..old + 1)).then_some(Addr(0));
-        let Some(Addr(new)) = moved(self.addresses, old).or_else(nowhere) else { return Ok(()) };
+        let nowhere = || self.addresses.is_overwritten(&(old..old + 1)).then_some(OutAddr(0));
+        let Some(OutAddr(new)) = moved(self.addresses, old).or_else(nowhere) else { return Ok(()) };
         match field.value {
             AttributeValue::DebugAddrIndex(index) => {
                 self.edit.addresses.push((self.unit.addr_base.0 + 8 * index.0, new))
@@ -207,7 +207,7 @@ impl<'a> Patcher<'a, '_> {
             self.ranges.refer(ListReference::Offset(ranges_in.end - 4), list);
         }
         if bounds.low == DW_AT_entry_pc && bounds.ranges_in != DW_AT_low_pc {
-            self.point(low, AddressMap::start)?;
+            self.point(low, RangeIndex::start)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Gives the output a build-id of its own: a hash of all its bytes, with the input's id in the place of the new one.
+//! Gives the output a build-id of its own: a hash of all its bytes, taken while its note still holds the input's id.
 //!
 //! perf, debuggers and symbol servers take the id for the file, so outputs that differ must not share one. Each chunk
 //! is hashed while it is in the cache to be written, and the id is written last. Chunks have the same bounds at any
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::file::Chunk;
-use super::old::CHUNK_SIZE;
+use super::old_bytes::CHUNK_SIZE;
 use super::sections::Sections;
 use crate::program::elf::{inherited_part, notes};
 
@@ -39,18 +39,18 @@ impl BuildId {
     pub fn stamp<'a>(self, below: &mut Vec<Chunk<'a>>, above: &mut Vec<Chunk<'a>>) {
         let hashes = Hashes::default();
         *below = std::mem::take(below).into_iter().map(|chunk| hashed_when_made(chunk, &hashes)).collect();
-        // Chunks of `above` are written along with the id, so there is no waiting for them.
+        // Chunks of `above` are written along with the id, so they cannot be hashed as they are written.
         let ready: Vec<_> = below.par_iter().chain(above.par_iter()).flat_map(hash_if_ready).collect();
         hashes.lock().expect("hashing does not panic").extend(ready);
 
         // Chunks of one list must not overlap, so the id goes into the one that holds its note, if there is one.
-        let holder = above.iter_mut().find_map(|chunk| match chunk {
+        let with_note = above.iter_mut().find_map(|chunk| match chunk {
             Chunk::Bytes(start, bytes) if (*start..*start + bytes.len() as u64).contains(&self.offsets.start) => {
                 Some((*start, std::mem::take(bytes)))
             }
             _ => None,
         });
-        let (start, bytes) = holder.unwrap_or((self.offsets.start, self.old.clone()));
+        let (start, bytes) = with_note.unwrap_or((self.offsets.start, self.old.clone()));
         let make = move || {
             let mut bytes = bytes.clone();
             let id = self.derive(&mut hashes.lock().expect("hashing does not panic"));

@@ -15,12 +15,14 @@ use crate::format::debug_sections::{NewSection, is_debug_section};
 /// What happened to the input's debug information.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Dropped {
+    /// Whether the debug sections have been dropped.
     pub sections: bool,
-    /// The name of a separate file of it.
+    /// Whether `.gnu_debuglink`, which names a separate file of debug information, has been dropped.
     pub link: bool,
 }
 
-/// `changed` is `None` if debug information is not kept. It would describe the old code alone, and mislead a debugger.
+/// `changed` is `None` if debug information is not kept. The old sections are then dropped, because they describe only
+/// the old code and would mislead a debugger.
 pub fn replace(sections: &mut Sections<'_>, changed: Option<Vec<NewSection>>) -> Dropped {
     let mut dropped = Dropped::default();
     for section in sections.list.iter_mut().filter(|section| !section.is_loaded()) {
@@ -40,7 +42,7 @@ pub fn replace(sections: &mut Sections<'_>, changed: Option<Vec<NewSection>>) ->
     dropped
 }
 
-/// Nothing is put beside a device such as `/dev/null`.
+/// Saves the updated `.dwo` and `.dwp` files. Nothing is put beside a device such as `/dev/null`.
 pub fn write_split_files(split_files: Vec<SplitFile>, output: &Path) -> Result<OutputFiles> {
     let mut files = OutputFiles::default();
     if fs::metadata(output).is_ok_and(|metadata| !metadata.is_file()) {

@@ -4,13 +4,13 @@ use object::elf::{self, DynamicTag};
 use object::pod::bytes_of_slice;
 use object::{I64, U64};
 
-use super::old::Old;
+use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Sections};
 use crate::base::Addr;
-use crate::place::Layout;
+use crate::place::AddressMap;
 use crate::program::elf::{Dyn, Image, LE, Rela};
 
-/// The tags that give the address of a table which may be evicted.
+/// The tags that give the address of a table which may move, as `packing.rs` describes.
 const TABLES: [DynamicTag; 10] = [
     elf::DT_HASH,
     elf::DT_GNU_HASH,
@@ -27,9 +27,9 @@ const TABLES: [DynamicTag; 10] = [
 pub struct Tags(Vec<(DynamicTag, u64)>);
 
 impl Tags {
-    pub fn new(image: &Image<'_>, layout: &Layout<'_>) -> Self {
+    pub fn new(image: &Image<'_>, map: &AddressMap<'_>) -> Self {
         let entries = image.dynamic.entries.iter().map(|entry| match (entry.d_tag.get(LE), entry.d_val.get(LE)) {
-            (tag @ (elf::DT_INIT | elf::DT_FINI), address) => (tag, layout.pointer(Addr(address)).0),
+            (tag @ (elf::DT_INIT | elf::DT_FINI), address) => (tag, map.pointer(Addr(address)).0),
             entry => entry,
         });
         Self(entries.collect())
@@ -42,11 +42,11 @@ impl Tags {
         }
     }
 
-    /// Writes the entries, and gives the index of their section if that is new.
-    pub fn finish(
-        mut self,
+    /// Writes the entries, and returns the index of their section if it had to move to `data`.
+    pub fn write(
+        &mut self,
         sections: &mut Sections<'_>,
-        old: &mut Old<'_>,
+        old: &mut OldBytes<'_>,
         data: Option<&mut NewSegment>,
     ) -> Option<usize> {
         let image = sections.image;

@@ -17,7 +17,7 @@ pub enum Chunk<'a> {
     Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
 }
 
-/// No two chunks of one list overlap. The second list goes over the first. `check` sees the whole output before
+/// No two chunks of one list overlap. `above` is written over `below`. `check` sees the whole output before
 /// anything else can.
 pub fn write<T>(
     files: &mut OutputFiles,

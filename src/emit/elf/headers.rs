@@ -6,15 +6,15 @@ use object::{U16, U32, U64};
 
 use super::build_id::BuildId;
 use super::file::Chunk;
-use super::old::Old;
-use super::room::{HEADER_SIZE, Room, TablePlace};
+use super::header_space::{HEADER_SIZE, HeaderSpace, TablePlace};
+use super::old_bytes::OldBytes;
 use super::sections::{Contents, NewSegment, Output, Sections};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::program::elf::{FileHeader, Image, LE, ProgramHeader, SectionHeader, Segment};
 
 /// The entry point, and the sections that program headers point to, by their index in the list.
 pub struct Places {
-    pub entry: Addr,
+    pub entry: OutAddr,
     pub unwind_header: Option<usize>,
     pub dynamic: Option<usize>,
     pub header_table: Option<usize>,
@@ -24,11 +24,11 @@ pub struct Places {
 /// the place of its build-id.
 pub fn finish<'a>(
     image: &Image<'a>,
-    room: &Room,
+    space: &HeaderSpace,
     mut sections: Sections<'_>,
     segments: &[NewSegment],
     places: &Places,
-    old: &Old<'_>,
+    old: &OldBytes<'_>,
     chunks: &mut Vec<Chunk<'a>>,
 ) -> (u64, Option<BuildId>) {
     let order = sections.order();
@@ -69,9 +69,9 @@ pub fn finish<'a>(
     chunks.push(Chunk::Bytes(section_table_offset, section_table));
 
     let table = places.header_table.map(|index| &sections.list[index]);
-    let table_offset = table.filter(|_| room.is_at_end()).map_or(HEADER_SIZE, |table| table.offset);
+    let table_offset = table.filter(|_| space.is_at_end()).map_or(HEADER_SIZE, |table| table.offset);
     let program_headers: Vec<_> =
-        program_headers(image, room, &sections, segments, places).iter().map(program_header).collect();
+        program_headers(image, space, &sections, segments, places).iter().map(program_header).collect();
     let header = |table_offset: u64| FileHeader {
         e_entry: U64::new(LE, places.entry.0),
         e_phoff: U64::new(LE, table_offset),
@@ -84,11 +84,11 @@ pub fn finish<'a>(
     chunks.push(Chunk::Bytes(0, bytes_of(&header(table_offset)).to_vec()));
     chunks.push(Chunk::Bytes(table_offset, bytes_of_slice(&program_headers).to_vec()));
     // The ELF header at the old address leads to a table that is in memory.
-    if let Some((copy, first)) = table.zip(image.loads().next()).filter(|_| room.place == TablePlace::Unmapped) {
+    if let Some((copy, first)) = table.zip(image.loads().next()).filter(|_| space.place == TablePlace::Unmapped) {
         chunks.push(Chunk::Bytes(copy.offset, bytes_of_slice(&program_headers).to_vec()));
-        chunks.push(Chunk::Bytes(room.shift, bytes_of(&header(copy.address - first.address)).to_vec()));
-    } else if room.shift > 0 {
-        chunks.push(Chunk::Bytes(room.shift, bytes_of(&header(table_offset.wrapping_sub(room.shift))).to_vec()));
+        chunks.push(Chunk::Bytes(space.shift, bytes_of(&header(copy.address - first.address.in_output())).to_vec()));
+    } else if space.shift > 0 {
+        chunks.push(Chunk::Bytes(space.shift, bytes_of(&header(table_offset.wrapping_sub(space.shift))).to_vec()));
     }
 
     for (index, section) in
@@ -118,19 +118,20 @@ pub fn finish<'a>(
 
 fn program_headers(
     image: &Image<'_>,
-    room: &Room,
+    space: &HeaderSpace,
     sections: &Sections<'_>,
     new: &[NewSegment],
     places: &Places,
 ) -> Vec<Segment> {
     let over = |kind: ProgramType, flags, index: usize| {
         let Output { offset, address, size, alignment, .. } = sections.list[index];
+        let address = in_header(address);
         Segment { kind, flags, offset, address, physical: address, file_size: size, memory_size: size, alignment }
     };
     let first = image.segments.iter().position(|segment| segment.kind == elf::PT_LOAD).unwrap_or(0);
-    let base = image.segments[first].address.offset(-(room.descent() as i64));
+    let base = image.segments[first].address.offset(-(space.descent() as i64));
     let mut all = image.segments.clone();
-    let cut = &room.cut.addresses;
+    let cut = &space.cut.addresses;
     for (index, segment) in all.iter_mut().enumerate() {
         if segment.kind == elf::PT_LOAD && segment.address < cut.start && segment.end() == cut.end {
             (segment.file_size, segment.memory_size) = (cut.start - segment.address, cut.start - segment.address);
@@ -149,7 +150,7 @@ fn program_headers(
         if let Some(section) = replacement {
             *segment = over(segment.kind, segment.flags, section);
         } else if segment.kind == elf::PT_PHDR {
-            let (address, size) = (base + HEADER_SIZE, room.table_size);
+            let (address, size) = (base + HEADER_SIZE, space.table_size);
             *segment = Segment {
                 offset: HEADER_SIZE,
                 address,
@@ -159,12 +160,12 @@ fn program_headers(
                 ..*segment
             };
         } else if index == first {
-            let growth = room.first_size.saturating_sub(segment.file_size) + room.descent();
+            let growth = space.first_size.saturating_sub(segment.file_size) + space.descent();
             let (file_size, memory_size) = (segment.file_size + growth, segment.memory_size + growth);
             *segment = Segment {
-                offset: segment.offset + room.shift - room.descent(),
+                offset: segment.offset + space.shift - space.descent(),
                 address: base,
-                physical: segment.physical.offset(-(room.descent() as i64)),
+                physical: segment.physical.offset(-(space.descent() as i64)),
                 file_size,
                 memory_size,
                 ..*segment
@@ -182,14 +183,14 @@ fn program_headers(
             let slide = if segment.kind == elf::PT_LOAD {
                 0
             } else {
-                sections.relocated(segment.address).from(segment.address)
+                sections.relocated(segment.address).from(segment.address.in_output())
             };
             (segment.address, segment.physical) = (segment.address.offset(slide), segment.physical.offset(slide));
-            segment.offset = room.offset(segment.offset).wrapping_add_signed(slide);
+            segment.offset = space.offset(segment.offset).wrapping_add_signed(slide);
         }
     }
-    if room.place == TablePlace::Unmapped {
-        // It may describe only a table that is loaded, and a static program at a fixed address needs none.
+    if space.place == TablePlace::Unmapped {
+        // PT_PHDR may describe only a table that is loaded, and a static program at a fixed address needs none.
         all.retain(|segment| segment.kind != elf::PT_PHDR);
     }
     let loads = new.iter().filter(|segment| segment.memory_size > 0).map(
@@ -197,8 +198,8 @@ fn program_headers(
             kind: elf::PT_LOAD,
             flags,
             offset,
-            address,
-            physical: address,
+            address: in_header(address),
+            physical: in_header(address),
             file_size,
             memory_size,
             alignment,
@@ -215,6 +216,11 @@ fn program_headers(
         .filter(|segment| segment.kind == elf::PT_PHDR)
         .for_each(|table| (table.file_size, table.memory_size) = (table_size, table_size));
     all
+}
+
+/// The output's program headers are edited copies of the input's, and so have the input's types.
+fn in_header(address: OutAddr) -> Addr {
+    Addr(address.0)
 }
 
 fn program_header(segment: &Segment) -> ProgramHeader {

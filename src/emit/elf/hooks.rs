@@ -9,13 +9,13 @@ use object::pod::bytes_of;
 use object::{I64, U64};
 
 use super::dynamic::Tags;
-use super::old::Old;
+use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Sections};
-use crate::base::Addr;
-use crate::place::Layout;
+use crate::base::{Addr, OutAddr};
+use crate::place::AddressMap;
 use crate::program::elf::{Dyn, Image, LE, Rela, Role};
 
-/// The runtime's own words come first.
+/// The new writable data starts with the runtime's own variables.
 const PRIVATE_SIZE: usize = 8 * crate::optimize::instrument::PRIVATE_WORDS;
 /// The two arrays and the relocation table have seven tags between them, and a terminator follows.
 const MOST_NEW_TAGS: usize = 8;
@@ -45,19 +45,20 @@ pub fn data_size(image: &Image<'_>) -> u64 {
     (PRIVATE_SIZE + arrays.sum::<usize>() + dynamic) as u64
 }
 
-/// The first entry of an array is the first initializer to run, and the last finalizer.
+/// Adds the new writable data, with `hooks` at the start of the copies of the two arrays. The first entry of an array
+/// is the first initializer to run, and the last finalizer.
 pub fn add(
     sections: &mut Sections<'_>,
     [data, rodata]: [&mut NewSegment; 2],
     tags: &mut Tags,
-    old: &Old<'_>,
-    layout: &Layout<'_>,
-    hooks: [Addr; 2],
+    old: &OldBytes<'_>,
+    map: &AddressMap<'_>,
+    hooks: [OutAddr; 2],
 ) {
     let image = sections.image;
     let relative = image.arch.facts().relative_relocation;
     let (start, mut bytes, mut relocations) = (data.next(8), vec![0; PRIVATE_SIZE], Vec::new());
-    let mut relocate = |place: Addr, symbol, kind, addend| {
+    let mut relocate = |place: OutAddr, symbol, kind, addend| {
         let r_info = Rela::r_info(LE, false, symbol, kind);
         relocations.extend(bytes_of(&Rela { r_offset: U64::new(LE, place.0), r_info, r_addend: I64::new(LE, addend) }));
     };
@@ -70,7 +71,7 @@ pub fn add(
             relocate(to, 0, relative, hooks[index].0 as i64);
         }
         for it in image.dynamic.relocations(image).filter(|it| it.place - from < size) {
-            let addend = if it.kind == relative { layout.pointer(Addr(it.addend as u64)).0 as i64 } else { it.addend };
+            let addend = if it.kind == relative { map.pointer(Addr(it.addend as u64)).0 as i64 } else { it.addend };
             relocate(to + 8 + (it.place - from), it.symbol, it.kind, addend);
         }
         tags.set(address_tag, to.0);

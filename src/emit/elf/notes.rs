@@ -1,23 +1,23 @@
-//! Moves static tracepoints, and records that the file has been rewritten.
+//! Updates the side tables that are kept in notes, such as static tracepoints, and records that the file has been rewritten.
 
 use object::elf::{self, NoteType};
 
-use super::old::Old;
+use super::old_bytes::OldBytes;
 use super::sections::{Output, Sections};
 use crate::options::Options;
-use crate::place::Layout;
+use crate::place::AddressMap;
 use crate::program::side_tables::SideTable;
 
 /// llvm-bolt's note has the owner GNU and the type of a gold version.
 const BOLT_INFO: NoteType = elf::NT_GNU_GOLD_VERSION;
 
-pub fn update(old: &mut Old<'_>, sections: &mut Sections<'_>, layout: &Layout<'_>, options: &Options) {
+pub fn update(old: &mut OldBytes<'_>, sections: &mut Sections<'_>, map: &AddressMap<'_>, options: &Options) {
     for (index, section) in
         sections.image.sections.iter().enumerate().filter(|(_, section)| section.kind == elf::SHT_NOTE)
     {
         let mut bytes = section.data.to_vec();
         for entry in SideTable::parse(section) {
-            bytes[entry.offset..][..8].copy_from_slice(&layout.instruction(entry.instruction).0.to_le_bytes());
+            bytes[entry.offset..][..8].copy_from_slice(&map.instruction(entry.instruction).0.to_le_bytes());
         }
         if section.is_loaded() {
             old.replace(section.address, bytes);

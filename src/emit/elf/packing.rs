@@ -1,7 +1,7 @@
 //! Decides where the dynamic tables go, once the program headers before them, or the tables themselves, have grown.
 //!
 //! Linkers put these tables in one run near the start of the file, and only dynamic tags refer to them. They are
-//! packed again within that run, in the same order. If they no longer fit, the fewest bytes that make room are
+//! packed again within that run, in the same order. If they no longer fit, the fewest bytes that make enough space are
 //! *evicted* to the new read-only segment, within what other tools assume:
 //!
 //! - clang's cross-library CFI turns itself off, in silence, unless `.dynsym` lies below `.dynstr` in one segment that
@@ -46,7 +46,7 @@ pub struct Tables<'a> {
     resized: &'a [(usize, u64)],
     /// The tables that lie together, in the file's order.
     run: &'a [usize],
-    /// The offset that they may reach.
+    /// The file offset that the run may reach.
     limit: u64,
     has_cfi_check: bool,
 }
@@ -83,7 +83,7 @@ impl<'a> Tables<'a> {
     /// The packing for when the program headers do not grow in place.
     pub fn pack_where_they_are(&self) -> Packing {
         let start = self.run.first().map_or(0, |&first| self.image.sections[first].offset);
-        // Evicting every table makes room, unless the file is damaged and the run has none at all.
+        // Evicting every table always works, unless the file is damaged and the run starts beyond its own limit.
         self.pack(start).unwrap_or_default()
     }
 
@@ -92,6 +92,7 @@ impl<'a> Tables<'a> {
         resized.map_or(self.image.sections[index].size, |it| it.1)
     }
 
+    /// The index of `.dynstr`.
     fn strings(&self) -> usize {
         self.image.sections[self.image.dynsym.section].link as usize
     }
@@ -109,6 +110,7 @@ impl<'a> Tables<'a> {
         }
     }
 
+    /// Packs the run from `start` on, without these tables. `None` if the rest still do not fit.
     fn pack_without(&self, mut evicted: Vec<usize>, start: u64) -> Option<Packing> {
         let sections = &self.image.sections;
         let is_changed = |index: &usize| evicted.contains(index) || self.resized.iter().any(|it| it.0 == *index);

@@ -4,25 +4,27 @@ use std::ops::Range;
 
 use object::elf::{self, ProgramFlags, SectionFlags, SectionType};
 
-use super::room::{HEADER_SIZE, Room};
-use crate::base::Addr;
+use super::header_space::{HEADER_SIZE, HeaderSpace};
+use crate::base::{Addr, OutAddr};
 use crate::ir::code::Temperature;
 use crate::place::{Layout, Regions};
 use crate::program::elf::{Image, Section, Segment};
 
-/// What scripts look for, to tell that a file has been rewritten.
+/// A section that a new one replaces gets this prefix, as in llvm-bolt. Scripts tell a rewritten file by it.
 const ORIGINAL_PREFIX: &[u8] = b".bolt.org";
 
 pub struct Sections<'a> {
     pub image: &'a Image<'a>,
-    /// The input's, under their old indices, and then the new ones.
+    /// The input's sections, under their old indices, and then the new ones.
     pub list: Vec<Output>,
     /// The output's index for each of those, or 0 if it is dropped. Set by [`Sections::number`].
     numbers: Vec<u16>,
     /// The old segment whose zero-filled end is now in the file. Set by [`Sections::fill`].
     pub filled: Option<Range<Addr>>,
+    /// The dynamic tables that move to the new read-only segment, by index.
     evicted: Vec<usize>,
     page_size: u64,
+    /// Where the input's loaded bytes end in the output file.
     old_end: u64,
 }
 
@@ -30,10 +32,10 @@ pub struct Output {
     pub name: Vec<u8>,
     pub kind: SectionType,
     pub flags: SectionFlags,
-    pub address: Addr,
+    pub address: OutAddr,
     pub offset: u64,
     pub size: u64,
-    /// These two are indices in [`Sections::list`], where they name sections.
+    /// `link` and `info` are indices in [`Sections::list`], where they name sections.
     pub link: u32,
     pub info: u32,
     pub alignment: u64,
@@ -55,7 +57,7 @@ pub enum Contents {
 /// A new segment, which grows as sections are added.
 pub struct NewSegment {
     pub flags: ProgramFlags,
-    pub address: Addr,
+    pub address: OutAddr,
     pub offset: u64,
     pub file_size: u64,
     pub memory_size: u64,
@@ -65,11 +67,11 @@ pub struct NewSegment {
 
 impl NewSegment {
     /// Where a section of this alignment would start.
-    pub fn next(&self, alignment: u64) -> Addr {
+    pub fn next(&self, alignment: u64) -> OutAddr {
         (self.address + self.used).align_up(alignment)
     }
 
-    pub fn offset_of(&self, address: Addr) -> u64 {
+    pub fn offset_of(&self, address: OutAddr) -> u64 {
         self.offset + (address - self.address)
     }
 
@@ -79,7 +81,7 @@ impl NewSegment {
         self.memory_size = self.memory_size.max(size);
     }
 
-    fn take(&mut self, range: &Range<Addr>) -> u64 {
+    fn take(&mut self, range: &Range<OutAddr>) -> u64 {
         self.used = range.end - self.address;
         self.reserve(self.used);
         self.offset_of(range.start)
@@ -97,7 +99,7 @@ impl Output {
             name: name.into(),
             kind,
             flags: SectionFlags(0),
-            address: Addr(0),
+            address: OutAddr(0),
             offset: 0,
             size: bytes.len() as u64,
             link: 0,
@@ -116,42 +118,34 @@ impl Output {
         (self.size, self.contents) = (bytes.len() as u64, Contents::New(bytes));
     }
 
-    /// Adds to a section whose contents are new.
-    pub fn extend(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
-        if let Contents::New(bytes) = &mut self.contents {
-            append(bytes);
-            self.size = bytes.len() as u64;
-        }
-    }
-
     pub fn info_is_section(&self) -> bool {
         self.kind == elf::SHT_RELA || self.flags.0 & elf::SHF_INFO_LINK.0 != 0
     }
 }
 
 impl<'a> Sections<'a> {
-    pub fn new(image: &'a Image<'a>, room: &Room, resized: &[(usize, u64)], regions: &Regions) -> Self {
+    pub fn new(image: &'a Image<'a>, space: &HeaderSpace, resized: &[(usize, u64)], regions: &Regions) -> Self {
         let list = image.sections.iter().enumerate().map(|(index, section)| {
-            let slide = room.slide_of(index).unwrap_or(0);
+            let slide = space.slide_of(index).unwrap_or(0);
             let contents = match section {
                 _ if section.is_static_relocations() || index == 0 => Contents::Dropped,
-                _ if section.is_loaded() && room.slide_of(index).is_none() => Contents::InPlace,
+                _ if section.is_loaded() && space.slide_of(index).is_none() => Contents::InPlace,
                 _ => Contents::Moved(index),
             };
             let &Section { kind, flags, size, link, info, alignment, entry_size, .. } = section;
             // A static executable's IFUNC relocations name no symbol, and llvm-strip rejects their link to the full table.
             let link = if section.is_loaded() && link as usize == image.symtab.section { 0 } else { link };
-            let offset = room.offset(section.offset).wrapping_add_signed(slide);
+            let offset = space.offset(section.offset).wrapping_add_signed(slide);
             // A section that is cut keeps its index, and nothing else.
-            let (address, size, alignment) = match section.is_loaded() && room.cut.offsets.contains(&section.offset) {
-                true => (room.cut.addresses.start, 0, 1),
+            let (address, size, alignment) = match section.is_loaded() && space.cut.offsets.contains(&section.offset) {
+                true => (space.cut.addresses.start, 0, 1),
                 false => (section.address.offset(slide), size, alignment),
             };
             Output {
                 name: section.name.to_vec(),
                 kind,
                 flags,
-                address,
+                address: address.in_output(),
                 offset,
                 size,
                 link,
@@ -166,27 +160,27 @@ impl<'a> Sections<'a> {
             list: list.collect(),
             numbers: Vec::new(),
             filled: None,
-            evicted: room.tables.evicted.clone(),
+            evicted: space.tables.evicted.clone(),
             page_size: regions.page_size,
-            old_end: room.offset(regions.old_end),
+            old_end: space.offset(regions.old_end),
         };
         for &(index, size) in resized {
             sections.list[index].size = size;
         }
         if let Some(first) = image.loads().next() {
             // Code finds its program headers through the ELF header's old address, so a header must stay there.
-            if room.shift > 0 {
-                sections.cover(".rbolt.ehdr".into(), first.address, room.shift, HEADER_SIZE);
+            if space.shift > 0 {
+                sections.cover(".rbolt.ehdr".into(), first.address, space.shift, HEADER_SIZE);
             }
-            let unused = &room.tables.unused;
+            let unused = &space.tables.unused;
             if !unused.is_empty() {
                 let address = first.address + (unused.start - first.offset);
-                sections.cover(".rbolt.unused".into(), address, room.offset(unused.start), unused.end - unused.start);
+                sections.cover(".rbolt.unused".into(), address, space.offset(unused.start), unused.end - unused.start);
             }
         }
-        for table in room.tables.strays.iter().map(|&index| &image.sections[index]) {
+        for table in space.tables.strays.iter().map(|&index| &image.sections[index]) {
             let name = [b".rbolt.unused", table.name].concat();
-            sections.cover(name, table.address, room.offset(table.offset), table.size);
+            sections.cover(name, table.address, space.offset(table.offset), table.size);
         }
         sections
     }
@@ -195,27 +189,30 @@ impl<'a> Sections<'a> {
     fn cover(&mut self, name: Vec<u8>, address: Addr, offset: u64, size: u64) {
         let (flags, contents) = (elf::SHF_ALLOC, Contents::InPlace);
         let section = Output::unloaded("", elf::SHT_PROGBITS, 1, Vec::new());
-        self.list.push(Output { name, flags, address, offset, size, contents, ..section });
+        self.list.push(Output { name, flags, address: address.in_output(), offset, size, contents, ..section });
     }
 
     /// Puts zeros in the file for the last old segment's `.bss`, and for the rest of its page, which glibc's loader
     /// takes for zero-filled memory too.
-    pub fn fill(&mut self, load: &Segment, room: &Room) {
-        let offset_of = |address: Addr| room.offset(load.offset) + (address - load.address);
+    pub fn fill(&mut self, load: &Segment, space: &HeaderSpace) {
+        let offset_of = |address: OutAddr| space.offset(load.offset) + (address - load.address.in_output());
         for section in &mut self.list {
             let is_bss = section.kind == elf::SHT_NOBITS && section.flags.0 & elf::SHF_TLS.0 == 0;
-            if is_bss && section.is_loaded() && (load.address..=load.end()).contains(&section.address) {
-                // Tools expect a section of the old name to take no room in the file.
+            if is_bss
+                && section.is_loaded()
+                && (load.address.in_output()..=load.end().in_output()).contains(&section.address)
+            {
+                // Tools expect a section of the old name to take no space in the file.
                 section.name.splice(..0, ORIGINAL_PREFIX.iter().copied());
                 (section.kind, section.offset) = (elf::SHT_PROGBITS, offset_of(section.address));
             }
         }
         let end = load.end().align_up(self.page_size);
         if load.end() < end {
-            self.cover(".rbolt.zeros".into(), load.end(), offset_of(load.end()), end - load.end());
+            self.cover(".rbolt.zeros".into(), load.end(), offset_of(load.end().in_output()), end - load.end());
             self.list.last_mut().expect("a section was just added").flags.0 |= elf::SHF_WRITE.0;
         }
-        (self.filled, self.old_end) = (Some(load.address..end), offset_of(end));
+        (self.filled, self.old_end) = (Some(load.address..end), offset_of(end.in_output()));
     }
 
     /// Makes a segment end on a page boundary.
@@ -225,11 +222,11 @@ impl<'a> Sections<'a> {
     }
 
     /// Starts the first new segment.
-    pub fn segment(&self, address: Addr, flags: ProgramFlags, alignment: u64) -> NewSegment {
+    pub fn segment(&self, address: OutAddr, flags: ProgramFlags, alignment: u64) -> NewSegment {
         Self::segment_from(self.old_end, address, flags, alignment)
     }
 
-    pub fn segment_after(&self, previous: &NewSegment, address: Addr, flags: ProgramFlags) -> NewSegment {
+    pub fn segment_after(&self, previous: &NewSegment, address: OutAddr, flags: ProgramFlags) -> NewSegment {
         Self::segment_from(previous.offset + previous.file_size, address, flags, self.page_size)
     }
 
@@ -239,17 +236,17 @@ impl<'a> Sections<'a> {
         self.segment_after(previous, end.align_up(self.page_size) + end.0 % self.page_size, flags)
     }
 
-    fn segment_from(file_end: u64, address: Addr, flags: ProgramFlags, alignment: u64) -> NewSegment {
+    fn segment_from(file_end: u64, address: OutAddr, flags: ProgramFlags, alignment: u64) -> NewSegment {
         let offset = file_end + address.0.wrapping_sub(file_end) % alignment;
         NewSegment { flags, address, offset, file_size: 0, memory_size: 0, alignment, used: 0 }
     }
 
-    /// Adds a section whose name any old one gives up.
+    /// Adds a section to a segment. An old section of the same name is renamed.
     fn push(
         &mut self,
         segment: &mut NewSegment,
         name: &str,
-        range: Range<Addr>,
+        range: Range<OutAddr>,
         alignment: u64,
         contents: Contents,
     ) -> usize {
@@ -271,8 +268,8 @@ impl<'a> Sections<'a> {
             .then(|| self.push(segment, name, start..start + bytes.len() as u64, alignment, Contents::New(bytes)))
     }
 
-    /// The section takes no room in the file, unless that has been reserved.
-    pub fn add_zeroed(&mut self, segment: &mut NewSegment, name: &str, range: Range<Addr>) {
+    /// Adds a zero-filled section. It takes no space in the file, unless that has been reserved for it.
+    pub fn add_zeroed(&mut self, segment: &mut NewSegment, name: &str, range: Range<OutAddr>) {
         let file_size = segment.file_size;
         let index = self.push(segment, name, range, self.page_size, Contents::InPlace);
         if segment.file_size > file_size {
@@ -304,33 +301,34 @@ impl<'a> Sections<'a> {
         first..self.list.len()
     }
 
-    /// Old text that has been reused may have kept its name, and then an empty section has the one that scripts look for.
+    /// Scripts look for `.bolt.org.text`. If the old `.text` has been reused and has kept its name, adds an empty one.
     pub fn mark_rewritten(&mut self, layout: &Layout<'_>) {
         const NAME: &str = ".bolt.org.text";
-        if layout.old_text.is_some() && self.list.iter().all(|section| section.name != NAME.as_bytes()) {
+        if layout.old_code.is_reused() && self.list.iter().all(|section| section.name != NAME.as_bytes()) {
             self.list.push(Output::unloaded(NAME, elf::SHT_PROGBITS, 1, Vec::new()));
         }
     }
 
-    pub fn evict(&mut self, segment: &mut NewSegment, room: &Room) {
-        for &index in &room.tables.evicted {
+    /// Moves the dynamic tables that no longer fit in the first segment to the end of this one.
+    pub fn add_evicted(&mut self, segment: &mut NewSegment) {
+        for &index in &self.evicted {
             let section = &mut self.list[index];
             section.address = segment.next(section.alignment.max(1));
             section.offset = segment.take(&(section.address..section.address + section.size));
             section.contents = Contents::Moved(index);
         }
         // clang's CFI runtime ignores a string table that ends its segment.
-        if room.tables.evicted.last().is_some_and(|&last| self.list[last].kind == elf::SHT_STRTAB) {
+        if self.evicted.last().is_some_and(|&last| self.list[last].kind == elf::SHT_STRTAB) {
             self.add(segment, ".rbolt.end", 1, vec![0]);
         }
     }
 
     /// Where an input address is, given that its section may have slid or been evicted.
-    pub fn relocated(&self, address: Addr) -> Addr {
+    pub fn relocated(&self, address: Addr) -> OutAddr {
         let sections = self.image.sections.iter().zip(&self.list);
-        let mut holders =
+        let mut containing =
             sections.filter(|(old, _)| old.is_loaded() && !old.data.is_empty() && old.range().contains(&address));
-        holders.next().map_or(address, |(old, new)| new.address + (address - old.address))
+        containing.next().map_or(address.in_output(), |(old, new)| new.address + (address - old.address))
     }
 
     /// The indices in the list, in the output's order.
@@ -357,7 +355,7 @@ impl<'a> Sections<'a> {
         order
     }
 
-    /// Fixes the indices. Only unloaded sections may be added later.
+    /// Gives each section its index in the output. Only unloaded sections may be added later.
     pub fn number(&mut self) {
         self.numbers = vec![0; self.list.len()];
         for (number, index) in self.order().into_iter().enumerate() {

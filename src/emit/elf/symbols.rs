@@ -8,9 +8,9 @@ use object::{U16, U32, U64};
 use rayon::prelude::*;
 
 use super::frame_names::FrameNames;
-use super::old::Old;
+use super::old_bytes::OldBytes;
 use super::sections::{Contents, Sections};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::ir::code::Temperature;
 use crate::optimize::Moved;
 use crate::place::Layout;
@@ -28,16 +28,15 @@ struct Updater<'a, 'b> {
 }
 
 pub fn update(
-    old: &mut Old<'_>,
+    old: &mut OldBytes<'_>,
     sections: &mut Sections<'_>,
     layout: &Layout<'_>,
     frame_names: FrameNames,
-    runtime: Option<&Runtime>,
     text: Range<usize>,
 ) {
     let (program, image) = (layout.program, layout.program.image);
     let dynamic = Updater { sections, program, layout, text: text.clone() }.dynsym(&frame_names);
-    if !frame_names.duplicates.is_empty() {
+    if !frame_names.aliases.is_empty() {
         sections.list[image.dynsym.section].set_bytes(dynamic);
     } else if !dynamic.is_empty() {
         old.replace(image.sections[image.dynsym.section].address, dynamic);
@@ -52,7 +51,7 @@ pub fn update(
         && !image.symtab.entries.is_empty()
         && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded())
     {
-        let (entries, locals, names) = updater.symtab(runtime);
+        let (entries, locals, names) = updater.symtab();
         let table = &mut sections.list[image.symtab.section];
         table.set_bytes(bytes_of_slice(&entries).to_vec());
         table.info = locals as u32;
@@ -61,7 +60,7 @@ pub fn update(
     }
 }
 
-/// Drops the full table, with its strings unless they name sections too.
+/// Drops `.symtab`, with its strings unless they name sections too.
 pub fn remove(sections: &mut Sections<'_>) {
     let names = usize::from(sections.image.header.e_shstrndx.get(LE).0);
     for (index, section) in sections.list.iter_mut().enumerate().filter(|(_, section)| !section.is_loaded()) {
@@ -76,15 +75,15 @@ impl Updater<'_, '_> {
         let table = self.program.image.dynsym;
         let entries = table.entries.iter().map(|symbol| {
             // A dynamic symbol is the function's identity, and changes only with every other reference.
-            let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.pointer(address) != address);
+            let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.map.is_redirected(address));
             self.updated(symbol, is_redirected).unwrap_or(*symbol)
         });
-        let duplicates = frame_names.duplicates.iter().map(|duplicate| duplicate.symbol(table));
-        bytes_of_slice(&entries.chain(duplicates).collect::<Vec<_>>()).to_vec()
+        let aliases = frame_names.aliases.iter().map(|alias| alias.symbol(table));
+        bytes_of_slice(&entries.chain(aliases).collect::<Vec<_>>()).to_vec()
     }
 
     /// The entries, how many of them are local, and the names to add.
-    fn symtab(&self, runtime: Option<&Runtime>) -> (Vec<Sym>, usize, Vec<u8>) {
+    fn symtab(&self) -> (Vec<Sym>, usize, Vec<u8>) {
         let table = self.program.image.symtab;
         // Assemblers' labels were kept for the sake of the static relocations, which are gone.
         let kept = table
@@ -96,7 +95,7 @@ impl Updater<'_, '_> {
             kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
         let mut names = Vec::new();
-        let mut add = |name: &[&[u8]], range: Range<Addr>, section: u16| {
+        let mut add = |name: &[&[u8]], range: Range<OutAddr>, section: u16| {
             entries.push(Sym {
                 st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),
                 st_info: SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
@@ -108,7 +107,9 @@ impl Updater<'_, '_> {
             name.iter().for_each(|part| names.extend_from_slice(part));
             names.push(0);
         };
-        for (moved, unit) in self.layout.moved.iter().flat_map(|moved| moved.units().map(move |unit| (moved, unit))) {
+        for (moved, unit) in
+            self.layout.map.moved().iter().flat_map(|moved| moved.units().map(move |unit| (moved, unit)))
+        {
             let function = self.program.functions.get(self.program.survey.units.leader(unit));
             let symbols = self
                 .program
@@ -123,8 +124,9 @@ impl Updater<'_, '_> {
                 continue;
             };
             let name = table.name(symbol);
-            let left = self.layout.old_text.iter().flat_map(|it| it.spans_over(function.range())).next();
-            let left = function.start..left.map_or(function.end, |span| span.start.max(function.start));
+            let overwritten = self.layout.old_code.overwritten.overlapping(function.range()).first();
+            let end = overwritten.map_or(function.end, |span| span.start.max(function.start));
+            let left = function.start.in_output()..end.in_output();
             if !left.is_empty() {
                 add(&[name, b".org.0"], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
             }
@@ -142,7 +144,7 @@ impl Updater<'_, '_> {
                 add(&[name, suffix.as_bytes()], range.clone(), self.section_at(range.start));
             }
         }
-        for (name, offset, size) in runtime.into_iter().flat_map(Runtime::functions) {
+        for (name, offset, size) in self.layout.runtime.into_iter().flat_map(Runtime::functions) {
             let start = self.layout.regions.runtime.start + offset;
             add(&[b"__", name], start..start + size, self.section_at(start));
         }
@@ -170,9 +172,11 @@ impl Updater<'_, '_> {
         (entries, locals, names)
     }
 
-    /// Whether it would be left naming other code. Mapping symbols go on saying that code is there.
+    /// Whether a symbol names overwritten code and cannot follow it. Mapping symbols such as `$x` stay, since they only
+    /// say that code is there.
     fn is_overwritten(&self, symbol: &Sym) -> bool {
-        let (Some(old_text), Some(address)) = (&self.layout.old_text, Symbols::address(symbol)) else { return false };
+        let overwritten = &self.layout.old_code.overwritten;
+        let Some(address) = Symbols::address(symbol).filter(|&it| overwritten.contains(it)) else { return false };
         let is_name = symbol.st_type() != elf::STT_SECTION && !self.program.image.symtab.is_marker(symbol);
         let is_in_code = self
             .program
@@ -180,28 +184,32 @@ impl Updater<'_, '_> {
             .sections
             .get(usize::from(symbol.st_shndx.get(LE).0))
             .is_some_and(|it| it.range().contains(&address));
-        is_name && is_in_code && old_text.covers(address..address + 1) && self.named(symbol).is_none()
+        is_name && is_in_code && self.named(symbol).is_none()
     }
 
-    fn section_at(&self, address: Addr) -> u16 {
+    /// The number of the section that holds the new code at this address.
+    fn section_at(&self, address: OutAddr) -> u16 {
         let index = self.text.clone().rfind(|&index| self.sections.list[index].address <= address);
-        let in_old_text =
-            || self.program.image.sections.iter().position(|it| it.is_code() && it.range().contains(&address));
+        let in_old_text = || {
+            self.program.image.sections.iter().position(|it| it.is_code() && address - it.address.in_output() < it.size)
+        };
         self.sections.number_of(index.or_else(in_old_text).unwrap_or(0))
     }
 
-    /// The moved unit whose entry this symbol names. A plain label on a typed function stays, as a bound would.
+    /// The moved unit whose entry this symbol names. An untyped label on a function that has a symbol of its own
+    /// names none, because it may mark the bound of a range.
     fn named(&self, symbol: &Sym) -> Option<&Moved> {
         let address = Symbols::address(symbol)?;
         let function = self.program.functions.get(self.program.functions.starting_at(address)?);
         let is_label = symbol.st_type() == elf::STT_NOTYPE && !self.program.image.symtab.is_marker(symbol);
         let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
-        self.layout.moved_at(address).filter(|_| {
+        self.layout.map.moved_at(address).filter(|_| {
             names_it && self.program.unit_at(address).is_some_and(|unit| self.program.entry(unit) == address)
         })
     }
 
-    /// `None` if its section has been dropped.
+    /// The symbol as the output has it, or `None` if its section has been dropped. If `follows_code`, the symbol of a
+    /// moved function names the new copy.
     fn updated(&self, symbol: &Sym, follows_code: bool) -> Option<Sym> {
         let index = symbol.st_shndx.get(LE);
         if index == elf::SHN_UNDEF || index.is_reserved() {
@@ -217,9 +225,10 @@ impl Updater<'_, '_> {
         let (old, number) = (self.program.image.sections.get(index)?, self.sections.number_of(index));
         // The linker gives symbols such as __ehdr_start to the first section, though they lie before it.
         if old.range().contains(&Addr(symbol.st_value.get(LE))) {
-            updated
-                .st_value
-                .set(LE, symbol.st_value.get(LE).wrapping_add(self.sections.list[index].address - old.address));
+            updated.st_value.set(
+                LE,
+                symbol.st_value.get(LE).wrapping_add(self.sections.list[index].address - old.address.in_output()),
+            );
         }
         updated.st_shndx.set(LE, SymbolSection(number));
         (number != 0).then_some(updated)

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use gimli::constants::*;
 use rayon::prelude::*;
 
-use super::old::Old;
+use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Sections};
-use crate::base::Addr;
+use crate::base::{Addr, OutAddr};
 use crate::format::unwind::FragmentTables;
 use crate::format::unwind::{Fde, FrameTable, Pointer};
 use crate::ir::code::{Origin, Run};
@@ -25,13 +25,17 @@ const SEARCH_HEADER_SIZE: u64 = 12;
 const SEARCH_ENTRY_SIZE: u64 = 8;
 
 /// Describes every fragment that has unwind information, and any old code whose description `ports` have outdated.
-pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
-    let fragments: Vec<_> = layout.fragments().collect();
+pub fn encode(layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
+    let program = layout.program;
+    let fragments: Vec<_> = layout.map.fragments().collect();
     let tables = fragments.par_iter().map_init(Vec::new, |runs, &(owner, fragment)| {
-        let lowered = &layout.moved[owner].lowered;
+        let lowered = &layout.map.moved()[owner].lowered;
         runs.clear();
         lowered.code.runs(fragment, |run| runs.push(run));
-        lowered.frame.as_ref()?.encode(program.frames, program.arch.facts().stack_pointer, runs, |pad| layout.code(pad))
+        lowered
+            .frame
+            .as_ref()?
+            .encode(program.frames, program.arch.facts().stack_pointer, runs, |pad| layout.map.code(pad))
     });
     // Only a target with far jumps has ports of more than one instruction.
     let ports = if program.arch.capabilities().far_jumps.is_some() { ports } else { &[] };
@@ -46,57 +50,57 @@ pub fn encode(program: Program<'_>, layout: &Layout<'_>, ports: &[Patch]) -> Vec
 }
 
 fn is_overwritten(layout: &Layout<'_>, fde: &Fde<'_>) -> bool {
-    layout.old_text.as_ref().is_some_and(|old_text| old_text.covers(fde.start..fde.end))
+    layout.old_code.overwritten.overlaps(fde.start..fde.end)
 }
 
 /// Describes the jumps that are all that is left of overwritten functions.
 fn stubs(program: Program<'_>, layout: &Layout<'_>) -> Vec<Option<FragmentTables>> {
-    let stubs = layout.old_text.as_ref().map_or(&[][..], |old_text| &old_text.stubs);
-    let tables = stubs.par_iter().map(|stub| {
+    let tables = layout.old_code.stubs.par_iter().map(|stub| {
         let Range { start, end } = stub.bytes;
         program.frames.covering(start).filter(|&id| is_overwritten(layout, program.frames.fde(id)))?;
         // A folded function has the rows of the one whose copy it uses.
-        let moved = layout.moved_at(start)?;
+        let moved = layout.map.moved_at(start)?;
         let run = |offset: u64, len: u64, copied| {
             let origin = Origin { copied, ..Origin::added(program.entry(moved.unit) + offset) };
-            Run { start: start + offset, len: len as u32, origin, source: origin }
+            Run { start: start.in_output() + offset, len: len as u32, origin, source: origin }
         };
-        let pad = u64::from(stub.pad);
+        let pad = u64::from(stub.landing_pad);
         let runs = [run(0, pad, true), run(pad, end - start - pad, false)];
         let frame = moved.lowered.frame.as_ref()?;
         frame.encode(program.frames, program.arch.facts().stack_pointer, &runs[usize::from(pad == 0)..], |pad| {
-            layout.code(pad)
+            layout.map.code(pad)
         })
     });
     tables.collect()
 }
 
-/// The input's table without the FDEs of overwritten code, if there is any. Those are also retired where they are,
+/// The input's table without the FDEs of overwritten code, if there is any. Those are also disabled in the old section,
 /// because a static program hands the old section to its unwinder, which looks there first.
-pub fn surviving<'a>(layout: &Layout<'a>, old: &mut Old<'_>, storage: &'a mut Vec<u8>) -> Option<FrameTable<'a>> {
-    let frames = layout.old_text.as_ref().map(|_| layout.program.frames)?;
+pub fn surviving<'a>(layout: &Layout<'a>, old: &mut OldBytes<'_>, storage: &'a mut Vec<u8>) -> Option<FrameTable<'a>> {
+    let frames = layout.old_code.is_reused().then_some(layout.program.frames)?;
     let mut retired = frames.bytes.to_vec();
     frames.fdes.iter().filter(|fde| is_overwritten(layout, fde)).for_each(|fde| frames.retire(fde, &mut retired));
     old.replace(frames.address, retired);
     Some(frames.without(|fde| is_overwritten(layout, fde), storage))
 }
 
-/// Adds the sections, and gives the index of the search table's. `embedded` describes code of rbolt's own, at an address.
+/// Adds the sections, and returns the index of `.eh_frame_hdr`. `embedded` is the table of rbolt's own code in the
+/// output, with the address of that code.
 pub fn add(
     sections: &mut Sections<'_>,
     segment: &mut NewSegment,
     old: &FrameTable<'_>,
-    embedded: Option<(&FrameTable<'_>, Addr)>,
+    embedded: Option<(&FrameTable<'_>, OutAddr)>,
     fragments: Vec<FragmentTables>,
 ) -> Result<Option<usize>> {
-    let (mut bytes, address) = (Vec::new(), segment.next(4));
+    let (mut bytes, address) = (Vec::new(), next_address(segment));
     let lsdas: Option<Vec<_>> = fragments.iter().map(|fragment| fragment.append_lsda(&mut bytes, address)).collect();
     sections.add(segment, ".gcc_except_table", 4, bytes);
 
     // The search table comes first, because libdw uses it only if it meets that section before the other.
     let added = fragments.iter().filter(|fragment| old.covering(fragment.code.start).is_none()).count();
     let count = old.fdes.len() + added + embedded.map_or(0, |(table, _)| table.fdes.len());
-    let header_address = segment.next(4);
+    let header_address = next_address(segment);
     let address = (header_address + SEARCH_HEADER_SIZE + SEARCH_ENTRY_SIZE * count as u64).align_up(8);
     let mut frames = Frames { bytes: Vec::new(), address, index: Vec::new() };
     frames.copy(old, 0).context(TOO_FAR)?;
@@ -124,6 +128,12 @@ pub fn add(
     Ok(header)
 }
 
+/// Where the next table starts. The unwind codecs read and write with the same types, so to them this is an `Addr`.
+fn next_address(segment: &NewSegment) -> Addr {
+    Addr(segment.next(4).0)
+}
+
+/// The new `.eh_frame`, as it grows.
 struct Frames {
     bytes: Vec<u8>,
     address: Addr,

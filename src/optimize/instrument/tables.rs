@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::Counting;
 use super::flow::{Flow, Meaning};
 use super::tree::Tree;
-use crate::base::{Addr, FuncId, put_sleb, put_uleb};
+use crate::base::{Addr, FuncId, OutAddr, put_sleb, put_uleb};
 use crate::format::counting::format::{Field, Flag, HEADER_SIZE, MAGIC, Record, VERSION};
 use crate::format::fdata;
 use crate::ir::Kind;
@@ -27,11 +27,11 @@ pub struct Sizes {
 }
 
 pub struct Addresses {
-    pub tables: Addr,
-    pub entry: Addr,
-    pub private: Addr,
-    pub state: Range<Addr>,
-    pub code: Range<Addr>,
+    pub tables: OutAddr,
+    pub entry: OutAddr,
+    pub private: OutAddr,
+    pub state: Range<OutAddr>,
+    pub code: Range<OutAddr>,
 }
 
 impl Sizes {
@@ -95,7 +95,7 @@ pub fn tables(
     program: Program<'_>,
     how: &Instrumentation,
     units: &[&Counting],
-    mut entry_points: Vec<(Addr, Addr)>,
+    mut entry_points: Vec<(OutAddr, Addr)>,
     at: &Addresses,
 ) -> Result<Vec<u8>> {
     let mut sizes = Sizes::default();

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use self::relax::relax_within;
 use crate::arch::Arch;
-use crate::base::{Addr, BlockId};
+use crate::base::{Addr, BlockId, OutAddr};
 use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, EntryKind, Exit, Site, Splice};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Frame, Insn, Kind, LinkKind, Operand};
@@ -142,7 +142,7 @@ impl Lowered {
     }
 
     /// The new address of an old one at which the unit can be entered.
-    pub fn entry_point(&self, address: Addr) -> Option<Addr> {
+    pub fn entry_point(&self, address: Addr) -> Option<OutAddr> {
         let index = self.entry_points.binary_search_by_key(&address, |&(old, _)| old).ok()?;
         Some(self.code.address(self.entry_points[index].1))
     }

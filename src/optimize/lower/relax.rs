@@ -1,6 +1,6 @@
 //! Sizes the links that stay within a fragment. That needs no address, so each unit does it for itself, in parallel.
 
-use crate::base::Addr;
+use crate::base::OutAddr;
 use crate::ir::code::{Code, Link, Target};
 use crate::ir::{Encoded, Encoding, Features};
 use crate::program::elf::Image;
@@ -8,7 +8,14 @@ use crate::program::elf::Image;
 /// Where a jump to another fragment is first assumed to go: beyond the shortest forms.
 pub const ELSEWHERE: u64 = 1 << 16;
 
-fn encode(image: &Image<'_>, code: &Code, link: &Link, site: Addr, target: Addr, at_least: u8) -> Option<Encoded> {
+fn encode(
+    image: &Image<'_>,
+    code: &Code,
+    link: &Link,
+    site: OutAddr,
+    target: OutAddr,
+    at_least: u8,
+) -> Option<Encoded> {
     image.arch.encode(&encoding(image, code, link, site, target, at_least))
 }
 
@@ -17,8 +24,8 @@ pub fn encoding<'a>(
     image: &Image<'_>,
     code: &'a Code,
     link: &Link,
-    site: Addr,
-    target: Addr,
+    site: OutAddr,
+    target: OutAddr,
     at_least: u8,
 ) -> Encoding<'a> {
     // The runtime's entry points have landing pads.
@@ -35,9 +42,9 @@ pub(super) fn relax_within(image: &Image<'_>, code: &mut Code) {
             let link = code.links[index];
             let is_local = matches!(link.target, Target::Label(label) if code.fragment_of(label) == number);
             if link.kind.is_transfer() {
-                let target = Addr(if is_local { 0 } else { ELSEWHERE });
+                let target = OutAddr(if is_local { 0 } else { ELSEWHERE });
                 code.links[index].size =
-                    encode(image, code, &link, Addr(0), target, 0).map_or(link.size, |it| it.size());
+                    encode(image, code, &link, OutAddr(0), target, 0).map_or(link.size, |it| it.size());
             }
             local.extend(is_local.then_some((number, index)));
         }

@@ -10,7 +10,7 @@ use std::hash::BuildHasher;
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::base::{Addr, UnitId};
+use crate::base::{Addr, OutAddr, UnitId};
 use crate::format::unwind::FragmentTables;
 use crate::ir::Encoding;
 use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Exit};
@@ -160,7 +160,7 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Duplicate, Shape, Vec
     let lowered = lower(program, cfg, &Arrangement::whole(order));
     let (code, mut runs) = (&lowered.code, Vec::new());
     code.runs(&code.fragments[0], |run| runs.push(run));
-    let pad = |pad| lowered.entry_point(pad).unwrap_or(pad);
+    let pad = |pad: Addr| lowered.entry_point(pad).unwrap_or(pad.in_output());
     let frame =
         lowered.frame.as_ref().and_then(|it| it.encode(program.frames, program.arch.facts().stack_pointer, &runs, pad));
 
@@ -168,7 +168,7 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Duplicate, Shape, Vec
     let (mut callees, mut copied) = (Vec::new(), 0);
     for link in &code.links {
         // Encoding every link for one place takes its old displacement out.
-        let (site, template, features) = (Addr(0), code.template(link), program.image.features);
+        let (site, template, features) = (OutAddr(0), code.template(link), program.image.features);
         let blank = Encoding { kind: link.kind, template, site, target: site, at_least: 0, scratch: None, features };
         shape.bytes.extend(code.bytes[copied..link.at as usize].iter().chain(program.arch.encode(&blank)?.bytes()));
         copied = link.at as usize + template.len();

@@ -10,12 +10,14 @@ mod data;
 pub mod pinning;
 mod spare;
 mod units;
+mod unlisted;
 mod usage;
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 pub use units::Units;
+pub use unlisted::{RunsInto, runs_into};
 
 use self::contents::CodePointers;
 use self::pinning::{Clues, Pins};
@@ -30,6 +32,8 @@ pub struct Survey {
     references: Vec<Reference>,
     /// The direct calls of the functions that may move.
     pub calls: Vec<Reference>,
+    /// The references that matter only if old code is overwritten. Empty without `-use-old-text`.
+    pub unlisted: Vec<Reference>,
     facts: Vec<Behaviour>,
     /// The data addresses that code takes, sorted, each with a function that takes it. A jump table starts at one of
     /// them, and is assumed to end by the next.
@@ -158,6 +162,7 @@ impl Survey {
         let mut survey = Self {
             references,
             calls: code.calls,
+            unlisted: Vec::new(),
             facts: code.behaviours,
             bases: code.bases,
             pins: Pins::default(),
@@ -232,6 +237,11 @@ impl Survey {
 
     pub fn references_at(&self, address: Addr) -> &[Reference] {
         self.references(address..address + 1)
+    }
+
+    /// Completes the survey for a run that overwrites old code.
+    pub(super) fn add_unlisted(&mut self, image: &Image<'_>, functions: &Functions) {
+        self.unlisted = unlisted::references(image, functions, self);
     }
 
     pub fn all_references(&self) -> &[Reference] {

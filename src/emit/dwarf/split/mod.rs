@@ -21,7 +21,7 @@ use crate::base::Input;
 use crate::format::debug_sections::{DebugSections, Dwarf};
 use crate::options;
 use crate::options::Options;
-use crate::place::AddressMap;
+use crate::place::RangeIndex;
 
 const SUFFIX: &str = ".dwo";
 /// The sections that a split unit appends to in its `.dwo` or `.dwp`, and not in the main file.
@@ -95,7 +95,7 @@ impl<'a> SplitFiles<'a> {
         parent: &Dwarf<'_>,
         skeleton: &Unit<'_>,
         id: DwoId,
-        addresses: &AddressMap,
+        addresses: &RangeIndex,
     ) -> Result<SplitUnit> {
         let (edit, own_file) = match &self.package {
             Some(Ok(package)) => (rewrite_in(&package.dwarf(id, parent)?, skeleton, addresses)?.0, None),
@@ -155,7 +155,7 @@ fn rewrite_file(
     path: &Path,
     parent: &Dwarf<'_>,
     skeleton: &Unit<'_>,
-    addresses: &AddressMap,
+    addresses: &RangeIndex,
 ) -> Result<(Edit, (usize, usize))> {
     ensure!(path.is_file(), "there is no such file; -comp-dir-override or -dwp can say where it is");
     let input = Input::open(path)?;
@@ -176,7 +176,7 @@ fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
 }
 
 /// Rewrites the only compilation unit in `dwarf`. Also returns the unit's offset.
-fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &AddressMap) -> Result<(Edit, usize)> {
+fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &RangeIndex) -> Result<(Edit, usize)> {
     let headers: Vec<_> = dwarf.units().flatten().filter(is_compiled).collect();
     let [header] = headers[..] else { bail!("it has {} compilation units, and not one", headers.len()) };
     let mut unit = dwarf.unit(header)?;

@@ -1,4 +1,4 @@
-//! Makes room for more program headers.
+//! Makes space for more program headers.
 //!
 //! strip and objcopy lay a file out afresh, with the table straight after the ELF header, so that is where it must
 //! grow. The interpreter's name and the notes slide up, which keeps the build-id in the first page, and the dynamic
@@ -13,27 +13,29 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::cut::Cut;
 use super::packing::{MOVABLE_ALIGNMENT, Packing, Tables};
 use crate::base::Addr;
-use crate::program::Program;
+use crate::place::{Cut, Layout};
 use crate::program::elf::{FileHeader, Image, ProgramHeader, Section};
 
 pub const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
 
-/// Many systems set `vm.mmap_min_addr` to this.
+/// No segment may grow below this, because many systems set `vm.mmap_min_addr` to it.
 const LOWEST_MAPPING: Addr = Addr(0x1_0000);
 
 #[derive(Debug, Default)]
-pub struct Room {
+pub struct HeaderSpace {
+    /// The size of the program header table.
     pub table_size: u64,
     /// How far all old bytes move in the file.
     pub shift: u64,
-    /// The notes and the interpreter's name, by index, and how far their addresses slide.
+    /// The sections of the notes and the interpreter's name, by index.
     notes: Vec<usize>,
+    /// How far their addresses move.
     slide: i64,
     /// The old file offsets that they and the program headers leave.
     vacated: Range<u64>,
+    /// Where the dynamic tables go.
     pub tables: Packing,
     /// The least size that the first segment needs, before any shift.
     pub first_size: u64,
@@ -53,9 +55,10 @@ pub enum TablePlace {
     End,
 }
 
-impl Room {
-    /// `resized` lists the dynamic tables that change size, by index, with their new sizes.
-    pub fn make(program: Program<'_>, headers: usize, resized: &[(usize, u64)], page_size: u64) -> Self {
+impl HeaderSpace {
+    /// Makes space for `headers` program headers in all. `resized` lists the dynamic tables that change size, by index, with their new sizes.
+    pub fn make(layout: &Layout<'_>, headers: usize, resized: &[(usize, u64)]) -> Self {
+        let (program, page_size) = (layout.program, layout.regions.page_size);
         let (image, table_size) = (program.image, (headers * size_of::<ProgramHeader>()) as u64);
         let mut loaded: Vec<_> = (0..image.sections.len())
             .filter(|&index| image.sections[index].is_loaded() && !image.sections[index].data.is_empty())
@@ -66,28 +69,30 @@ impl Room {
         let notes = &loaded[..if is_referenced { 0 } else { leading }];
         let tables = Tables::new(image, &loaded[leading..], resized, page_size);
         let starts_file = image.loads().next().is_some_and(|first| first.offset == 0);
-        let room = || Self { table_size, notes: notes.to_vec(), ..Self::default() };
+        let space = || Self { table_size, notes: notes.to_vec(), ..Self::default() };
         // Notes that something refers to stay, so the table must end before them.
         let is_blocked =
             is_referenced && loaded.first().is_some_and(|&it| image.sections[it].offset < HEADER_SIZE + table_size);
         let staying = loaded[notes.len()..leading].last().map(|&last| &image.sections[last]);
         let notes_end = staying.map_or(0, |last| last.offset + last.size);
-        let in_place = if starts_file && !is_blocked { room().in_place(image, &tables, notes_end) } else { None };
-        let room = in_place.unwrap_or_else(|| {
+        let in_place = if starts_file && !is_blocked { space().in_place(image, &tables, notes_end) } else { None };
+        let space = in_place.unwrap_or_else(|| {
             let downward = if starts_file {
-                room().downward(image, page_size).or_else(|| room().unmapped(image, page_size))
+                space().downward(image, page_size).or_else(|| space().unmapped(image, page_size))
             } else {
                 None
             };
-            let room = downward.unwrap_or(Self { table_size, place: TablePlace::End, ..Self::default() });
+            let space = downward.unwrap_or(Self { table_size, place: TablePlace::End, ..Self::default() });
             let tables = tables.pack_where_they_are();
             Self {
                 first_size: tables.end.saturating_sub(image.loads().next().map_or(0, |it| it.offset)),
                 tables,
-                ..room
+                ..space
             }
         });
-        Self { cut: Cut::find(program, &room, page_size).unwrap_or_default(), ..room }
+        // The old unwind tables stay if the program headers have made other bytes move, or have grown up to them.
+        let is_possible = |cut: &Cut| space.shift == 0 && !space.is_at_end() && space.first_size <= cut.offsets.start;
+        Self { cut: layout.old_code.cut.clone().filter(is_possible).unwrap_or_default(), ..space }
     }
 
     /// Where an offset of the input's loaded bytes goes, if its section does not slide.
@@ -128,6 +133,7 @@ impl Room {
         (start..end, table_end.wrapping_sub(start).wrapping_add(alignment - 1) as i64 & -(alignment as i64))
     }
 
+    /// The table grows where it is, and the notes and dynamic tables after it give way.
     fn in_place(mut self, image: &Image<'_>, tables: &Tables<'_>, notes_end: u64) -> Option<Self> {
         let (block, distance) = self.block(image);
         self.slide = distance.max(0);
@@ -137,6 +143,7 @@ impl Room {
         Some(self)
     }
 
+    /// The first segment grows downward by whole pages, which hold the headers and the notes.
     fn downward(mut self, image: &Image<'_>, page_size: u64) -> Option<Self> {
         let first = image.loads().next()?;
         let (block, distance) = self.block(image);
@@ -146,14 +153,15 @@ impl Room {
         (!image.is_position_independent() && first.address >= LOWEST_MAPPING + self.shift).then_some(self)
     }
 
+    /// The table gets pages at the start of the file that no segment maps.
     fn unmapped(self, image: &Image<'_>, page_size: u64) -> Option<Self> {
         let is_static = !image.is_position_independent() && image.segment(elf::PT_DYNAMIC).is_none();
         let alignment = image.loads().map(|load| load.alignment).fold(page_size, u64::max);
         // The stub has a segment of its own.
         let table_size = self.table_size + size_of::<ProgramHeader>() as u64;
         let shift = (HEADER_SIZE + table_size).next_multiple_of(alignment);
-        let room = Self { table_size, shift, place: TablePlace::Unmapped, ..Self::default() };
-        (is_static && image.arch.capabilities().header_stub.is_some()).then_some(room)
+        let space = Self { table_size, shift, place: TablePlace::Unmapped, ..Self::default() };
+        (is_static && image.arch.capabilities().header_stub.is_some()).then_some(space)
     }
 }
 
