@@ -7,6 +7,10 @@
 mod aarch64;
 pub mod capabilities;
 mod riscv64;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 pub mod verify;
 mod x86_64;
 

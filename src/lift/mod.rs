@@ -18,6 +18,8 @@ mod references;
 pub mod scratch;
 mod symbolic;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

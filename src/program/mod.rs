@@ -6,6 +6,8 @@ pub mod hot_bounds;
 mod load;
 pub mod side_tables;
 pub mod survey;
+#[cfg(test)]
+pub mod testing;
 
 pub use frames::read_frame;
 pub use load::{Binary, Purpose, load};

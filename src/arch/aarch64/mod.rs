@@ -5,6 +5,8 @@ mod effects;
 mod encode;
 mod fingerprint;
 mod snippets;
+#[cfg(test)]
+pub(super) mod testing;
 pub(super) mod verify;
 mod words;
 

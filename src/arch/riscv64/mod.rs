@@ -7,6 +7,8 @@ mod fingerprint;
 mod header_stub;
 mod instruction;
 mod snippets;
+#[cfg(test)]
+pub(super) mod testing;
 pub(super) mod verify;
 
 use capstone::prelude::*;

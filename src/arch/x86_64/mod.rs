@@ -6,6 +6,8 @@ mod encode;
 mod fingerprint;
 mod modrm;
 mod snippets;
+#[cfg(test)]
+pub(super) mod testing;
 pub(super) mod verify;
 
 use capstone::prelude::*;

@@ -9,6 +9,8 @@ mod contents;
 mod data;
 pub mod pinning;
 mod spare;
+#[cfg(test)]
+mod tests;
 mod units;
 mod unlisted;
 mod usage;
