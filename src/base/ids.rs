@@ -66,7 +66,8 @@ address! {
     Addr
 }
 address! {
-    /// An address in the output. Nothing converts it to an [`Addr`]: what new code stands for is recorded with that code.
+    /// An address in the output. No method converts it to an [`Addr`]: what new code stands for is recorded with that
+    /// code.
     OutAddr
 }
 

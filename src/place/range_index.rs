@@ -1,7 +1,8 @@
 //! An index over the address map, which says where whole ranges of the input's code are in the output. Only debug
 //! information asks that, so the index is built on demand.
 //!
-//! A range can be in many places. Old code stays, ordering and splitting scatter the copy, and inlining copies it again.
+//! A range can be in many places. Old code stays, ordering and splitting scatter the copy, and inlining copies it
+//! again.
 
 use std::ops::Range;
 

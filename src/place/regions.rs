@@ -119,7 +119,8 @@ impl Regions {
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
         self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);
-        // Program headers that move to the end of the file must lie as far above their offset as the first segment does.
+        // Program headers that move to the end of the file must lie as far above their offset as the first segment
+        // does.
         let least = self.base + self.old_end.next_multiple_of(self.hot_alignment);
         let start = if self.hot_alignment > 1 { self.code.start.max(least) } else { self.code.start };
         self.code.start = start.align_up(self.hot_alignment);

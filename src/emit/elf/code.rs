@@ -46,7 +46,7 @@ pub fn chunks<'a>(layout: &'a Layout<'_>, old: &'a OldBytes<'_>, segment: &NewSe
     chunks.collect()
 }
 
-/// Writes traps and new code over the old code that has been given up, within `bytes`, which start at `start`.
+/// Writes traps and new code over the old code that can no longer run, within `bytes`, which start at `start`.
 pub fn overwrite(layout: &Layout<'_>, bytes: &mut [u8], start: Addr) -> Result<()> {
     if !layout.old_code.is_reused() {
         return Ok(());

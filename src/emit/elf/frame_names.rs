@@ -5,7 +5,8 @@
 //! it changes no index. `dladdr` must find it, and nothing may bind to it.
 //!
 //! - It is weak and undefined, but has a value and a size. `dladdr` accepts that in glibc and in musl, because an
-//!   executable names its PLT entries so. A second definition would make GNU ld warn that the symbol's size has changed.
+//!   executable names its PLT entries so. A second definition would make GNU ld warn that the symbol's size has
+//!   changed.
 //! - In a library it has a hidden version, borrowed from an import, so that linkers take it for an unrelated name. A
 //!   plain reference would make GNU ld print the name's link-time warning, and mold 1 load archive members for it.
 //! - With `DT_GNU_HASH`, glibc's `dladdr` walks every hash chain, and musl's reads up to the end of the last one. The

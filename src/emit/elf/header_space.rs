@@ -27,17 +27,17 @@ const LOWEST_MAPPING: Addr = Addr(0x1_0000);
 pub struct HeaderSpace {
     /// The size of the program header table.
     pub table_size: u64,
-    /// How far all old bytes move in the file.
+    /// How far all of the input's bytes move up in the file, if pages are added before them.
     pub shift: u64,
     /// The sections of the notes and the interpreter's name, by index.
     notes: Vec<usize>,
     /// How far their addresses move.
     slide: i64,
-    /// The old file offsets that they and the program headers leave.
+    /// The input's file offsets that the notes and the old program headers no longer use.
     vacated: Range<u64>,
     /// Where the dynamic tables go.
     pub tables: Packing,
-    /// The least size that the first segment needs, before any shift.
+    /// The least size that the first segment needs to hold the dynamic tables, not counting `shift`.
     pub first_size: u64,
     pub cut: Cut,
     pub place: TablePlace,
@@ -56,7 +56,8 @@ pub enum TablePlace {
 }
 
 impl HeaderSpace {
-    /// Makes space for `headers` program headers in all. `resized` lists the dynamic tables that change size, by index, with their new sizes.
+    /// Makes space for `headers` program headers in all. `resized` lists the dynamic tables that change size, by
+    /// index, with their new sizes.
     pub fn make(layout: &Layout<'_>, headers: usize, resized: &[(usize, u64)]) -> Self {
         let (program, page_size) = (layout.program, layout.regions.page_size);
         let (image, table_size) = (program.image, (headers * size_of::<ProgramHeader>()) as u64);
@@ -123,8 +124,8 @@ impl HeaderSpace {
         if self.place == TablePlace::First { self.shift } else { 0 }
     }
 
-    /// The old offsets of the sections that slide, and the least distance past the table that keeps their alignment.
-    fn block(&self, image: &Image<'_>) -> (Range<u64>, i64) {
+    /// The input's file offsets of the notes, and how far they must move to follow the new table and stay aligned.
+    fn notes_and_distance(&self, image: &Image<'_>) -> (Range<u64>, i64) {
         let (table_end, sections) =
             (HEADER_SIZE + self.table_size, self.notes.iter().map(|&index| &image.sections[index]));
         let start = sections.clone().next().map_or(table_end, |first| first.offset);
@@ -135,7 +136,7 @@ impl HeaderSpace {
 
     /// The table grows where it is, and the notes and dynamic tables after it give way.
     fn in_place(mut self, image: &Image<'_>, tables: &Tables<'_>, notes_end: u64) -> Option<Self> {
-        let (block, distance) = self.block(image);
+        let (block, distance) = self.notes_and_distance(image);
         self.slide = distance.max(0);
         self.tables = tables.pack(notes_end.max(block.end + self.slide as u64))?;
         self.first_size = self.tables.end;
@@ -146,7 +147,7 @@ impl HeaderSpace {
     /// The first segment grows downward by whole pages, which hold the headers and the notes.
     fn downward(mut self, image: &Image<'_>, page_size: u64) -> Option<Self> {
         let first = image.loads().next()?;
-        let (block, distance) = self.block(image);
+        let (block, distance) = self.notes_and_distance(image);
         self.shift = block.end.checked_add_signed(distance)?.next_multiple_of(first.alignment.max(page_size));
         self.slide = distance - self.shift as i64;
         self.vacated = HEADER_SIZE..if self.notes.is_empty() { HEADER_SIZE } else { block.end };
@@ -157,7 +158,7 @@ impl HeaderSpace {
     fn unmapped(self, image: &Image<'_>, page_size: u64) -> Option<Self> {
         let is_static = !image.is_position_independent() && image.segment(elf::PT_DYNAMIC).is_none();
         let alignment = image.loads().map(|load| load.alignment).fold(page_size, u64::max);
-        // The stub has a segment of its own.
+        // The stub at the entry point needs one more segment, and so one more header.
         let table_size = self.table_size + size_of::<ProgramHeader>() as u64;
         let shift = (HEADER_SIZE + table_size).next_multiple_of(alignment);
         let space = Self { table_size, shift, place: TablePlace::Unmapped, ..Self::default() };

@@ -15,8 +15,8 @@ use crate::place::{AddressMap, Layout, Patches};
 use crate::program::Program;
 use crate::runtime::hugify::Hugify;
 
-/// `has_old_debug_info` says that some debug information could not be updated. The map of an instrumented file only says
-/// that it is one.
+/// `has_old_debug_info` says that some debug information could not be updated. The map of an instrumented file only
+/// says that it is one.
 pub fn section(
     layout: &Layout<'_>,
     folds: &Folds,

@@ -45,7 +45,8 @@ pub struct Written<T> {
     pub moved_program_headers: bool,
 }
 
-/// `debug_info` is `None` if the output is to have none. `check` sees the whole output before any file can be committed.
+/// `debug_info` is `None` if the output is to have none. `check` sees the whole output before any file can be
+/// committed.
 pub fn write<T>(
     layout: &Layout<'_>,
     folds: &Folds,

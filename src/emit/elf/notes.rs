@@ -1,4 +1,5 @@
-//! Updates the side tables that are kept in notes, such as static tracepoints, and records that the file has been rewritten.
+//! Updates the side tables that are kept in notes, such as static tracepoints, and records that the file has been
+//! rewritten.
 
 use object::elf::{self, NoteType};
 

@@ -9,7 +9,8 @@ use crate::base::{Addr, OutAddr, overlay};
 use crate::place::{Layout, Patch, Patches};
 use crate::program::elf::Image;
 
-/// The file is made in chunks of this size. It is large enough that a write costs little, and small enough to stay in cache.
+/// The file is made in chunks of this size. It is large enough that a write costs little, and
+/// small enough to stay in cache.
 pub const CHUNK_SIZE: u64 = 1 << 20;
 
 pub struct OldBytes<'a> {

@@ -44,7 +44,7 @@ pub struct Output {
 }
 
 pub enum Contents {
-    /// Written along with its segment.
+    /// The bytes are written along with their segment.
     InPlace,
     /// The input's section of this index, with its patches.
     Moved(usize),
@@ -133,10 +133,10 @@ impl<'a> Sections<'a> {
                 _ => Contents::Moved(index),
             };
             let &Section { kind, flags, size, link, info, alignment, entry_size, .. } = section;
-            // A static executable's IFUNC relocations name no symbol, and llvm-strip rejects their link to the full table.
+            // A static executable's IFUNC relocations name no symbol, and llvm-strip rejects their link to `.symtab`.
             let link = if section.is_loaded() && link as usize == image.symtab.section { 0 } else { link };
             let offset = space.offset(section.offset).wrapping_add_signed(slide);
-            // A section that is cut keeps its index, and nothing else.
+            // An unwind table that is cut from the file stays as an empty section, so that no index changes.
             let (address, size, alignment) = match section.is_loaded() && space.cut.offsets.contains(&section.offset) {
                 true => (space.cut.addresses.start, 0, 1),
                 false => (section.address.offset(slide), size, alignment),
@@ -185,7 +185,7 @@ impl<'a> Sections<'a> {
         sections
     }
 
-    /// Adds a section over bytes of an old segment that would have none.
+    /// Adds a section over bytes of an old segment that no other section covers.
     fn cover(&mut self, name: Vec<u8>, address: Addr, offset: u64, size: u64) {
         let (flags, contents) = (elf::SHF_ALLOC, Contents::InPlace);
         let section = Output::unloaded("", elf::SHT_PROGBITS, 1, Vec::new());
@@ -202,7 +202,7 @@ impl<'a> Sections<'a> {
                 && section.is_loaded()
                 && (load.address.in_output()..=load.end().in_output()).contains(&section.address)
             {
-                // Tools expect a section of the old name to take no space in the file.
+                // The section is renamed, because tools expect one called `.bss` to take no space in the file.
                 section.name.splice(..0, ORIGINAL_PREFIX.iter().copied());
                 (section.kind, section.offset) = (elf::SHT_PROGBITS, offset_of(section.address));
             }
@@ -323,7 +323,7 @@ impl<'a> Sections<'a> {
         }
     }
 
-    /// Where an input address is, given that its section may have slid or been evicted.
+    /// Where an input address is in the output. Notes and dynamic tables may have moved to make space for headers.
     pub fn relocated(&self, address: Addr) -> OutAddr {
         let sections = self.image.sections.iter().zip(&self.list);
         let mut containing =

@@ -1,4 +1,5 @@
-//! The symbol tables. A moved function's symbol names its new copy, `F.cold.0` its cold part and `F.org.0` its old body.
+//! The symbol tables. A moved function's symbol names its new copy, `F.cold.0` its cold part and `F.org.0` its old
+//! body.
 
 use std::ops::Range;
 
@@ -74,7 +75,7 @@ impl Updater<'_, '_> {
     fn dynsym(&self, frame_names: &FrameNames) -> Vec<u8> {
         let table = self.program.image.dynsym;
         let entries = table.entries.iter().map(|symbol| {
-            // A dynamic symbol is the function's identity, and changes only with every other reference.
+            // Other modules take a function's address from its dynamic symbol, so that changes only if all pointers do.
             let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.map.is_redirected(address));
             self.updated(symbol, is_redirected).unwrap_or(*symbol)
         });
@@ -82,10 +83,10 @@ impl Updater<'_, '_> {
         bytes_of_slice(&entries.chain(aliases).collect::<Vec<_>>()).to_vec()
     }
 
-    /// The entries, how many of them are local, and the names to add.
+    /// The entries of the new `.symtab`, how many of them are local, and the names to append to its string table.
     fn symtab(&self) -> (Vec<Sym>, usize, Vec<u8>) {
         let table = self.program.image.symtab;
-        // Assemblers' labels were kept for the sake of the static relocations, which are gone.
+        // The linker kept `.L` labels only for the static relocations, which the output does not have.
         let kept = table
             .entries
             .par_iter()

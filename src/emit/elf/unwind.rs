@@ -37,7 +37,8 @@ pub fn encode(layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
             .as_ref()?
             .encode(program.frames, program.arch.facts().stack_pointer, runs, |pad| layout.map.code(pad))
     });
-    // Only a target with far jumps has ports of more than one instruction.
+    // A port of one instruction runs in the state of the instruction that it replaces, so the old FDE stays right.
+    // Only a target with far jumps has longer ones.
     let ports = if program.arch.capabilities().far_jumps.is_some() { ports } else { &[] };
     let patched =
         ports.par_chunk_by(|a, b| program.frames.covering(a.at) == program.frames.covering(b.at)).map(|ports| {

@@ -25,7 +25,8 @@ use crate::place::{Layout, Patches};
 use crate::program::elf::{Image, Role};
 use crate::runtime::hugify::{Hugify, Start};
 
-/// The most that is skipped in the file to match a gap in memory. The hole takes no disk space until the file is copied.
+/// The most that is skipped in the file to match a gap in memory. The hole takes no disk space until the file is
+/// copied.
 const HOLE_LIMIT: u64 = 1 << 30;
 
 pub struct Writer<'a> {
@@ -169,7 +170,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Ends the read-only segment with what no longer fits at the start of the file: program headers and dynamic tables.
+    /// Ends the read-only segment with what no longer fits at the start of the file: program headers and dynamic
+    /// tables.
     pub fn add_displaced_tables(&mut self) {
         let name = match self.header_space.place {
             TablePlace::First => None,

@@ -15,7 +15,8 @@ use crate::program::survey::{How, Reference, Usage};
 /// The alignment that compilers give to functions by default. Programs rely on it: in C++, an odd pointer to a member
 /// function means a virtual one.
 const USUAL_ALIGNMENT: u32 = 16;
-/// Every segment is aligned to at least a page, so new code can be. A function that is aligned to more keeps its address.
+/// Every segment is aligned to at least a page, so new code can be. A function that is aligned to more keeps its
+/// address.
 const LARGEST_ALIGNMENT: u32 = 1 << 12;
 /// For speed, compilers pad functions to a cache line at most. More padding means that an alignment was declared.
 const LARGEST_PADDING_FOR_SPEED: u64 = 64;

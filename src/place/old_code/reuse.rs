@@ -1,8 +1,8 @@
 //! With `-use-old-text`, finds the old code that nothing can reach any more, so that new code can go over it.
 //!
 //! This gives up the rule that old code stays runnable, one unit at a time, and only where every way in is accounted
-//! for. It works like a linker's garbage collection. At first nothing is kept of a moved unit. Whatever still leads into
-//! old code (`needs.rs`) then keeps some of it, and old code that is kept may lead into more.
+//! for. It works like a linker's garbage collection. At first nothing is kept of a moved unit. Whatever still leads
+//! into old code (`needs.rs`) then keeps some of it, and old code that is kept may lead into more.
 
 use std::ops::Range;
 
@@ -46,7 +46,8 @@ impl<'a> Reuse<'a> {
         for moved in map.moved() {
             let duplicates = moved.duplicates.iter().filter(|it| it.never_leads_to_old_code).map(|it| it.unit);
             for unit in duplicates.chain(moved.lowered.never_leads_to_old_code.then_some(moved.unit)) {
-                // A unit with no port at its entry may be the cold part of another, whose exception table leads into it.
+                // A unit with no port at its entry may be the cold part of another, whose exception table leads into
+                // it.
                 if entry_port(map, unit).is_some() && program.survey.units.parts(unit).iter().all(can_overwrite) {
                     kept[unit.index()] = Kept::Nothing;
                 }
