@@ -23,6 +23,9 @@ pub fn scratch_words(tables: Tables<'_>) -> usize {
     2 * tables.get(Field::LargestUnit) as usize + tables.function_count()
 }
 
+/// A function and an address in it, or `None` for a place outside the file.
+pub type Place<'a> = Option<(&'a Function, u64)>;
+
 struct Writer<'a, W> {
     tables: Tables<'a>,
     /// For each function, how often it was entered, less the entries that known calls account for. The rest came from
@@ -31,8 +34,34 @@ struct Writer<'a, W> {
     out: &'a mut W,
 }
 
+/// What a [`Writer`] does with each record.
+trait Emit {
+    fn emit(&mut self, from: Place<'_>, to: Place<'_>, count: u64);
+}
+
+/// Takes records as they are, and not as text.
+struct Visitor<V>(V);
+
 /// Writes the profile as fdata text to `out`. `scratch` must be [`scratch_words`] words of zeros.
 pub fn write(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], out: &mut impl FnMut(&[u8])) {
+    solve(tables, counters, scratch, out);
+}
+
+/// Like [`write()`], but calls `each` with the source, the target and the count of every record.
+#[allow(dead_code, reason = "only rbolt itself calls this, and the runtime does not")]
+pub fn visit(
+    tables: Tables<'_>,
+    counters: &impl Counts,
+    scratch: &mut [u64],
+    each: impl FnMut(Place<'_>, Place<'_>, u64),
+) {
+    solve(tables, counters, scratch, &mut Visitor(each));
+}
+
+fn solve<W>(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], out: &mut W)
+where
+    for<'a> Writer<'a, W>: Emit,
+{
     let largest = tables.get(Field::LargestUnit) as usize;
     let Some((counts, rest)) = scratch.split_at_mut_checked(largest) else { return };
     let Some((surplus, unexplained)) = rest.split_at_mut_checked(largest) else { return };
@@ -58,11 +87,14 @@ pub fn write(tables: Tables<'_>, counters: &impl Counts, scratch: &mut [u64], ou
     }
     for index in 0..tables.function_count() {
         let (function, count) = (tables.function(index), writer.unexplained.get(index).copied().unwrap_or(0));
-        writer.line(None, Some((&function, function.start)), count);
+        writer.emit(None, Some((&function, function.start)), count);
     }
 }
 
-impl<W: FnMut(&[u8])> Writer<'_, W> {
+impl<W> Writer<'_, W>
+where
+    Self: Emit,
+{
     fn unit(&mut self, mut description: Numbers<'_>, counts: &[u64], surplus: &mut [u64]) {
         let base = description.unsigned();
         let Some(surplus) = surplus.get_mut(..description.count()) else { return };
@@ -108,10 +140,13 @@ impl<W: FnMut(&[u8])> Writer<'_, W> {
 
     fn between(&mut self, from: u64, to: Option<u64>, count: u64) {
         let (source, target) = (self.tables.function_at(from), to.and_then(|to| self.tables.function_at(to)));
-        self.line(source.as_ref().map(|source| (source, from)), target.as_ref().zip(to), count);
+        self.emit(source.as_ref().map(|source| (source, from)), target.as_ref().zip(to), count);
     }
 
-    fn line(&mut self, from: Option<(&Function, u64)>, to: Option<(&Function, u64)>, count: u64) {
+    fn line(&mut self, from: Place<'_>, to: Place<'_>, count: u64)
+    where
+        W: FnMut(&[u8]),
+    {
         if !is_positive(count) {
             return;
         }
@@ -130,6 +165,21 @@ impl<W: FnMut(&[u8])> Writer<'_, W> {
         (self.out)(b"0 ");
         (self.out)(digits::<10>(count, &mut buffer));
         (self.out)(b"\n");
+    }
+}
+
+impl<W: FnMut(&[u8])> Emit for Writer<'_, W> {
+    #[inline(always)]
+    fn emit(&mut self, from: Place<'_>, to: Place<'_>, count: u64) {
+        self.line(from, to, count);
+    }
+}
+
+impl<V: FnMut(Place<'_>, Place<'_>, u64)> Emit for Writer<'_, Visitor<V>> {
+    fn emit(&mut self, from: Place<'_>, to: Place<'_>, count: u64) {
+        if is_positive(count) {
+            self.out.0(from, to, count);
+        }
     }
 }
 

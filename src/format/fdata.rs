@@ -198,6 +198,11 @@ pub fn escape(name: &[u8], out: &mut Vec<u8>) {
     }
 }
 
+/// Undoes [`escape`].
+pub fn unescape(spelled: &[u8]) -> Cow<'_, [u8]> {
+    Fields(spelled).name().unwrap_or_default()
+}
+
 fn refuse_other_formats(text: &[u8]) -> Result<()> {
     if text.trim_ascii_start().starts_with(b"---") {
         bail!("this is a YAML profile, and not fdata");

@@ -27,12 +27,14 @@ impl Profile {
         if let Some((document, functions)) = self.unfitted.take() {
             self.fit_document(program, document, functions, &options.fitting);
         }
+        let unsampled_callees = (!self.samples.is_empty()).then(|| samples::solve_all(program, self));
+        // The YAML is written before those callees are added, so that it holds only what was measured.
         if let Some(path) = &options.fitting.write_yaml {
             let document = to_yaml::record(program, self, &options.input, options.fitting.number_depth_first);
             files.add_streamed(path, &options.input, |out| document.print(out))?;
         }
-        if !self.samples.is_empty() {
-            self.extend(samples::unsampled_callees(program, self));
+        if let Some(records) = unsampled_callees {
+            self.extend(records);
         }
         Ok(())
     }

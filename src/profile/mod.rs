@@ -6,27 +6,22 @@ mod flow;
 mod from_yaml;
 pub mod hash;
 pub mod merge;
+mod read;
 pub mod recording;
 mod samples;
 mod stale;
 mod to_yaml;
 
 use std::ops::Range;
-use std::sync::Mutex;
 
-use anyhow::{Context, Result};
 pub use bind::{Call, Detail, Heat, bind};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
-use self::recording::{Original, RecordingReport};
 use crate::base::{Addr, FuncId, UnitId};
-use crate::format::fdata::{Location, Record};
-use crate::format::{counter_file, fdata, yaml};
-use crate::options::Options;
-use crate::program::Binary;
+use crate::format::yaml;
 use crate::program::Program;
-use crate::program::elf::{Function, Functions, Names};
+use crate::program::elf::Function;
 
 /// Stands for a place that is not in the binary, or not known.
 const OUTSIDE: Addr = Addr(u64::MAX);
@@ -42,6 +37,8 @@ pub struct Profile {
     /// Blocks, and how often they ran at the least.
     floors: Vec<(Addr, u64)>,
     samples: Vec<(Addr, u64)>,
+    /// The counts that [`Profile::fit`] inferred for each sampled unit, kept so that binding need not infer them again.
+    solutions: FxHashMap<UnitId, samples::Solution>,
     /// A YAML profile that waits for [`Profile::fit`], and the function that each of its entries names.
     unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
     /// For each function, whether any record names it.
@@ -90,70 +87,7 @@ impl Records {
     }
 }
 
-/// A place in a function, or the function's start and `false` if the offset lies beyond it.
-type Place = Option<(FuncId, Addr, bool)>;
-
-enum Resolved {
-    Branch(Place, Place, u64),
-    Sample(Place, u64),
-    /// A sample in a function that the binary lacks, or a branch from one to this place.
-    Unknown(Place, u64),
-}
-
 impl Profile {
-    /// Reads the profiles that `options` name, if any. If there is one and it is a recording, its report comes too.
-    pub fn read(binary: Binary<'_>, options: &Options) -> Result<(Option<Self>, Option<RecordingReport>)> {
-        let Some(path) = &options.profile else { return Ok((None, None)) };
-        let Binary { image, functions, names, .. } = binary;
-        let original = Original::new(image, functions, names);
-        let (bytes, recording) = if options.more_profiles.is_empty() {
-            recording::open(path, &original, options)?
-        } else {
-            (merge::sum_of_profiles(path, &options.more_profiles, &original, options)?, None)
-        };
-        Ok((Some(Self::parse(&bytes, functions, names).with_context(|| path.display().to_string())?), recording))
-    }
-
-    /// The result is whole only after [`Profile::fit`].
-    pub fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
-        let mut profile = Self { active: vec![false; functions.len()], ..Self::default() };
-        if yaml::is_yaml(bytes) {
-            let document = yaml::Document::parse(bytes)?;
-            let named: Vec<_> = document.entries.par_iter().map(|entry| names.find(&entry.name)).collect();
-            named.iter().flatten().for_each(|function| profile.active[function.index()] = true);
-            profile.unknown_names = named.iter().filter(|function| function.is_none()).count();
-            profile.unfitted = Some((document, named));
-            return Ok(profile);
-        }
-        let text = counter_file::to_fdata(bytes)?;
-        let unknown = Mutex::new(FxHashSet::default());
-        let place = |location: Location<'_>| -> Place {
-            let name = location.name?;
-            let Some(id) = names.find(&name) else {
-                unknown.lock().ok()?.insert(name.into_owned());
-                return None;
-            };
-            let function = functions.get(id);
-            let fits = location.offset < function.limit - function.start;
-            Some((id, function.start + if fits { location.offset } else { 0 }, fits))
-        };
-        let records = fdata::parse(&text, |record| {
-            let (source, target, count) = match record {
-                Record::Branch { from, to, count } => (from, Some(to), count),
-                Record::Sample { at, count } => (at, None, count),
-            };
-            match (source.name.is_some(), place(source), target.map(place)) {
-                (true, None, target) => Resolved::Unknown(target.flatten(), count),
-                (_, source, Some(target)) => Resolved::Branch(source, target, count),
-                (_, source, None) => Resolved::Sample(source, count),
-            }
-        })?;
-        profile.unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
-        records.into_iter().for_each(|record| profile.add(record));
-        profile.sort();
-        Ok(profile)
-    }
-
     fn extend(&mut self, records: Vec<Records>) {
         self.transfers.reserve_exact(records.iter().map(|records| records.transfers.len()).sum());
         for Records { transfers, arrivals, floors, samples, reached, inferred } in records {
@@ -208,36 +142,6 @@ impl Profile {
         let range = || function.start..function.limit;
         let transfers = within(&self.transfers, range(), |it| it.from).iter().map(|it| it.count);
         transfers.chain(within(&self.samples, range(), |it| it.0).iter().map(|it| it.1)).fold(0, u64::saturating_add)
-    }
-
-    fn add(&mut self, record: Resolved) {
-        match record {
-            Resolved::Unknown(target, count) => {
-                self.unknown = self.unknown.saturating_add(count);
-                self.add(Resolved::Branch(None, target, count));
-            }
-            Resolved::Branch(.., 0) | Resolved::Sample(_, 0) | Resolved::Sample(None, _) => {}
-            Resolved::Sample(Some((function, at, fits)), count) => {
-                self.active[function.index()] = true;
-                if fits {
-                    self.samples.push((at, count));
-                } else {
-                    self.unknown = self.unknown.saturating_add(count);
-                }
-            }
-            Resolved::Branch(source, target, count) => {
-                for (function, ..) in source.into_iter().chain(target) {
-                    self.active[function.index()] = true;
-                }
-                let to = target.map_or(OUTSIDE, |(_, to, fits)| if fits { to } else { NOWHERE });
-                if let Some((_, from, fits)) = source {
-                    self.transfers.push(Transfer { from, to: if fits { to } else { NOWHERE }, count });
-                }
-                if source.map(|place| place.0) != target.map(|place| place.0) && to < NOWHERE {
-                    self.arrivals.push((to, count));
-                }
-            }
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use self::sums::Sums;
 use super::recording;
-use super::recording::Original;
+use super::recording::{Opened, Original};
 use crate::base::Input;
 use crate::format::counter_file;
 use crate::format::counting::format::{TEMPORARY_PREFIX, TEMPORARY_SUFFIX};
@@ -78,7 +78,10 @@ fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
 pub fn sum_of_profiles(first: &Path, more: &[PathBuf], original: &Original<'_>, options: &Options) -> Result<Input> {
     let mut sum: Option<Sum<'_>> = None;
     for path in std::iter::once(first).chain(more.iter().map(PathBuf::as_path)) {
-        let (bytes, _) = recording::open(path, original, options)?;
+        let bytes = match recording::open(path, original, options)? {
+            Opened::Recording(recorded, _) => Input::Read(recorded.to_fdata(original, false)),
+            Opened::Other(bytes) => bytes,
+        };
         let name = || path.display().to_string();
         match &sum {
             Some(sum) => _ = sum.add(&bytes).with_context(name)?,

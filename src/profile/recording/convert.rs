@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::bat::{Note, Translation};
-use super::{Original, RecordingReport, open_through};
+use super::{Opened, Original, RecordingReport, open_through};
 use crate::base::OutputFiles;
 use crate::options::{Options, ProfileFormat};
 use crate::profile::{Profile, to_yaml};
@@ -29,10 +29,9 @@ fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFil
     let name = || options.input.display().to_string();
     let is_yaml = options.profile_format == ProfileFormat::Yaml;
     let wants_blocks = is_yaml || options.fitting.write_yaml.is_some();
-    let read = |original: &Original<'_>, map: Option<&Translation>| {
-        let (text, report) = open_through(path, original, map, options)?;
-        let report = report.with_context(|| format!("{}: it is not perf.data or pre-aggregated text", path.display()));
-        anyhow::Ok((text, report?))
+    let read = |original: &Original<'_>, map: Option<&Translation>| match open_through(path, original, map, options)? {
+        Opened::Recording(recorded, report) => Ok((recorded, report)),
+        Opened::Other(_) => bail!("{}: it is not perf.data or pre-aggregated text", path.display()),
     };
     if let Some(note) = Note::find(image).with_context(name)? {
         ensure!(
@@ -41,8 +40,8 @@ fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFil
             name()
         );
         let (original, map) = note.read(image).with_context(name)?;
-        let (text, report) = read(&original, Some(&map))?;
-        files.add(&options.output, Some(&options.input), &text)?;
+        let (recorded, report) = read(&original, Some(&map))?;
+        files.add(&options.output, Some(&options.input), &recorded.to_fdata(&original, true))?;
         return Ok(report);
     }
     ensure!(
@@ -50,9 +49,10 @@ fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFil
         "{}: it has been optimized, and has no note of where its code came from; optimize with -enable-bat",
         name()
     );
-    let (text, report) = read(&Original::new(image, functions, names), None)?;
+    let original = Original::new(image, functions, names);
+    let (recorded, report) = read(&original, None)?;
     if wants_blocks {
-        let mut profile = Profile::parse(&text, functions, names)?;
+        let mut profile = Profile::from_recording(&recorded, functions);
         let survey = binary.survey(&profile.active);
         let program = binary.program(&survey);
         profile.fit(program, options, files)?;
@@ -62,6 +62,6 @@ fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFil
             return Ok(report);
         }
     }
-    files.add(&options.output, Some(&options.input), &text)?;
+    files.add(&options.output, Some(&options.input), &recorded.to_fdata(&original, false))?;
     Ok(report)
 }

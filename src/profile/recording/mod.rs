@@ -1,8 +1,8 @@
-//! Turns what a sampling profiler saw into fdata, so that everything after that is shared with other profiles.
+//! Turns what a sampling profiler saw into counts by address.
 //!
 //! A reader ([`perf`] or [`preaggregated`]) adds a recording up into a [`Tally`], by the sampled binary's link-time
 //! addresses. [`walk`] follows each of its traces through the original program, by way of the [`bat`] note if the
-//! sampled binary was an optimized one. [`records`] then names the edges that were taken.
+//! sampled binary was an optimized one. [`records`] then sums the edges that were taken.
 
 pub mod bat;
 mod convert;
@@ -22,6 +22,7 @@ use object::elf;
 
 use self::bat::Translation;
 pub use self::original::Original;
+pub use self::records::Recorded;
 use self::tally::Tally;
 use crate::base::Input;
 use crate::options::Options;
@@ -72,17 +73,19 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Opens a profile. A recording of the input comes back as fdata, with a report, and any other file as it is.
-pub fn open(path: &Path, original: &Original<'_>, options: &Options) -> Result<(Input, Option<RecordingReport>)> {
+/// What a profile's file turned out to be.
+pub enum Opened {
+    Recording(Recorded, RecordingReport),
+    /// fdata, YAML or a counter file, which has not been parsed.
+    Other(Input),
+}
+
+/// Opens a profile, and reads it if it is a recording of the input.
+pub fn open(path: &Path, original: &Original<'_>, options: &Options) -> Result<Opened> {
     open_through(path, original, None, options)
 }
 
-fn open_through(
-    path: &Path,
-    original: &Original<'_>,
-    map: Option<&Translation>,
-    options: &Options,
-) -> Result<(Input, Option<RecordingReport>)> {
+fn open_through(path: &Path, original: &Original<'_>, map: Option<&Translation>, options: &Options) -> Result<Opened> {
     let (input, more) = perf::open(path)?;
     let (sampled, how) = (Sampled::new(original.image, &options.input), &options.recording);
     let tally = if perf::is_recording(&input) {
@@ -90,28 +93,29 @@ fn open_through(
     } else if how.pre_aggregated || preaggregated::is_recording(&input) {
         preaggregated::read(&input, &sampled, how)
     } else {
-        return Ok((input, None));
+        return Ok(Opened::Other(input));
     };
-    let (text, report) =
-        tally.and_then(|tally| to_fdata(tally, original, map, options)).with_context(|| path.display().to_string())?;
-    Ok((Input::Read(text), Some(report)))
+    let (recorded, report) =
+        tally.and_then(|tally| count(tally, original, map, options)).with_context(|| path.display().to_string())?;
+    Ok(Opened::Recording(recorded, report))
 }
 
-fn to_fdata(
+fn count(
     mut tally: Tally,
     original: &Original<'_>,
     map: Option<&Translation>,
     options: &Options,
-) -> Result<(Vec<u8>, RecordingReport)> {
+) -> Result<(Recorded, RecordingReport)> {
     let (how, identity) = (&options.recording, Translation::default());
-    let (is_translated, map) = (map.is_some(), map.unwrap_or(&identity));
+    let map = map.unwrap_or(&identity);
     let is_sampled = how.plain_samples || tally.traces.is_empty();
-    let records = if is_sampled {
+    let recorded = if is_sampled {
         if !how.plain_samples {
             let note = "the recording has no history of branches in this binary, so it is used as plain samples";
             tally.report.notes.push(note.into());
         }
-        records::samples(original, tally.samples.iter().map(|(&at, &count)| (map.origin(at), count)))
+        let samples = records::samples(original, tally.samples.iter().map(|(&at, &count)| (map.origin(at), count)));
+        Recorded::Samples { samples, events: tally.events }
     } else {
         if how.impute_fall_through {
             tally.impute();
@@ -119,16 +123,15 @@ fn to_fdata(
         let flow = walk::follow(original, map, &tally.traces);
         tally.report.traces = tally.traces.values().fold(0, |sum, counts| sum.saturating_add(counts.count));
         tally.report.mismatched = flow.mismatched;
-        records::branches(original, flow)
+        Recorded::Branches(records::branches(original, flow))
     };
     ensure!(
-        !records.is_empty(),
+        !recorded.is_empty(),
         "it has no {} in any function of {}; it holds {} samples and {} branches",
         if is_sampled { "plain samples" } else { "branches" },
         options.input.display(),
         tally.report.samples,
         tally.report.branches
     );
-    let headers = crate::format::fdata::headers(is_sampled.then_some(&tally.events), is_translated);
-    Ok(([headers, records].concat(), tally.report))
+    Ok((recorded, tally.report))
 }

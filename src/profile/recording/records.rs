@@ -1,6 +1,6 @@
-//! Writes counts as fdata records, in address order.
+//! Sums what a recording showed into counts by address, and writes those as fdata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -12,7 +12,47 @@ use crate::format::fdata;
 use crate::format::fdata::{Counts, Location};
 use crate::ir::Kind;
 
-type Edge = ((Option<Addr>, Option<Addr>), Counts);
+/// A source and a target, with their counts. `None` is a place in no function of the binary.
+pub type Edge = ((Option<Addr>, Option<Addr>), Counts);
+
+/// The counts that a recording gave, in address order. Every address lies in a function of the original program.
+pub enum Recorded {
+    /// How often each instruction was interrupted, and the names of the events that did so.
+    Samples {
+        samples: Vec<(Addr, u64)>,
+        events: BTreeSet<Vec<u8>>,
+    },
+    Branches(Vec<Edge>),
+}
+
+impl Recorded {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Samples { samples, .. } => samples.is_empty(),
+            Self::Branches(edges) => edges.is_empty(),
+        }
+    }
+
+    /// `is_translated` says that the recording was made of an optimized binary, and mapped back.
+    pub fn to_fdata(&self, original: &Original<'_>, is_translated: bool) -> Vec<u8> {
+        match self {
+            Self::Samples { samples, events } => {
+                let mut text = fdata::headers(Some(events), is_translated);
+                for &(at, count) in samples {
+                    fdata::put_sample(&locate(original, Some(at)), count, &mut text);
+                }
+                text
+            }
+            Self::Branches(edges) => {
+                let mut text = fdata::headers(None, is_translated);
+                for &((from, to), counts) in edges {
+                    fdata::put_branch(&locate(original, from), &locate(original, to), counts, &mut text);
+                }
+                text
+            }
+        }
+    }
+}
 
 fn locate<'a>(original: &Original<'a>, address: Option<Addr>) -> Location<'a> {
     match address.and_then(|address| Some((address, original.function_at(address)?))) {
@@ -21,17 +61,15 @@ fn locate<'a>(original: &Original<'a>, address: Option<Addr>) -> Location<'a> {
     }
 }
 
-pub fn samples(original: &Original<'_>, samples: impl Iterator<Item = (Addr, u64)>) -> Vec<u8> {
+pub fn samples(original: &Original<'_>, samples: impl Iterator<Item = (Addr, u64)>) -> Vec<(Addr, u64)> {
     let mut sums = BTreeMap::<Addr, u64>::new();
     for (at, count) in samples.filter(|&(at, count)| count > 0 && original.function_at(at).is_some()) {
         sums.entry(at).and_modify(|sum| *sum = sum.saturating_add(count)).or_insert(count);
     }
-    let mut text = Vec::new();
-    sums.into_iter().for_each(|(at, count)| fdata::put_sample(&locate(original, Some(at)), count, &mut text));
-    text
+    sums.into_iter().collect()
 }
 
-pub fn branches(original: &Original<'_>, flow: Flow) -> Vec<u8> {
+pub fn branches(original: &Original<'_>, flow: Flow) -> Vec<Edge> {
     let inside = |address: Option<Addr>| address.filter(|&address| original.function_at(address).is_some());
     let (mut edges, mut runs) = (Vec::<Edge>::new(), BTreeMap::<FuncId, Vec<_>>::new());
     for (step, counts) in flow.steps {
@@ -49,20 +87,21 @@ pub fn branches(original: &Original<'_>, flow: Flow) -> Vec<u8> {
         .par_extend(runs.into_par_iter().flat_map_iter(|(id, changes)| fall_throughs(original, id, changes, &targets)));
     edges.retain(|&(ends, _)| ends != (None, None));
     edges.par_sort_unstable_by_key(|&(ends, _)| ends);
-
-    let mut text = Vec::new();
-    for same in edges.chunk_by(|a, b| a.0 == b.0) {
-        let ((from, to), mut sum) = same[0];
-        same[1..].iter().for_each(|&(_, counts)| sum += counts);
-        fdata::put_branch(&locate(original, from), &locate(original, to), sum, &mut text);
-    }
-    text
+    edges.dedup_by(|(ends, counts), (kept_ends, sum)| {
+        let is_same = ends == kept_ends;
+        if is_same {
+            *sum += *counts;
+        }
+        is_same
+    });
+    edges
 }
 
-/// The edges from the last instruction of one block to the first of the next.
+/// The fall-through edges of a function: from the last instruction of one block to the first of the next.
 ///
-/// `changes` says by how many the runs that go on from an address differ from those that reach it. `targets` has what
-/// decoding cannot find: the blocks that indirect jumps and other functions lead to.
+/// `changes` has a positive count at each address where straight runs start, and a negative one where they end, so its
+/// running sum is how often control passed an address. `targets` has the block starts that decoding cannot find: those
+/// that indirect jumps and other functions lead to.
 fn fall_throughs(
     original: &Original<'_>,
     id: FuncId,
