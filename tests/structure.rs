@@ -108,7 +108,7 @@ fn only_arch_names_an_architecture_or_a_decoder() {
 
 #[test]
 fn the_traits_of_the_seam_have_no_default_method() {
-    for file in ["arch/mod.rs", "arch/capabilities.rs"] {
+    for file in ["arch/mod.rs", "arch/capabilities.rs", "arch/verify.rs"] {
         let bodies = traits(&fs::read_to_string(Path::new(SOURCE).join(file)).unwrap());
         assert!(!bodies.is_empty(), "{file} has no trait");
         for body in bodies {

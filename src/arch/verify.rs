@@ -18,7 +18,10 @@ pub fn reader_for(machine: u16) -> Option<&'static dyn Reader> {
     }
 }
 
+/// What every target must provide.
 pub trait Reader: Sync {
+    fn capabilities(&self) -> Capabilities;
+
     fn capstone(&self) -> CsResult<Capstone>;
 
     /// Whose extensions the unwind tables use.
@@ -33,21 +36,8 @@ pub trait Reader: Sync {
     /// The same for an instruction that capstone does not know, if its format shows its length.
     fn unknown(&self, bytes: &[u8]) -> Option<Step>;
 
-    /// If these little-endian bytes start with a common pc-relative instruction, gives them without its displacement,
-    /// and that displacement.
-    fn displacement(&self, window: u128) -> Option<(u128, i64)>;
-
-    /// Whether a linker's veneer that reads its target from memory may start with this.
-    fn may_start_veneer(&self, step: &Step) -> bool;
-
-    /// Where such a veneer leads. `word` reads eight bytes of the file.
-    fn veneer(&self, lines: &[Line], word: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr>;
-
     /// Matches the start of `new` against the ways of making the load `old` read from a copy of its table.
     fn lookup(&self, old: &Line, new: &[Line]) -> Option<Lookup>;
-
-    /// Matches `new` against the sum `old`, adapted to a widened entry. Gives the entry's shift, and if it is signed.
-    fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)>;
 
     /// Whether an instruction may use the stack pointer or the link register, and so behave otherwise when inlined.
     fn sees_call(&self, line: &Line) -> bool;
@@ -55,11 +45,46 @@ pub trait Reader: Sync {
     /// Whether an instruction goes back to that call, and does nothing else.
     fn returns_from(&self, call: &Step, line: &Line) -> bool;
 
-    /// Whether `call` goes where the indirect `jump` does.
-    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool;
-
     /// Matches the start of `new` against a test of the target of the indirect call or jump `old`.
     fn comparison(&self, old: &Line, new: &[Line]) -> Option<Comparison>;
+}
+
+/// The forms of code that only some targets have. The verifier accepts none that a target does not list.
+pub struct Capabilities {
+    pub displacements: Option<&'static dyn Displacements>,
+    pub veneers: Option<&'static dyn Veneers>,
+    pub widened_tables: Option<&'static dyn WidenedTables>,
+    pub plt_bypass: Option<&'static dyn PltBypass>,
+}
+
+/// The verifier caches what it has decoded. Where displacements are long, few pc-relative instructions repeat exactly,
+/// so the displacement is taken out of the cache's key.
+pub trait Displacements {
+    /// If these little-endian bytes start with a common pc-relative instruction, gives them without its displacement,
+    /// and that displacement.
+    fn displacement(&self, window: u128) -> Option<(u128, i64)>;
+}
+
+/// The target's linkers add veneers that read their destination from memory.
+pub trait Veneers {
+    /// Whether such a veneer may start with this instruction.
+    fn may_start_veneer(&self, step: &Step) -> bool;
+
+    /// Where the veneer at the start of `lines` leads, if it is one. `word` reads eight bytes of the file.
+    fn veneer(&self, lines: &[Line], word: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr>;
+}
+
+/// The copy of a jump table may have wider entries than the original, so the instruction that adds an entry changes.
+pub trait WidenedTables {
+    /// Matches `new` against the sum `old`, adapted to a widened entry. Gives the entry's shift, and whether the
+    /// original's entries are signed.
+    fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)>;
+}
+
+/// A call of a PLT entry may be replaced by a copy of the entry that ends in a call.
+pub trait PltBypass {
+    /// Whether `call` goes where the indirect `jump` does.
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool;
 }
 
 /// One instruction, as capstone prints it.

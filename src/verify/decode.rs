@@ -6,7 +6,7 @@
 
 use capstone::{Capstone, DisasmIter};
 
-use crate::arch::verify::{Completion, Line, Op, Reader, Step};
+use crate::arch::verify::{Completion, Displacements, Line, Op, Reader, Step};
 use crate::base::Addr;
 
 /// The address at which capstone is told that every instruction lies, so that a cached result can be rebased to any
@@ -18,6 +18,7 @@ const CACHE_BITS: u32 = 15;
 
 pub struct Decoder<'a> {
     reader: &'static dyn Reader,
+    displacements: Option<&'static dyn Displacements>,
     capstone: DisasmIter<'a, 'a>,
     line: Line,
     /// For each value of an instruction's first two bytes, a bit for each length that has been seen. A look-up tries
@@ -36,7 +37,14 @@ fn key(window: u128, len: u32) -> ([u64; 2], usize) {
 impl<'a> Decoder<'a> {
     pub fn new(reader: &'static dyn Reader, capstone: &'a Capstone) -> capstone::CsResult<Self> {
         let (lengths, cache) = (vec![0; 1 << 16], vec![Default::default(); 1 << CACHE_BITS]);
-        Ok(Self { reader, capstone: capstone.disasm_iter(&[], 0)?, line: Line::default(), lengths, cache })
+        Ok(Self {
+            reader,
+            displacements: reader.capabilities().displacements,
+            capstone: capstone.disasm_iter(&[], 0)?,
+            line: Line::default(),
+            lengths,
+            cache,
+        })
     }
 
     fn print(&mut self, bytes: &'a [u8], address: Addr) -> Option<()> {
@@ -74,7 +82,7 @@ impl<'a> Decoder<'a> {
             padded[..bytes.len()].copy_from_slice(bytes);
             padded
         }));
-        let (window, displacement) = self.reader.displacement(window).unwrap_or((window, 0));
+        let (window, displacement) = self.displacements.and_then(|it| it.displacement(window)).unwrap_or((window, 0));
         let mut lengths = self.lengths[usize::from(window as u16)];
         let mut step = loop {
             let len = lengths.trailing_zeros();

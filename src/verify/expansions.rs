@@ -63,7 +63,8 @@ impl<'a> Checker<'a> {
             let (old_next, mut is_same) = (source + old.len.into(), self.is_same(source, &old, at, &new));
             if old.stops && !is_same {
                 let call = self.line(output, at)?;
-                is_same = reader.calls_for_jump(&line, &call) && call.end() == code.end;
+                is_same = reader.capabilities().plt_bypass.is_some_and(|it| it.calls_for_jump(&line, &call))
+                    && call.end() == code.end;
                 if is_same {
                     is_leaf = false;
                     continue;

@@ -62,15 +62,18 @@ impl<'a> Checker<'a> {
     pub fn settle_old(&mut self, mut address: Addr, through_veneers: bool) -> Option<Addr> {
         let Subject { original, reader, .. } = self.subject;
         let mut jumps = 0;
+        let veneers = reader.capabilities().veneers.filter(|_| through_veneers);
         while jumps < MOST_JUMPS {
             let bytes = original.from(address);
             let step = if through_veneers { self.decoder.far_step(bytes, address) } else { self.old_step(address) };
             match step {
                 Some(Step { op: Op::Nop | Op::Pad, len, .. }) => address = address + len.into(),
                 Some(Step { op: Op::Jump, target, .. }) => (address, jumps) = (target, jumps + 1),
-                Some(step) if through_veneers && reader.may_start_veneer(&step) => {
+                Some(step) if veneers.is_some_and(|it| it.may_start_veneer(&step)) => {
                     let lines = self.decoder.lines(bytes, address, LONGEST_VENEER);
-                    let Some(target) = reader.veneer(&lines, &|at| original.word(at, 8)) else { return Some(address) };
+                    let Some(target) = veneers?.veneer(&lines, &|at| original.word(at, 8)) else {
+                        return Some(address);
+                    };
                     (address, jumps) = (target, jumps + 1);
                 }
                 _ => return Some(address),

@@ -74,7 +74,11 @@ impl<'a> Checker<'a> {
         cursor.expected = (!step.stops).then(|| old.end());
 
         if let Some(Widened { lookup, table }) = cursor.widened.take() {
-            let form = reader.widened_sum(&lookup, old, first).ok_or_else(|| self.difference(source, at))?;
+            let form = reader
+                .capabilities()
+                .widened_tables
+                .and_then(|it| it.widened_sum(&lookup, old, first))
+                .ok_or_else(|| self.difference(source, at))?;
             ensure!(form == (table.shift, table.is_signed), "it does not scale the entry as the map says");
             cursor.at = first.end();
             return Ok(());

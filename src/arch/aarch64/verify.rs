@@ -2,7 +2,10 @@
 
 use capstone::prelude::*;
 
-use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
+use crate::arch::verify::{
+    Capabilities, Comparison, Displacements, Guard, Line, Lookup, Op, PltBypass, Reader, Shape, Step, Veneers,
+    Whereabouts, WidenedTables, number,
+};
 use crate::base::Addr;
 
 /// Each condition beside its opposite.
@@ -11,6 +14,15 @@ const CONDITIONS: [&str; 14] = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", 
 pub struct Text;
 
 impl Reader for Text {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            displacements: Some(&Text),
+            veneers: Some(&Text),
+            widened_tables: Some(&Text),
+            plt_bypass: Some(&Text),
+        }
+    }
+
     fn capstone(&self) -> CsResult<Capstone> {
         Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build()
     }
@@ -57,34 +69,6 @@ impl Reader for Text {
     fn unknown(&self, bytes: &[u8]) -> Option<Step> {
         let is_trap = u32::from_le_bytes(*bytes.first_chunk()?) <= 0xffff;
         Some(Step { stops: is_trap, ..Step::plain(4) })
-    }
-
-    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
-        let word = window as u32;
-        let signed = |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
-        let (field, displacement) = match word >> 24 {
-            0x14..=0x17 | 0x94..=0x97 => (0x03ff_ffff, 4 * signed(0, 26)),
-            0x34 | 0x35 | 0x54 | 0xb4 | 0xb5 => (0x00ff_ffe0, 4 * signed(5, 19)),
-            0x36 | 0x37 | 0xb6 | 0xb7 => (0x0007_ffe0, 4 * signed(5, 14)),
-            0x90 | 0xb0 | 0xd0 | 0xf0 => (0x60ff_ffe0, (4 * signed(5, 19) + i64::from(word >> 29 & 3)) << 12),
-            _ => return None,
-        };
-        Some((window & !field, displacement))
-    }
-
-    fn may_start_veneer(&self, step: &Step) -> bool {
-        step.op == Op::Memory && step.shape == Shape::of(&["ldr", "x16"])
-    }
-
-    fn veneer(&self, lines: &[Line], word: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr> {
-        let ["ldr", "x16", literal] = lines.first()?.words()[..] else { return None };
-        let (value, says) =
-            (word(address(literal)?)?, |index: usize, text| lines.get(index).is_some_and(|line| line.text == text));
-        match lines.get(1)?.words()[..] {
-            ["br", "x16"] if value != 0 => Some(Addr(value)),
-            ["adr", "x17", base] if says(2, "add x16, x16, x17") && says(3, "br x16") => Some(address(base)? + value),
-            _ => None,
-        }
     }
 
     /// The copy's address is put in a spare register, which may have held the original's and then gets it back.
@@ -151,10 +135,6 @@ impl Reader for Text {
         line.words()[..] == ["ret"] && call.shape == Shape::of(&["x30"])
     }
 
-    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
-        matches!((&jump.words()[..], &call.words()[..]), (["br", old], ["blr", new]) if old == new)
-    }
-
     fn comparison(&self, old: &Line, mut new: &[Line]) -> Option<Comparison> {
         let [name @ ("br" | "blr"), target] = old.words()[..] else { return None };
         let (scratch, value) = take_address(&mut new)?;
@@ -164,7 +144,41 @@ impl Reader for Text {
         (subtract.words()[..] == ["sub", &scratch, &scratch, target] && tested == scratch && scratch != target)
             .then_some(Comparison::new(value, branch, address(to)?, test == "cbz", link))
     }
+}
 
+impl Displacements for Text {
+    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
+        let word = window as u32;
+        let signed = |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
+        let (field, displacement) = match word >> 24 {
+            0x14..=0x17 | 0x94..=0x97 => (0x03ff_ffff, 4 * signed(0, 26)),
+            0x34 | 0x35 | 0x54 | 0xb4 | 0xb5 => (0x00ff_ffe0, 4 * signed(5, 19)),
+            0x36 | 0x37 | 0xb6 | 0xb7 => (0x0007_ffe0, 4 * signed(5, 14)),
+            0x90 | 0xb0 | 0xd0 | 0xf0 => (0x60ff_ffe0, (4 * signed(5, 19) + i64::from(word >> 29 & 3)) << 12),
+            _ => return None,
+        };
+        Some((window & !field, displacement))
+    }
+}
+
+impl Veneers for Text {
+    fn may_start_veneer(&self, step: &Step) -> bool {
+        step.op == Op::Memory && step.shape == Shape::of(&["ldr", "x16"])
+    }
+
+    fn veneer(&self, lines: &[Line], word: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr> {
+        let ["ldr", "x16", literal] = lines.first()?.words()[..] else { return None };
+        let (value, says) =
+            (word(address(literal)?)?, |index: usize, text| lines.get(index).is_some_and(|line| line.text == text));
+        match lines.get(1)?.words()[..] {
+            ["br", "x16"] if value != 0 => Some(Addr(value)),
+            ["adr", "x17", base] if says(2, "add x16, x16, x17") && says(3, "br x16") => Some(address(base)? + value),
+            _ => None,
+        }
+    }
+}
+
+impl WidenedTables for Text {
     fn widened_sum(&self, lookup: &Lookup, old: &Line, new: &Line) -> Option<(u8, bool)> {
         let (before, after) = (old.words(), new.words());
         let ["add", to, anchor, entry, ref extension @ ..] = before[..] else { return None };
@@ -177,6 +191,12 @@ impl Reader for Text {
             _ => lookup.is_signed,
         };
         is_same.then_some((number(shift)? as u8, is_signed))
+    }
+}
+
+impl PltBypass for Text {
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
+        matches!((&jump.words()[..], &call.words()[..]), (["br", old], ["blr", new]) if old == new)
     }
 }
 

@@ -3,12 +3,18 @@
 use capstone::prelude::*;
 use smallvec::SmallVec;
 
-use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
+use crate::arch::verify::{
+    Capabilities, Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number,
+};
 use crate::base::Addr;
 
 pub struct Text;
 
 impl Reader for Text {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { displacements: None, veneers: None, widened_tables: None, plt_bypass: None }
+    }
+
     fn capstone(&self) -> CsResult<Capstone> {
         let compressed = [arch::riscv::ArchExtraMode::RiscVC];
         Capstone::new().riscv().mode(arch::riscv::ArchMode::RiscV64).extra_mode(compressed.into_iter()).build()
@@ -71,19 +77,6 @@ impl Reader for Text {
         }
     }
 
-    /// Displacements are short enough to repeat.
-    fn displacement(&self, _: u128) -> Option<(u128, i64)> {
-        None
-    }
-
-    fn may_start_veneer(&self, _: &Step) -> bool {
-        false
-    }
-
-    fn veneer(&self, _: &[Line], _: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr> {
-        None
-    }
-
     /// The distance to the copy is added to the entry's address in a spare register, which may have held the
     /// original's address and then gets it back.
     fn lookup(&self, old: &Line, mut new: &[Line]) -> Option<Lookup> {
@@ -117,10 +110,6 @@ impl Reader for Text {
         matches!(words(line)[..], ["ret"] | ["jr", "ra"]) && call.shape == Shape::of(&["ra"])
     }
 
-    fn calls_for_jump(&self, _: &Line, _: &Line) -> bool {
-        false
-    }
-
     fn comparison(&self, old: &Line, mut new: &[Line]) -> Option<Comparison> {
         let [name @ ("jr" | "jalr"), target] = words(old)[..] else { return None };
         let ((scratch, value), branch) = (take_value(&mut new, "auipc")?, new.first()?);
@@ -128,10 +117,6 @@ impl Reader for Text {
         let (to, link) = (branch.address.offset(number(distance)?), (name == "jalr").then(|| Shape::of(&["ra"])));
         ([left, right] == [scratch, target] && scratch != target)
             .then(|| Comparison::new(value, branch, to, test == "beq", link))
-    }
-
-    fn widened_sum(&self, _: &Lookup, _: &Line, _: &Line) -> Option<(u8, bool)> {
-        None
     }
 }
 

@@ -3,7 +3,10 @@
 use capstone::prelude::*;
 use smallvec::SmallVec;
 
-use crate::arch::verify::{Comparison, Guard, Line, Lookup, Op, Reader, Shape, Step, Whereabouts, number};
+use crate::arch::verify::{
+    Capabilities, Comparison, Displacements, Guard, Line, Lookup, Op, PltBypass, Reader, Shape, Step, Whereabouts,
+    number,
+};
 use crate::base::Addr;
 
 /// Each condition beside its opposite.
@@ -14,6 +17,10 @@ const PREFIXES: [&str; 7] = ["bnd", "notrack", "rep", "repz", "repe", "repne", "
 pub struct Text;
 
 impl Reader for Text {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { displacements: Some(&Text), veneers: None, widened_tables: None, plt_bypass: Some(&Text) }
+    }
+
     fn capstone(&self) -> CsResult<Capstone> {
         Capstone::new().x86().mode(arch::x86::ArchMode::Mode64).syntax(arch::x86::ArchSyntax::Intel).build()
     }
@@ -89,24 +96,6 @@ impl Reader for Text {
         Some(Step { field: Some(rest as u8), ..step.reaching(Op::Memory, distance, &[]) })
     }
 
-    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
-        let shift = match window.to_le_bytes() {
-            [0xe8 | 0xe9, ..] => 8,
-            [0x0f, 0x80..=0x8f, ..] => 16,
-            [0x48 | 0x4c, 0x8b | 0x8d, modrm, ..] if modrm & 0xc7 == 5 => 24,
-            _ => return None,
-        };
-        Some((window & !(0xffff_ffff << shift), ((window >> shift) as i32).into()))
-    }
-
-    fn may_start_veneer(&self, _: &Step) -> bool {
-        false
-    }
-
-    fn veneer(&self, _: &[Line], _: &dyn Fn(Addr) -> Option<u64>) -> Option<Addr> {
-        None
-    }
-
     /// Only the load's displacement changes. A `cmp` and a `jae` may come first.
     fn lookup(&self, old: &Line, new: &[Line]) -> Option<Lookup> {
         let before = old.words();
@@ -148,11 +137,6 @@ impl Reader for Text {
         operation(line)[..] == ["ret"]
     }
 
-    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
-        let (before, after) = (operation(jump), operation(call));
-        matches!((&before[..], &after[..]), (["jmp", old @ ..], ["call", new @ ..]) if operand(jump, old) == operand(call, new))
-    }
-
     fn comparison(&self, old: &Line, new: &[Line]) -> Option<Comparison> {
         let [load, compare, branch, ..] = new else { return None };
         let (before, load_words, compare_words) = (operation(old), load.words(), compare.words());
@@ -173,9 +157,24 @@ impl Reader for Text {
             link,
         ))
     }
+}
 
-    fn widened_sum(&self, _: &Lookup, _: &Line, _: &Line) -> Option<(u8, bool)> {
-        None
+impl Displacements for Text {
+    fn displacement(&self, window: u128) -> Option<(u128, i64)> {
+        let shift = match window.to_le_bytes() {
+            [0xe8 | 0xe9, ..] => 8,
+            [0x0f, 0x80..=0x8f, ..] => 16,
+            [0x48 | 0x4c, 0x8b | 0x8d, modrm, ..] if modrm & 0xc7 == 5 => 24,
+            _ => return None,
+        };
+        Some((window & !(0xffff_ffff << shift), ((window >> shift) as i32).into()))
+    }
+}
+
+impl PltBypass for Text {
+    fn calls_for_jump(&self, jump: &Line, call: &Line) -> bool {
+        let (before, after) = (operation(jump), operation(call));
+        matches!((&before[..], &after[..]), (["jmp", old @ ..], ["call", new @ ..]) if operand(jump, old) == operand(call, new))
     }
 }
 
