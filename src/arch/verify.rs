@@ -24,7 +24,7 @@ pub trait Reader: Sync {
 
     fn capstone(&self) -> CsResult<Capstone>;
 
-    /// Whose extensions the unwind tables use.
+    /// The vendor whose extensions to DWARF the unwind tables use.
     fn vendor(&self) -> gimli::Vendor;
 
     /// A byte that traps, however often it is repeated.
@@ -33,7 +33,7 @@ pub trait Reader: Sync {
     /// What an instruction does. Its target is given as a distance from `line.address`, which starts a page.
     fn step(&self, line: &Line, bytes: &[u8]) -> Option<Step>;
 
-    /// The same for an instruction that capstone does not know, if its format shows its length.
+    /// Like `step`, for an instruction that capstone does not know. Gives `None` unless the encoding shows its length.
     fn unknown(&self, bytes: &[u8]) -> Option<Step>;
 
     /// Matches the start of `new` against the ways of making the load `old` read from a copy of its table.
@@ -42,7 +42,7 @@ pub trait Reader: Sync {
     /// Whether an instruction may use the stack pointer or the link register, and so behave otherwise when inlined.
     fn sees_call(&self, line: &Line) -> bool;
 
-    /// Whether an instruction goes back to that call, and does nothing else.
+    /// Whether an instruction returns from `call`, and does nothing else.
     fn returns_from(&self, call: &Step, line: &Line) -> bool;
 
     /// Matches the start of `new` against a test of the target of the indirect call or jump `old`.
@@ -142,22 +142,23 @@ pub struct Step {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Op {
-    /// It means the same at any address.
+    /// The instruction means the same at any address.
     #[default]
     Plain,
     Nop,
     /// A landing pad, which does nothing else.
     Pad,
     Jump,
-    /// The shape names the link register.
+    /// A direct call. The shape names the link register.
     Call,
-    /// The shape names the condition.
+    /// A conditional branch. The shape names the condition.
     Branch {
         negated: bool,
     },
     /// Puts the target in the register that the shape names.
     Address,
-    /// The same, for a value that the next instruction may complete. A page counts from the instruction's own page.
+    /// Like `Address`, for the upper bits of an address, which the next instruction may complete. A page number counts
+    /// from the instruction's own page.
     Upper {
         is_page: bool,
     },
@@ -222,7 +223,7 @@ pub struct Lookup {
 
 pub enum Whereabouts {
     At(Addr),
-    /// This far after the original.
+    /// The copy starts this many bytes after the original table.
     After(u64),
 }
 

@@ -3,7 +3,8 @@
 
 use object::elf::NoteType;
 
-/// llvm-bolt's name, which packaging scripts know to keep. The owner tells the two formats apart.
+/// The section has the same name as llvm-bolt's, which packaging scripts know to keep. The note's owner tells the two
+/// formats apart.
 pub const SECTION: &str = ".note.bolt_bat";
 pub const OWNER: &str = "rbolt";
 pub const KIND: NoteType = NoteType(1);

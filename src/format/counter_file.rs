@@ -13,7 +13,7 @@ use super::fdata;
 
 /// A damaged file could yield text without end. Each record repeats two names, but no real profile's text comes near
 /// this many times the size of its counter file.
-const EXPANSION_LIMIT: usize = 256;
+const GROWTH_LIMIT: usize = 256;
 
 /// A counter file whose sizes have been checked.
 pub struct CounterFile<'a> {
@@ -110,7 +110,7 @@ impl<'a> CounterFile<'a> {
 /// The counts of a counter file as fdata, for merging. Any other file is given back as it is.
 pub fn to_fdata(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     let Some(file) = CounterFile::parse(bytes)? else { return Ok(bytes.into()) };
-    let (mut text, limit) = (Vec::new(), EXPANSION_LIMIT * bytes.len());
+    let (mut text, limit) = (Vec::new(), GROWTH_LIMIT * bytes.len());
     profile::write(file.tables, &file.words, &mut file.scratch(), &mut |part| {
         if text.len() < limit {
             text.extend_from_slice(part);

@@ -1,4 +1,4 @@
-//! A file's debug sections, uncompressed, and their compression afterwards.
+//! Decompresses a file's debug sections for reading, and compresses their replacements in the same way.
 
 use std::borrow::Cow;
 use std::io::{Read, Write};
@@ -13,9 +13,10 @@ use crate::base::Reader;
 
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 
-/// Debug information shrinks by a factor of about five.
+/// A section that claims to unpack to more than this many times its size is refused. Real debug information compresses
+/// by a factor of about five.
 const LARGEST_RATIO: u64 = 1 << 10;
-/// Offsets have 32 bits.
+/// A larger section could not be addressed by the offsets of 32-bit DWARF.
 const LARGEST_SECTION: u64 = u32::MAX as u64;
 
 pub struct DebugSections<'a>(pub Vec<Section<'a>>);
@@ -36,7 +37,7 @@ enum Compression {
     GnuZlib,
 }
 
-/// What to store for a section.
+/// The name and the contents of a debug section of the output.
 pub struct NewSection {
     /// The input's section that it replaces.
     pub index: Option<usize>,
@@ -84,7 +85,7 @@ impl<'a> DebugSections<'a> {
         Dwarf::load(|id| Ok(self.reader(id, suffix)))
     }
 
-    /// Compresses the bytes as their section was.
+    /// Makes the section that replaces `name`, compressed in the same way as the input's.
     pub fn replace(&self, name: &str, bytes: Vec<u8>) -> Result<NewSection> {
         match self.0.iter().find(|section| section.name == name) {
             Some(section) => section.replace(bytes),

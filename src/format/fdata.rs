@@ -100,13 +100,13 @@ impl<'a> Text<'a> {
         lines(self.bytes).any(|line| Header::parse(line).is_none())
     }
 
-    /// Pieces of whole lines, each worth a task.
+    /// The text in chunks of whole lines, each large enough to be worth a parallel task.
     pub fn chunks(&self) -> Vec<&'a [u8]> {
         line_aligned_chunks(self.bytes)
     }
 
-    /// Checks one of this text's lines. A record gives its places, in their one tidy spelling and with a blank after
-    /// each, and its counts.
+    /// Checks one of this text's lines. For a record, gives its places in their canonical spelling, each followed by a
+    /// blank, and its counts. A header or a blank line gives `None`.
     pub fn tidy(&self, line: &[u8]) -> Result<Option<(Vec<u8>, Counts)>> {
         let line = line.trim_ascii();
         let tidy = || {
@@ -237,7 +237,7 @@ fn parse_chunk<'a, T>(
     Ok(records)
 }
 
-/// `None` for a line that is valid and of no use.
+/// Gives `None` for a valid line that has no use here: a header or a memory access.
 fn parse_line(line: &[u8], sampled: bool) -> Result<Option<Record<'_>>, Cause> {
     // Headers may recur, because people join profiles with `cat`.
     match Header::parse(line) {
@@ -318,7 +318,8 @@ impl<'a> Fields<'a> {
         self.take(length, Field::Name).map(|_| Cow::Owned(name))
     }
 
-    /// `unknown` is the kind that stands for no symbol. The two after it stand for a symbol.
+    /// Reads a place. `unknown` is the kind that means "no symbol": 0 for code, and 3 for memory. The two kinds after
+    /// it mean a global and a local symbol.
     fn location(&mut self, unknown: u8) -> Result<Location<'a>, Cause> {
         let named = match *self.word(Field::Kind)? {
             [kind] if (unknown..unknown + 3).contains(&kind) => kind != unknown,

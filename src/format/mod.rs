@@ -2,7 +2,7 @@
 
 pub mod bat;
 pub mod counter_file;
-// The runtime compiles this too.
+// The layout of the counters and their tables. The runtime is compiled from the same source.
 #[path = "../../runtime/shared/mod.rs"]
 pub mod counting;
 pub mod debug_sections;

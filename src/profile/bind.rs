@@ -9,10 +9,11 @@ use crate::ir::Kind;
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, EntryKind, Exit};
 use crate::program::Program;
 
-/// A record from an instruction to the next spans no more than this, with any padding between them.
+/// A fall-through record spans at most this many bytes: one instruction, and any alignment padding after it.
 const STEP_LIMIT: u64 = 96;
 
-/// With this many samples for each block that seems to have run, a block that has none is rare at most.
+/// If a unit has this many samples for each block that seems to have run, its blocks without samples are taken to be
+/// cold. With fewer, they may just have been missed.
 const AMPLE_SAMPLES: u64 = 16;
 
 /// What binding learned, beyond the counts in the graph.
@@ -21,7 +22,7 @@ pub struct Heat {
     /// How often the unit was entered.
     pub entries: u64,
     pub calls: Vec<Call>,
-    /// The sum of the counts of its records, and of those that fit nothing.
+    /// The sum of the counts of the unit's records. `misfit` is the part of that which fits no instruction or edge.
     pub total: u64,
     pub misfit: u64,
     pub detail: Detail,
@@ -137,11 +138,12 @@ impl Binder<'_> {
         }
         if !in_last || block.exit == Exit::FallThrough {
             self.at_least(id, count);
-            // The writer's block ended before padding that this one includes, or the other way round.
+            // The profile's writer may have ended this block before padding that ours includes, or the other way round.
             let leaves = block.exit == Exit::FallThrough && block.span_end() - from.min(block.span_end()) <= STEP_LIMIT;
             let edge = self.edge_to(id, to).filter(|_| leaves);
-            edge.into_iter()
-                .for_each(|edge| self.cfg.edges[edge].count = self.cfg.edges[edge].count.saturating_add(count));
+            if let Some(edge) = edge {
+                self.cfg.edges[edge].count = self.cfg.edges[edge].count.saturating_add(count);
+            }
             return edge.is_some() || call.is_some() || self.is_step(&block, from, to);
         }
         match (block.exit, self.starting_at(to)) {
@@ -202,7 +204,8 @@ impl Binder<'_> {
         edges.clone().find(|&edge| cfg.address(cfg.edges[edge].to) == to).or_else(|| edges.rev().find(passes_on))
     }
 
-    /// The edge into the function of an address, or out of the binary. llvm-bolt gives such a target the offset 0.
+    /// The edge that leads into the function at `to`, or out of the binary. llvm-bolt records such a target with the
+    /// offset 0, so the exact address cannot be matched.
     fn edge_into(&self, id: BlockId, from: Addr, to: Addr) -> Option<usize> {
         let function_at = |address| self.program.functions.around(address);
         let mut edges = self.cfg.block(id).edges.clone().map(|edge| edge as usize);
@@ -239,7 +242,8 @@ impl Binder<'_> {
                 continue;
             };
             let count = if forwards {
-                // A call need not return, and a branch that stays in the unit has a record for each side.
+                // What enters a block leaves by its fall-through only if there is no other way on. A call need not
+                // return, and a branch that stays in the unit has a record for each side.
                 let only_way_on = cfg.edges(block).iter().filter(|edge| edge.to.block().is_some()).count() == 1;
                 let flows_on = only_way_on && cfg.calls(block).next().is_none();
                 if flows_on { inflow[id.index()].saturating_sub(outflow[id.index()]) } else { 0 }

@@ -75,7 +75,8 @@ impl Profile {
         } else if entry.blocks.is_empty() || how.ignore_hash || entry.hash == hash::of_unit(program, unit) {
             return by_offsets(Space::of_unit(program, unit));
         } else {
-            // Its place among the other functions is still known.
+            // The function has changed, so its blocks' counts are of no use. Its entry count and weight still place it
+            // among the other functions.
             let mut records = Records::default();
             records.arrivals.push((program.entry(unit), entry.count));
             records.transfer(program.entry(unit), NOWHERE, entry.weight().max(1));

@@ -9,10 +9,11 @@ use crate::ir::{Insn, Kind};
 use crate::program::Program;
 use crate::program::elf::Function;
 
-/// Holds any instruction, and any pair that acts as one.
+/// How many bytes are decoded beyond a block's end. That is enough for any instruction, and any pair that acts as one.
 const LOOKAHEAD: u64 = 16;
 
-/// The code that an entry's offsets run through.
+/// The functions that a YAML entry's offsets refer to. The offsets run through them in turn, as if they were
+/// contiguous.
 pub struct Space<'a>(SmallVec<[&'a Function; 2]>);
 
 impl<'a> Space<'a> {
@@ -44,7 +45,8 @@ impl<'a> Space<'a> {
     }
 }
 
-/// `callees` has the function of each of the document's entries. What plainly does not fit leads [`NOWHERE`].
+/// Turns an entry into records, finding its blocks by their offsets. `callees` has the function of each of the
+/// document's entries. A count that plainly does not fit the code becomes a transfer to [`NOWHERE`].
 pub(in crate::profile) fn by_offsets(
     program: Program<'_>,
     space: &Space<'_>,
@@ -67,7 +69,9 @@ pub(in crate::profile) fn by_offsets(
             continue;
         };
         if header.is_sampled {
-            records.samples.extend((block.samples > 0).then_some((address, block.samples)));
+            if block.samples > 0 {
+                records.samples.push((address, block.samples));
+            }
             continue;
         }
         if block.count > 0 && (is_own || address != start) {
@@ -115,7 +119,8 @@ pub(in crate::profile) fn by_offsets(
 }
 
 fn offsets(header: &Header, entry: &Entry, space: &Space<'_>) -> impl Iterator<Item = Option<u64>> {
-    // llvm-bolt keeps only 16 bits, but its blocks are in address order, so a step back is a carry.
+    // llvm-bolt keeps only the low 16 bits of an offset. Its blocks are in address order, so an offset that seems to go
+    // backwards has wrapped round.
     let carries = header.hashes != Hashes::Own && !header.is_depth_first && space.size() > 1 << 16;
     entry.blocks.iter().scan(0, move |previous: &mut u64, block| {
         let low = block.hash & 0xffff;

@@ -14,7 +14,7 @@ use crate::ir::cfg::{Block, Cfg, Exit};
 use crate::ir::{Fingerprint, Insn, Kind, Operand};
 use crate::program::Program;
 
-/// What stands for the operations that linkers choose the form of.
+/// Fixed operation numbers for the instructions whose encoding a linker or an assembler chooses by distance.
 const JUMP: u32 = u32::MAX;
 const CALL: u32 = u32::MAX - 1;
 const BRANCH: u32 = u32::MAX - 2;
@@ -22,11 +22,11 @@ const ADDRESS: u32 = u32::MAX - 3;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct BlockHash {
-    /// Of its operations in any order, without conditions, jumps or no-ops.
+    /// A hash of the block's operations in any order, without branch conditions, jumps or no-ops.
     pub loose: u16,
-    /// Of its operations in order, with their operands and the names of its callees.
+    /// A hash of the block's operations in order, with their operands and the names of its callees.
     pub strict: u16,
-    /// Of the loose hashes of its neighbours.
+    /// The sums of the loose hashes of the block's predecessors, and of its successors.
     pub predecessors: u8,
     pub successors: u8,
 }
@@ -48,7 +48,8 @@ impl BlockHash {
     }
 }
 
-/// Equal for two units if an offset means the same in both. Its low 16 bits are those of the unit's size.
+/// A hash that is equal for two builds of a unit if each offset means the same in both. Its low 16 bits are those of
+/// the unit's size.
 pub fn of_unit(program: Program<'_>, unit: UnitId) -> u64 {
     let (space, mut insns, mut text) = (Space::of_unit(program, unit), Vec::new(), Vec::new());
     for part in program.parts(unit) {
@@ -82,7 +83,7 @@ fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, insns: &mut Vec<Insn
     insns.clear();
     text.clear();
     program.arch.decode(program.image.code(block.start..block.end()), block.start, insns);
-    // A sum does not depend on how the compiler scheduled them.
+    // The loose hash is a sum, so it does not depend on how the compiler scheduled the instructions.
     let mut loose = 0_u64;
     for insn in insns.iter().filter(|insn| !matches!(insn.kind, Kind::Nop | Kind::Jump)) {
         let Fingerprint { operation, operands } = fingerprint(program, insn);

@@ -30,11 +30,12 @@ const NOWHERE: Addr = Addr(u64::MAX - 1);
 
 #[derive(Default)]
 pub struct Profile {
-    /// By source.
+    /// Jumps, fall-throughs and calls, sorted by source.
     transfers: Vec<Transfer>,
     /// The targets and counts of the transfers between functions, by target.
     arrivals: Vec<(Addr, u64)>,
-    /// Blocks, and how often they ran at the least.
+    /// Lower bounds on the counts of blocks, by address. YAML gives these where a block's edges do not explain its
+    /// count.
     floors: Vec<(Addr, u64)>,
     samples: Vec<(Addr, u64)>,
     /// The counts that [`Profile::fit`] inferred for each sampled unit, kept so that binding need not infer them again.
@@ -43,11 +44,12 @@ pub struct Profile {
     unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
     /// For each function, whether any record names it.
     pub active: Vec<bool>,
-    /// How many names the binary has no function for.
+    /// How many of the profile's function names the binary lacks.
     pub unknown_names: usize,
-    /// The sum of the counts that start in those, and of the samples that lie beyond the end of their function.
+    /// The sum of the counts that start in functions which the binary lacks, and of the samples that lie beyond the end
+    /// of their function.
     pub unknown: u64,
-    /// How many more were matched with a function of another name.
+    /// How many of the profile's functions were matched with a function of another name.
     pub renamed: usize,
     /// The units that have changed, and whose counts were inferred.
     pub inferred: Vec<UnitId>,
@@ -83,7 +85,9 @@ impl Records {
     }
 
     fn transfer(&mut self, from: Addr, to: Addr, count: u64) {
-        self.transfers.extend((count > 0).then_some(Transfer { from, to, count }));
+        if count > 0 {
+            self.transfers.push(Transfer { from, to, count });
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub fn record(program: Program<'_>, profile: &Profile, binary: &Path, is_depth_f
 struct Recorder<'a> {
     program: Program<'a>,
     profile: &'a Profile,
-    /// Those that get an entry.
+    /// The units that get an entry, in order.
     units: &'a [UnitId],
     is_sampled: bool,
     is_depth_first: bool,
@@ -116,7 +116,8 @@ impl Recorder<'_> {
         entry.join_calls();
     }
 
-    /// These come from the profile and not from its binding, which drops recursion and calls that leave the binary.
+    /// Adds a block's calls. They are taken from the profile's records, because binding drops recursive calls and those
+    /// that leave the binary.
     fn add_calls(&self, unit: UnitId, cfg: &Cfg, id: BlockId, from: u32, calls: &mut Vec<Call>) {
         let (program, block) = (self.program, cfg.block(id));
         let mut add = |insn: &Insn, to: Addr, count: u64| {

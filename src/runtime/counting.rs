@@ -13,7 +13,7 @@ pub struct Runtime {
     pub frames: FrameTable<'static>,
     symbols: Symbols<'static>,
     hooks: [u64; 5],
-    /// The words that lead it to its tables and to the gate.
+    /// The offset of the words through which the runtime finds its tables and the gate.
     tables: u64,
 }
 

@@ -11,18 +11,19 @@ use crate::base::{Addr, OutAddr};
 use crate::format::unwind::FrameTable;
 use crate::program::elf::{Image, Role};
 
-/// The hook ends in three words: the distances from the first to the pages, to their end, and to where it goes on.
+/// The hook ends in three words. They hold the distances from the first of them to the start of the hot pages, to the
+/// end of those, and to the code that the hook jumps to afterwards.
 const PARAMETERS: usize = 24;
 
 pub struct Hugify {
     code: &'static [u8],
     pub frames: FrameTable<'static>,
     pub start: Start,
-    /// What the input runs there.
+    /// The start-up code that the hook takes the place of, and jumps to when it is done.
     pub next: Addr,
 }
 
-/// What is made to lead to the hook.
+/// The pointer to start-up code that is changed to point to the hook.
 pub enum Start {
     Entry,
     /// The words that give the address of one of a library's initializers.

@@ -1,4 +1,5 @@
-//! Control flow and addresses. The encodings that matter here are few, and quickest matched by mask.
+//! Finds each AArch64 instruction's control flow and the address that it refers to. Only a few encodings matter for
+//! that, so they are matched by mask, which is quicker than a full decoder.
 
 use super::words::{NOP, Word, first, words};
 use crate::arch::{Guess, Swept};
@@ -25,7 +26,7 @@ fn decode(addr: Addr, word: Word, next: Word) -> Insn {
         _ if insn.is_direct() => Insn { target: word.target(addr), ..insn },
         _ if (word.is_adr() || word.is_adrp()) && word.rd() == super::SP => Insn { kind: Kind::Invalid, ..insn },
         Some(low) => with(8, Operand::Address, word.target(addr) + low),
-        // This is what linkers relax that pair to.
+        // Linkers relax `adrp` and `add` to `nop` and `adr` when the target is near.
         _ if word == NOP && next.is_adr() && next.rd() != super::SP => with(8, Operand::Address, next.target(addr + 4)),
         _ if word.is_adrp() => with(4, Operand::High, word.target(addr)),
         _ if word.is_adr() => with(4, Operand::Address, word.target(addr)),
@@ -44,7 +45,8 @@ pub fn kind(word: Word) -> Kind {
                 Kind::StoreExclusive
             }
         }
-        // These two sign or authenticate with their own address, and the last is an unallocated literal load.
+        // The first two forms sign or authenticate with their own address, so they cannot move. The third is an
+        // unallocated literal load.
         _ if word.is(0xffc0_001f, 0xf380_001f)
             || word.is(0xffff_e01f, 0xdac1_801e)
             || word.is(0xff00_0000, 0xdc00_0000) =>
@@ -74,14 +76,16 @@ pub fn kind(word: Word) -> Kind {
     }
 }
 
-/// Completes each lone `adrp` by the later instructions that use its register, in address order.
+/// Finds the addresses that are formed by an `adrp` and a later, separate instruction that adds the low 12 bits. The
+/// code is read in address order, without following branches, so the results are guesses.
 pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {
     let Some(start) = swept.insns.first().map(|insn| insn.addr) else { return };
     let mut pages = [None; Reg::GENERAL];
     for insn in swept.insns.iter().filter(|insn| insn.kind == Kind::Plain || insn.is_direct()) {
         let word = first(&swept.bytes[(insn.addr - start) as usize..]);
         if insn.is_direct() {
-            // A pair that is entered in the middle cannot be rewritten as one.
+            // If a branch leads to the second half of an `adrp` and `add`, the two cannot be rewritten as one, so their
+            // target must keep its address.
             let before = swept
                 .insns
                 .partition_point(|it| it.addr < insn.target)
@@ -118,9 +122,10 @@ pub fn see_through(insn: &Insn, bytes: &[u8]) -> Option<Insn> {
         }
         // adr x17, .; add x16, x16, x17
         [Word(0x1000_0011), Word(0x8b11_0210), BR_X16] => at + 4 + literal()?,
-        // A word that the loader relocates may be left as zero.
+        // The veneer loads its target from a literal. One that the loader relocates may be zero in the file, and then
+        // says nothing.
         [BR_X16, ..] => Addr(literal().filter(|&address| address != 0)?),
-        // An erratum's patch is the displaced instruction and a jump back.
+        // A linker's patch for an erratum holds the displaced instruction and a jump back.
         [back, ..] => {
             let (displaced, back) = (decode(at, word(0), Word(0)), decode(at + 4, back, Word(0)));
             let is_patch =
@@ -143,8 +148,9 @@ pub fn plt_entries(bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr
     }
 }
 
-/// On a Cortex-A53, an `adrp` in the last two words of a page can give the wrong address to a load or store two or
-/// three instructions later, if another comes straight after it.
+/// Whether `bytes` start with the sequence of Cortex-A53 erratum 843419: an `adrp`, a load or store, and then within
+/// two instructions a load or store through the `adrp`'s register. If the `adrp` is in the last two words of a page,
+/// that access may use a wrong address.
 pub fn starts_erratum_843419(bytes: &[u8]) -> bool {
     let (page, mut following) = (first(bytes), words(bytes).skip(1));
     let uses_page = |word: Word| word.memory_offset().is_some() && word.rn() == page.rd();

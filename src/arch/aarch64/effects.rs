@@ -1,4 +1,5 @@
-//! Register and memory use. yaxpeax-arm gives the operands. Whatever it does not know, such as SVE, may do anything.
+//! What an AArch64 instruction does to registers and memory. The yaxpeax-arm decoder gives the operands. An instruction
+//! that it does not know, such as one of SVE, is assumed to do anything.
 
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand, ShiftStyle, SizeCode};
@@ -8,7 +9,7 @@ use super::{FLAGS, LINK, SP, VENEER, decode};
 use crate::base::Addr;
 use crate::ir::{Effect, Extend, Index, Kind, Op, Reg, RegSet, Relation, Sum};
 
-/// x0 to x7 may hold results.
+/// The registers in which a callee may return results: x0 to x7.
 const RESULTS: RegSet = RegSet(0xff);
 
 pub fn effect(word: Word, addr: Addr) -> Effect {
@@ -46,7 +47,8 @@ pub fn effect(word: Word, addr: Addr) -> Effect {
         }
         Kind::SystemCall => Effect { writes: Reg(0).into(), ..Effect::unknown(addr, 4) },
         Kind::Invalid | Kind::Breakpoint => Effect::unknown(addr, 4),
-        // Hints sign and authenticate these.
+        // The hint space includes the pointer-authentication instructions, which sign or authenticate x17 or x30 with
+        // x16 or the stack pointer.
         _ if word.is(0xffff_f01f, 0xd503_201f) => Effect { reads: VENEER | LINK | SP, writes: VENEER | LINK, ..none },
         _ => match InstDecoder::default().decode(&mut U8Reader::new(&word.0.to_le_bytes())) {
             Ok(decoded) => of_operands(word, &decoded, none),
@@ -55,7 +57,7 @@ pub fn effect(word: Word, addr: Addr) -> Effect {
     }
 }
 
-/// A general register and its width. The zero register is none.
+/// The general register that an operand names, and its width in bits. The zero register gives `None`.
 fn general(operand: &Operand) -> Option<(Reg, u8)> {
     match *operand {
         Operand::Register(size, number @ ..31) | Operand::RegisterOrSP(size, number) => {
@@ -223,7 +225,7 @@ fn op(word: Word, decoded: &Instruction, addr: Addr) -> Option<Op> {
         Opcode::SUB => Sum::register(source?, (immediate(third)? as i64).wrapping_neg()),
         Opcode::ORR if source.is_none() => Sum::register(shifted.filter(|index| index.shift == 0)?.register, 0),
         Opcode::UBFM | Opcode::SBFM => {
-            // It keeps bits 0 to `top`, and rotates them right.
+            // The instruction keeps bits 0 to `top` of its source, and rotates them right.
             let (rotation, top) = (word.bits(16, 6) as u8, word.bits(10, 6) as u8);
             let signed = decoded.opcode == Opcode::SBFM;
             if rotation > 0 && top >= rotation {

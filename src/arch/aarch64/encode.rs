@@ -1,4 +1,4 @@
-//! The forms of each link. One that is out of reach grows in place, so no veneer has to be found room for.
+//! Encodes AArch64 links. One that is out of reach grows where it is, so no veneer has to be placed.
 //!
 //! | link | near | further | beyond 128 MiB |
 //! | --- | --- | --- | --- |
@@ -40,7 +40,8 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
     match encoding.kind {
         LinkKind::Jump => jump(encoding, site, at_least),
         LinkKind::Call if features.landing_pads => near(BL).or_else(|| {
-            // A function that is only ever called directly has no landing pad, and only a return needs none.
+            // A function that is only ever called directly has no BTI landing pad, so `blr` would fault there. `ret`
+            // needs no pad, so the far call sets the link register itself and branches with `ret`.
             let scratch = encoding.scratch.filter(|_| !features.shadow_stack)?;
             Some(encoded(&[
                 &address_in(scratch, site, target)?,
@@ -59,7 +60,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
             })
         }
         LinkKind::Fragile => {
-            // Of any three words, one is not among the last two of a page.
+            // Pad the `adrp` with up to two no-ops, so that it is not in the last two words of a page.
             let mut forms = (usize::from(at_least / 4).max(1)..=3).flat_map(|len| (0..len).map(move |at| (len, at)));
             let (len, at) = forms.find(|&(_, at)| !ends_page(site + 4 * at as u64))?;
             let mut words = [NOP; 3];
@@ -108,19 +109,20 @@ fn jump(encoding: &Encoding<'_>, site: OutAddr, at_least: u8) -> Option<Encoded>
         return Some(encoded(&[&[word]]));
     }
     let (scratch, features) = (encoding.scratch?, encoding.features);
-    // Only a return may land where there is no pad.
+    // With BTI, `br` must arrive at a landing pad and `ret` need not. A guarded control stack forbids that use of
+    // `ret`.
     let opcode = if features.landing_pads { Some(RET).filter(|_| !features.shadow_stack)? } else { BR };
     Some(encoded(&[&address_in(scratch, site, encoding.target)?, &[opcode.with(5, 5, scratch.0.into())]]))
 }
 
-/// The pool stays where it is, since the loader may relocate it.
+/// A literal load from too far away. The literal is not copied, because the loader may relocate it where it is.
 fn far_load(encoding: &Encoding<'_>, literal: Word) -> Option<Encoded> {
     let is_vector = literal.bits(26, 1) == 1;
     let load = match (is_vector, literal.bits(30, 2)) {
         (false, 0) => 0xb940_0000,
         (false, 1) => 0xf940_0000,
         (false, 2) => 0xb980_0000,
-        // A prefetch is only a hint.
+        // A prefetch is only a hint, so it can be dropped.
         (false, _) => return Some(encoded(&[&[NOP]])),
         (true, 0) => 0xbd40_0000,
         (true, 1) => 0xfd40_0000,

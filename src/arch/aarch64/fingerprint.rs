@@ -1,4 +1,4 @@
-//! Instructions without their addresses.
+//! Reduces an AArch64 instruction to the bits that do not depend on addresses, for the hashes in YAML profiles.
 
 use super::words::first;
 use crate::ir::Fingerprint;

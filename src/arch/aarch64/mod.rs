@@ -1,4 +1,4 @@
-//! AArch64.
+//! The AArch64 target.
 
 mod decode;
 mod effects;
@@ -25,7 +25,7 @@ const SP: Reg = Reg(31);
 const FLAGS: Reg = Reg(32);
 /// The registers that the ABI gives to the linker's veneers.
 const VENEER: RegSet = RegSet::of(&[Reg(16), Reg(17)]);
-/// x0 to x17, which no unwind rule mentions.
+/// x0 to x17. No unwind rule mentions these, so added code can save and borrow them without describing that.
 const CALLER_SAVED: RegSet = RegSet((1 << 18) - 1);
 
 pub struct AArch64;

@@ -28,7 +28,7 @@ fn pop(code: &mut Code, [low, high]: [Reg; 2], depth: u8) {
     code.stack(depth);
 }
 
-/// How many of a counter's three registers have to be saved.
+/// A counter needs three registers. This is how many of them must be saved on the stack, because too few are free.
 pub fn missing(free: RegSet) -> usize {
     3 - (free & CALLER_SAVED).iter().take(3).count()
 }
@@ -72,7 +72,7 @@ fn call(code: &mut Code, hook: Hook, depth: u8) {
     pop(code, [LINK, NONE], depth);
 }
 
-/// The register that indexes a load with a register offset, if the other holds the table.
+/// The index register of a load whose address is the sum of two registers, if the other one holds the table's address.
 fn index_of(dispatch: &Dispatch, load: Word) -> Option<Reg> {
     let is_plain_sum = load.bits(12, 4) == 0b0110;
     match dispatch.table_register.filter(|_| load.is(0x3f20_0c00, 0x3820_0800) && load.rn() != load.rm())? {
@@ -84,7 +84,8 @@ fn index_of(dispatch: &Dispatch, load: Word) -> Option<Reg> {
 pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
     let load = first(bytes);
     let Some(index) = index_of(dispatch, load) else { return false };
-    // Narrow entries are widened, so the one instruction that uses the entry must change too.
+    // The copy has 32-bit entries even if the original's are narrower, so the `add` that extends and uses the entry
+    // must be rewritten too.
     let adds_entry = |sum: crate::ir::Span| {
         let word = first(&bytes[(sum.addr - dispatch.load.addr) as usize..]);
         word.is(0xff00_0000, 0x8b00_0000) && word.rm() == load.rd() && word.rn() != load.rd()
@@ -131,7 +132,7 @@ pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, byte
     }
 }
 
-/// `br` and `blr`, but not the forms that authenticate.
+/// Accepts `br` and `blr`, but not the forms that authenticate their target.
 pub fn can_test_target(bytes: &[u8]) -> bool {
     first(bytes).is(0xffdf_fc1f, 0xd61f_0000)
 }

@@ -1,4 +1,4 @@
-//! Reads capstone's text for the verifier.
+//! Reads AArch64 instructions for the verifier, from the text that capstone prints for them.
 
 use capstone::prelude::*;
 
@@ -8,7 +8,7 @@ use crate::arch::verify::{
 };
 use crate::base::Addr;
 
-/// Each condition beside its opposite.
+/// The condition codes, in pairs of opposites.
 const CONDITIONS: [&str; 14] = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"];
 
 pub struct Text;
@@ -71,7 +71,8 @@ impl Reader for Text {
         Some(Step { stops: is_trap, ..Step::plain(4) })
     }
 
-    /// The copy's address is put in a spare register, which may have held the original's and then gets it back.
+    /// The new code puts the address of the table's copy in a spare register. If that register held the original
+    /// table's address, it gets that back after the load.
     fn lookup(&self, old: &Line, mut new: &[Line]) -> Option<Lookup> {
         let before = old.words();
         let [name, to, base, offset, ref extension @ ..] = before[..] else { return None };

@@ -14,7 +14,7 @@ pub fn words(bytes: &[u8]) -> impl Iterator<Item = Word> + Clone {
     bytes.as_chunks().0.iter().map(|&word| Word(u32::from_le_bytes(word)))
 }
 
-/// The first word, or one that is undefined.
+/// The first instruction of `bytes`, or the permanently undefined one if there are fewer than four bytes.
 pub fn first(bytes: &[u8]) -> Word {
     words(bytes).next().unwrap_or(Word(0))
 }
@@ -53,7 +53,7 @@ impl Word {
         Reg(self.bits(16, 5) as u8)
     }
 
-    /// `self` with these in its first three register fields.
+    /// This opcode with the given registers in its Rd, Rn and Rm fields.
     pub fn on(self, rd: Reg, rn: Reg, rm: Reg) -> Self {
         Self(self.0 | u32::from(rd.0) | u32::from(rn.0) << 5 | u32::from(rm.0) << 16)
     }
@@ -74,18 +74,19 @@ impl Word {
         self.is(0x0a00_0000, 0x0800_0000)
     }
 
-    /// The offset of a load or store with an unsigned, scaled one.
+    /// The offset in bytes, if this is a load or store with an unsigned, scaled offset.
     pub fn memory_offset(self) -> Option<u64> {
         let scale = if self.is(0x0480_0000, 0x0480_0000) { 4 } else { self.bits(30, 2) };
         self.is(0x3b00_0000, 0x3900_0000).then(|| u64::from(self.bits(10, 12)) << scale)
     }
 
-    /// What a 64-bit `add` of an unshifted immediate adds.
+    /// The immediate, if this is a 64-bit `add` of an unshifted immediate.
     pub fn addend(self) -> Option<u64> {
         self.is(0xffc0_0000, 0x9100_0000).then(|| self.bits(10, 12).into())
     }
 
-    /// Where a branch or a literal load keeps its distance in words.
+    /// The lowest bit and the width of the field in which a branch or a literal load keeps its distance, counted in
+    /// words.
     fn distance_field(self) -> (u32, u32) {
         match self {
             _ if self.is(0x7c00_0000, 0x1400_0000) => (0, 26),
@@ -111,7 +112,8 @@ impl Word {
         site + (signed(self.bits(low, count), count) << 2)
     }
 
-    /// The same, at `site` and referring to `target`, if that is in reach. An `adrp` refers to its page.
+    /// This instruction, changed to refer to `target` when it is at `site`, or `None` if that is out of reach. An
+    /// `adrp` refers to the target's page.
     pub fn reaching(self, site: OutAddr, target: OutAddr) -> Option<Self> {
         // The result is checked by decoding it, for which its addresses count as those of an input.
         let (site, target) = (Addr(site.0), Addr(target.0));

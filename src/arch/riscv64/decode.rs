@@ -1,7 +1,8 @@
-//! Control flow and addresses.
+//! Finds each RISC-V instruction's control flow and the address that it refers to.
 //!
-//! An `auipc` and the instruction that completes it are one unit when they are adjacent and nothing else can see the
-//! upper half. Any other `auipc` is a value of its own, which moved code reproduces, so its users need not be found.
+//! An `auipc` and the instruction that completes it are decoded as one `Insn` when they are adjacent and no other
+//! instruction can see the upper half. Any other `auipc` stands alone. Moved code gives its register the same value as
+//! before, so the instructions that use it need not be found.
 
 use super::instruction::opcode::*;
 use super::instruction::{B, I, ILLEGAL, Instruction, J, OPAQUE, S, U, Word, first};
@@ -67,13 +68,14 @@ pub fn kind(word: Word) -> Kind {
         LOAD | LOAD_FP | MISC_MEM | OP_IMM | AUIPC | OP_IMM_32 | STORE | STORE_FP | AMO | OP | LUI | OP_32 | OP_FP
         | OP_V | OP_VE | SYSTEM => Kind::Plain,
         opcode if FUSED.contains(&opcode) || word == OPAQUE => Kind::Plain,
-        // Vendors put branches in the custom opcodes.
+        // Vendors put branches in the custom opcodes, so those cannot be copied blindly.
         _ => Kind::Invalid,
     }
 }
 
-/// Completes each lone `auipc`, and each `lui`, by the later instructions that use its register, in address order.
-/// The halves may be in any order, or meet through the stack, so an upper half near code is tried with every lower.
+/// Finds the addresses that are formed by an `auipc` or a `lui` and a separate instruction that adds the low 12 bits.
+/// The code is read in address order, without following branches. The two halves may also come in the other order, or
+/// meet through the stack, so each upper half that lies near code is tried with every lower half too.
 pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {
     let Some(start) = swept.insns.first().map(|insn| insn.addr) else { return };
     let word_at = |address: Addr| first(&swept.bytes[(address - start) as usize..]).word;

@@ -1,4 +1,5 @@
-//! Register and memory use. The formats put registers in fixed places, so most of this needs only the major opcode.
+//! What a RISC-V instruction does to registers and memory. Every format has its registers in the same fields, so the
+//! major opcode is mostly enough to tell.
 
 use super::instruction::opcode::*;
 use super::instruction::{I, Instruction, J, S, U, Word};
@@ -18,7 +19,8 @@ pub fn effect(Instruction { word, len }: Instruction, addr: Addr) -> Effect {
         ..none
     };
     let at = |offset| Some(Sum { base: nonzero(word.rs1()), index: None, offset });
-    // A call with another link register goes to a piece of its caller, which may change anything.
+    // A call that links through a register other than ra goes to outlined code or a shared prologue, which may change
+    // any register.
     let results = if word.rd() == RA { rd | A0 | A1 } else { RegSet::ALL };
     match (decode::kind(word), word.opcode()) {
         (Kind::Invalid | Kind::Breakpoint, _) => Effect::unknown(addr, len),
@@ -49,7 +51,7 @@ pub fn effect(Instruction { word, len }: Instruction, addr: Addr) -> Effect {
         }
         (_, MISC_MEM) => Effect { reads: rs1, stores: true, ..none },
         (_, OP_FP) if word.bits(31, 1) == 0 => none,
-        // Whether these name general registers or others varies, so they are taken to.
+        // Some of these name general registers and some do not. Assume that they do.
         (_, OP_FP | OP_V | OP_VE) => Effect { reads: rs1 | rs2, writes: rd, ..none },
         (_, opcode) if FUSED.contains(&opcode) => none,
         _ => Effect::unknown(addr, len),

@@ -21,7 +21,8 @@ fn compressed(half: Word) -> Encoded {
     Encoded::of(&[&(half.0 as u16).to_le_bytes()])
 }
 
-/// `upper` sets a register, and `lower` adds its signed twelve bits to that.
+/// Encodes `value` in two instructions: `upper` sets a register's upper 20 bits, and `lower` adds a signed 12-bit
+/// number.
 fn pair(upper: Word, lower: Word, value: i64) -> Option<Encoded> {
     let upper = upper.holding(U, value.checked_add(0x800)? & !0xfff)?;
     Some(Encoded::of(&[&upper.0.to_le_bytes(), &lower.with(I, value).0.to_le_bytes()]))

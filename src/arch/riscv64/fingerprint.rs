@@ -1,4 +1,5 @@
-//! Instructions without their addresses. A compressed one counts as the full one that it stands for.
+//! Reduces a RISC-V instruction to the bits that do not depend on addresses, for the hashes in YAML profiles. A
+//! compressed instruction counts as the full one that it stands for.
 
 use super::ZERO;
 use super::instruction::opcode::*;

@@ -1,5 +1,5 @@
-//! Instruction formats. A compressed instruction is expanded to the full one that it stands for, so that everything
-//! else has only those to know.
+//! The RISC-V instruction formats. A compressed instruction is expanded to the 32-bit one that it stands for, so that
+//! the rest of this target deals only with those.
 
 use super::{RA, SP, ZERO};
 use crate::base::Addr;
@@ -39,11 +39,12 @@ pub struct Instruction {
     pub len: u8,
 }
 
-/// Defined to trap, at any length.
+/// All zeros, which the ISA defines to trap at any instruction length.
 pub const ILLEGAL: Word = Word(0);
-/// Stands for what is cut short, or longer than 32 bits.
+/// Stands for an instruction that is cut short, or is longer than 32 bits.
 const UNSUPPORTED: Word = Word(u32::MAX);
-/// Stands for a compressed instruction of a later extension, which is not control flow. No opcode ends in 00.
+/// Stands for a compressed instruction of a later extension, which does not change control flow. It cannot be mistaken
+/// for a real one, because no 32-bit opcode ends in the bits 00.
 pub const OPAQUE: Word = Word(4);
 
 pub fn first(bytes: &[u8]) -> Instruction {
@@ -64,8 +65,8 @@ pub fn instructions(bytes: &[u8], address: Addr) -> impl Iterator<Item = (Addr, 
     })
 }
 
-/// Where an immediate's bits are: for each piece, its lowest bit in the instruction, its width, and its lowest bit
-/// in the number. The first piece holds the sign.
+/// Where an immediate's bits are in an instruction. Each run of bits has its lowest bit in the instruction, its width,
+/// and its lowest bit in the number. The first run holds the sign.
 pub type Layout = &'static [(u32, u32, u32)];
 
 pub const I: Layout = &[(20, 12, 0)];

@@ -29,7 +29,8 @@ const T1: Reg = Reg(6);
 const T3: Reg = Reg(28);
 const A0: Reg = Reg(10);
 const A1: Reg = Reg(11);
-/// t1, t2, a0 to a7 and t3 to t6, which no unwind rule mentions.
+/// t1, t2, a0 to a7 and t3 to t6. No unwind rule mentions these, so added code can save and borrow them without
+/// describing that.
 const CALLER_SAVED: RegSet = RegSet(0b11 << 6 | 0xff << 10 | 0xf << 28);
 
 pub struct RiscV64;
@@ -89,7 +90,8 @@ impl Arch for RiscV64 {
         Features { compressed: header_flags & elf::EF_RISCV_RVC.0 != 0, ..Features::default() }
     }
 
-    /// An address built by `lui`, or from `gp`, is among the unknown: nothing links its halves, so it must not change.
+    /// The relocations of an address that is built by `lui`, or from `gp`, are `Unknown`. Nothing ties the two halves
+    /// of such an address together, so it cannot be rewritten.
     fn relocation(&self, kind: RelocationType) -> Relocation {
         match kind {
             elf::R_RISCV_64 => Relocation::Absolute(8),

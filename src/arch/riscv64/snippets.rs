@@ -83,7 +83,8 @@ pub fn guard(code: &mut Code, dispatch: &Dispatch, fallback: Label) {
     code.bind(in_range);
 }
 
-/// The load's address is already computed, so the distance to the copy is added to it.
+/// Earlier instructions have computed the entry's address in the original table, so this adds the distance from that
+/// table to its copy.
 pub fn dispatch(code: &mut Code, dispatch: &Dispatch, table: u32, at: Addr, bytes: &[u8]) {
     let Some((spare, restore)) = dispatch.spare().filter(|_| at == dispatch.load.addr) else { return code.put(bytes) };
     let load = first(bytes).word;

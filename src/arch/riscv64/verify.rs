@@ -1,4 +1,4 @@
-//! Reads capstone's text for the verifier.
+//! Reads RISC-V instructions for the verifier, from the text that capstone prints for them.
 
 use capstone::prelude::*;
 use smallvec::SmallVec;
@@ -64,7 +64,7 @@ impl Reader for Text {
             }
             _ => step,
         };
-        // A compressed instruction has no room for the lower half of an address.
+        // A compressed instruction's immediate is too short for the lower half of an address.
         Some(Step { completes: step.completes.filter(|_| line.len == 4), ..step })
     }
 
@@ -120,7 +120,7 @@ impl Reader for Text {
     }
 }
 
-/// A compressed instruction goes by the name of its full form.
+/// The mnemonic and the operands. A compressed instruction is given the mnemonic of its full form.
 fn words(line: &Line) -> SmallVec<[&str; 8]> {
     let mut words = line.words();
     words.iter_mut().take(1).for_each(|name| *name = name.trim_start_matches("c."));

@@ -1,11 +1,11 @@
-//! Lengths, control flow and addresses.
+//! Finds each x86-64 instruction's length, its control flow and the address that it refers to.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 
 use crate::base::Addr;
 use crate::ir::{Insn, Kind, Operand};
 
-/// Nothing is mapped below this, so smaller numbers are not addresses.
+/// Linux usually maps nothing below this address (`vm.mmap_min_addr`), so smaller numbers are not addresses.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 
 pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
@@ -18,7 +18,7 @@ pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
         if insn.kind == Kind::Invalid {
             insn.len = 1;
             decoder.set_ip(insn.end().0);
-            // The position is within the bytes, since one more could be decoded.
+            // This cannot fail: `can_decode` has said that there is a byte at `position`.
             let _ = decoder.set_position(position + 1);
         } else if insn.is_direct() {
             insn.target = Addr(decoded.near_branch64());
@@ -80,7 +80,8 @@ fn kind(decoded: &Instruction) -> Kind {
     }
 }
 
-/// Reads every four bytes as the displacement that ends an instruction, unless the sweep has already done so.
+/// Finds references that a sweep would miss if data has put it out of step. Every four bytes are read as the
+/// displacement that ends an instruction, except where the sweep has already read them so.
 pub fn displacements(bytes: &[u8], insns: &[Insn], visit: &mut dyn FnMut(Addr, Addr)) {
     let Some(first) = insns.first() else { return };
     let mut swept = insns.iter().filter(|insn| insn.is_direct() || insn.is_pc_relative()).peekable();

@@ -1,4 +1,4 @@
-//! Register, flag and memory use.
+//! What an x86-64 instruction does to registers, flags and memory.
 
 use std::cell::RefCell;
 
@@ -14,7 +14,7 @@ use crate::ir::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 const STATUS_BITS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
 
 thread_local! {
-    // A factory allocates, and blocks are short.
+    // Making a factory allocates, and most calls decode only a few instructions, so each thread keeps one.
     static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
 }
 
@@ -29,7 +29,8 @@ pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
     });
 }
 
-/// A counter needs only the flags, and finding the registers would take as long as the rest of instrumenting.
+/// Reports only the use of the flags, which are all that a counter overwrites. Finding the registers too would take as
+/// long as all the rest of instrumenting.
 pub fn sweep_flags(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
     let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NO_INVALID_CHECK);
     let mut decoded = Instruction::default();
@@ -105,7 +106,8 @@ fn relation(decoded: &Instruction) -> Relation {
 
 fn flags(decoded: &Instruction, effect: &mut Effect) {
     use Mnemonic::*;
-    // Listed one by one because others, such as shifts and repeated compares, sometimes leave the flags alone.
+    // These always overwrite the flags that they write. Others, such as shifts and repeated compares, leave the flags
+    // alone if their count is zero.
     let always_sets = matches!(
         decoded.mnemonic(),
         Add | Adc

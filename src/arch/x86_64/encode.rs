@@ -1,4 +1,4 @@
-//! Branch forms and displacements.
+//! Encodes x86-64 links: the short and long forms of jumps and branches, and 32-bit displacements.
 
 use crate::arch::Reach;
 use crate::ir::{Encoded, Encoding, LinkKind};
@@ -17,7 +17,8 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
                 let condition = condition ^ u8::from(inverted);
                 short(encoding, &[0x70 | condition]).or_else(|| long(encoding, &[0x0f, 0x80 | condition]))
             }
-            // These have no opposite and only one reach, so they hop to, or over, an ordinary jump.
+            // `jrcxz` and `loop` have no opposite and only an 8-bit displacement. To go further they branch to an
+            // ordinary jump, and to be inverted they branch over one.
             (Branch::Counted(opcode), false) => {
                 short(encoding, opcode).or_else(|| long(encoding, &[opcode, &[2, 0xeb, 5, 0xe9]].concat()))
             }
@@ -49,7 +50,8 @@ fn distance(encoding: &Encoding<'_>, size: usize) -> i64 {
     encoding.target.from(encoding.site + size as u64)
 }
 
-// Inlined, these copy a constant number of bytes. Layout calls them tens of millions of times.
+// When inlined, these two copy a constant number of bytes. That matters, because placing a large program calls them
+// tens of millions of times.
 #[inline(always)]
 fn short(encoding: &Encoding<'_>, opcode: &[u8]) -> Option<Encoded> {
     let size = opcode.len() + 1;

@@ -1,4 +1,4 @@
-//! Instructions without their addresses.
+//! Reduces an x86-64 instruction to the parts that do not depend on addresses, for the hashes in YAML profiles.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::ir::{Fingerprint, Insn};
 
-/// A mnemonic's number changes with the decoder's version, and its name does not.
+/// A hash of each mnemonic's name. The decoder's own numbers change between its versions, and stored hashes must not.
 static OPERATIONS: LazyLock<Vec<u32>> =
     LazyLock::new(|| Mnemonic::values().map(|mnemonic| xxh3_64(format!("{mnemonic:?}").as_bytes()) as u32).collect());
 

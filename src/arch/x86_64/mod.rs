@@ -1,4 +1,4 @@
-//! x86-64.
+//! The x86-64 target.
 
 mod decode;
 mod effects;
@@ -26,7 +26,7 @@ const RSP: Reg = Reg(4);
 const RSI: Reg = Reg(6);
 const RDI: Reg = Reg(7);
 const R11: Reg = Reg(11);
-/// The carry flag is apart from the others because `inc` spares it.
+/// The carry flag. It is tracked apart from the other flags because `inc` preserves it.
 const CARRY: Reg = Reg(32);
 /// The overflow, sign, zero, adjust and parity flags.
 const STATUS: Reg = Reg(33);
@@ -81,7 +81,7 @@ impl Arch for X86_64 {
         &CAPABILITIES
     }
 
-    /// No form that rbolt adds is an indirect branch.
+    /// CET needs no care here, because rbolt adds no indirect branch on this target.
     fn features(&self, _: u32, _: &dyn Fn(u32) -> u32) -> Features {
         Features::default()
     }

@@ -6,7 +6,8 @@ use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
 
-/// A function may keep data this far below the stack pointer.
+/// The psABI lets a function keep data this many bytes below the stack pointer, so added code steps over them before it
+/// pushes.
 const RED_ZONE: u8 = 128;
 
 const PUSH_RAX: &[u8] = &[0x50];
@@ -23,7 +24,8 @@ fn leave(code: &mut Code, depth: u8) {
     code.stack(0);
 }
 
-/// Each instruction that refers to memory ends in its displacement.
+/// Increments the main thread's own counter without a lock, or else the shared one. Each instruction that refers to
+/// memory ends in its displacement, which `encode_gated` relies on.
 #[rustfmt::skip]
 const GATED_INCREMENT: &[u8] = &[
     0x48, 0x39, 0x25, 0, 0, 0, 0,       // cmp %rsp, gate(%rip)
@@ -53,7 +55,8 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
     enter(code);
     code.put(PUSH_RAX);
     code.stack(RED_ZONE + 8);
-    // Much quicker than pushf and popf. The addition overflows exactly if seto stored 1.
+    // `lahf` and `seto` save the flags much more quickly than `pushf` does. The later `add` restores the overflow flag,
+    // because it overflows exactly if `seto` stored 1.
     code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto %al
     increment(code);
     code.put(&[0x04, 0x7f, 0x9e]); // add $127, %al; sahf
@@ -68,14 +71,14 @@ pub fn record_target(code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {
     // Only the prefixes that shape the address carry over to a push: fs, gs, address size and REX.
     let prefixes: Vec<u8> =
         parts.prefixes.iter().copied().filter(|byte| matches!(byte, 0x40..=0x4f | 0x64 | 0x65 | 0x67)).collect();
-    let lowered = if parts.is_based_on_rsp() { RED_ZONE.into() } else { 0 };
+    let adjustment = if parts.is_based_on_rsp() { RED_ZONE.into() } else { 0 };
     let push = Parts { prefixes: &prefixes, modrm: parts.modrm & 0xc7 | 6 << 3, ..parts };
     enter(code);
     if push.modrm >> 6 == 3 {
         code.put(&prefixes);
         code.put(&[push.opcode, push.modrm]);
     } else {
-        let push = push.with_displacement(push.displacement.wrapping_add(lowered));
+        let push = push.with_displacement(push.displacement.wrapping_add(adjustment));
         if insn.is_pc_relative() {
             code.link(LinkKind::Operand { field: push.size() - 4 }, push.bytes(), Target::Fixed(insn.target));
         } else {
@@ -98,7 +101,7 @@ pub fn dump(code: &mut Code) {
     leave(code, RED_ZONE);
 }
 
-/// The copy is reached by changing the load's displacement, so no register has to change.
+/// The new code reaches the table's copy by changing the load's displacement, so it needs no spare register.
 pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {
     let guardable = dispatch.guard.is_none_or(|guard| {
         let compares = guard.bias == 0 && guard.extend == Extend::NONE && i32::try_from(guard.limit).is_ok();
@@ -142,7 +145,7 @@ pub fn call_for_jump(bytes: &[u8]) -> Option<Encoded> {
     Some(call)
 }
 
-/// Other prefixes than REX and `notrack` mark calls with conventions of their own.
+/// Accepts no prefix but REX and `notrack`. Others mark calls that have conventions of their own.
 pub fn can_test_target(bytes: &[u8]) -> bool {
     Parts::of(bytes).is_some_and(|parts| matches!(parts.prefixes, [] | [0x3e | 0x40..=0x4f] | [0x3e, 0x40..=0x4f]))
 }

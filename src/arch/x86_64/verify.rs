@@ -1,4 +1,4 @@
-//! Reads capstone's text for the verifier.
+//! Reads x86-64 instructions for the verifier, from the text that capstone prints for them.
 
 use capstone::prelude::*;
 use smallvec::SmallVec;
@@ -9,7 +9,7 @@ use crate::arch::verify::{
 };
 use crate::base::Addr;
 
-/// Each condition beside its opposite.
+/// The condition codes, in pairs of opposites.
 const CONDITIONS: [&str; 16] =
     ["jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja", "js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg"];
 const PREFIXES: [&str; 7] = ["bnd", "notrack", "rep", "repz", "repe", "repne", "lock"];
@@ -57,7 +57,8 @@ impl Reader for Text {
                 return Some(step.doing(Op::Nop));
             }
             "endbr64" | "endbr32" => step.doing(Op::Pad),
-            // Capstone leaves out their operands, in which sanitizers put a reason.
+            // Capstone leaves out the operands of these traps, and so gives a wrong length. Sanitizers put the reason
+            // for a trap there.
             "ud0" | "ud1" | "ud2b" => return None,
             "jmp" | "ljmp" | "hlt" | "ud2" => step.stopping(),
             name if ["ret", "iret", "sysret", "sysexit"].iter().any(|it| name.starts_with(it)) => step.stopping(),
@@ -71,7 +72,8 @@ impl Reader for Text {
         Some(Step { field: Some(field), ..step.reaching(op, displacement.wrapping_add(line.len.into()), &[]) })
     }
 
-    /// Capstone lacks many vector instructions, whose formats are regular, and the lengths of two traps.
+    /// Works out the length of what capstone cannot decode: many vector instructions, whose formats are regular, and
+    /// `ud0` and `ud1`.
     fn unknown(&self, bytes: &[u8]) -> Option<Step> {
         const TRAP: u8 = u8::MAX;
         let (map, opcode_at) = match *bytes {

@@ -35,7 +35,7 @@ const HARDWARE_INDEX: u64 = 1 << 17;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 pub struct Event {
-    /// As a profile's header spells it.
+    /// The event's name, as the header of an fdata profile spells it.
     pub name: Option<Vec<u8>>,
     fields: u64,
     read_format: u64,
@@ -69,7 +69,7 @@ fn word(bytes: &[u8], index: usize) -> Option<u64> {
 }
 
 impl Event {
-    /// How many of these one-word fields it has.
+    /// How many of the given one-word fields this event's samples have.
     fn count(&self, fields: u64) -> usize {
         (self.fields & fields).count_ones() as usize
     }
@@ -78,7 +78,8 @@ impl Event {
         self.fields & field != 0
     }
 
-    /// If a filter left some out, the code between two branches did not run straight.
+    /// Whether the branch stacks hold every taken branch. If a filter left some out, the code between two entries need
+    /// not have run straight.
     pub fn records_every_branch(&self) -> bool {
         self.branch_filter & ANY_BRANCH != 0 || self.branch_filter & SOME_BRANCHES == 0
     }
@@ -143,7 +144,8 @@ impl Events {
         self.list.get(id.and_then(|id| self.by_id.get(&id).copied()).unwrap_or(0))
     }
 
-    /// perf sees to it that the id is at the same place in the samples of all events.
+    /// Parses a sample. perf puts the event's id at the same place in the samples of all events, so the first event's
+    /// layout serves to find it.
     pub fn sample<'a>(&'a self, body: &'a [u8]) -> Option<Sample<'a>> {
         let first = self.list.first()?;
         let place = if first.has(IDENTIFIER) { 0 } else { first.count(IP | TID | TIME | ADDR) };
@@ -161,7 +163,7 @@ impl Events {
 }
 
 impl Sample<'_> {
-    /// The newest comes first.
+    /// The sample's branch stack, newest first.
     pub fn branches(&self) -> impl ExactSizeIterator<Item = Branch> {
         self.stack.iter().map(|entry| {
             let [from, to, flags] = [0, 1, 2].map(|index| word(entry, index).unwrap_or(0));
@@ -171,7 +173,7 @@ impl Sample<'_> {
 }
 
 impl Branch {
-    /// Every supported target gives the kernel the upper half of the addresses.
+    /// Whether either end is in the kernel, which has the upper half of the address space on every supported target.
     pub fn involves_kernel(&self) -> bool {
         (self.from | self.to) >> 63 != 0
     }

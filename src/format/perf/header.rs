@@ -1,4 +1,5 @@
-//! What a recording says about itself. A file has this in sections around its records, and a pipe among them.
+//! What a recording says about itself: its events and build-ids. A file keeps this in sections before and after its
+//! records. Output to a pipe has it among the records.
 
 use anyhow::{Context, Result, bail, ensure};
 use gimli::Reader as _;
@@ -9,7 +10,7 @@ use super::stream::{Record, kind};
 use crate::base::{Reader, reader, string_at};
 
 const PIPE_HEADER_SIZE: u64 = 16;
-/// The offset and the size of a section.
+/// The size of a `perf_file_section`, which holds a section's offset and size.
 const SECTION_SIZE: usize = 16;
 const FEATURE_BUILD_ID: u64 = 2;
 const FEATURE_EVENT_DESC: u64 = 12;
@@ -22,7 +23,7 @@ pub const BUILD_ID_LIMIT: usize = 20;
 pub struct Header<'a> {
     pub records: &'a [u8],
     pub events: Events,
-    /// By path. A file that was replaced during the recording may have several.
+    /// The build-ids of each path. A file that was replaced during the recording may have several.
     pub build_ids: FxHashMap<Vec<u8>, Vec<Vec<u8>>>,
     /// Whether perf was killed before it could say how long the records are.
     pub is_unfinished: bool,
@@ -53,7 +54,8 @@ impl<'a> Header<'a> {
         for entry in section(file, &mut fields)?.chunks_exact(entry_size) {
             let (attributes, ids) = entry.split_at(entry_size - SECTION_SIZE);
             let ids = section(file, &mut reader(ids))?;
-            // Lists that overlap would take time out of all proportion.
+            // Limit the total size of the lists of ids. In a damaged file they could all overlap, and take quadratic
+            // time to read.
             id_bytes += ids.len();
             header.events.add(attributes, Some(ids).filter(|_| id_bytes <= file.len())?)?;
         }

@@ -10,8 +10,9 @@ use zstd::stream::raw::{Decoder, Operation};
 
 const BATCH_SIZE: usize = 1 << 20;
 const HEADER_SIZE: usize = 8;
-/// Copies of idle stacks pack best, and come nowhere near this.
-const EXPANSION_LIMIT: usize = 1000;
+/// Records may unpack to at most this many times their size, which bounds the work on a damaged file. Repeated samples
+/// of an idle stack compress best, and come nowhere near this.
+const GROWTH_LIMIT: usize = 1000;
 
 /// The types of record. The kernel's are in `linux/perf_event.h`, and perf's own start at 64.
 pub mod kind {
@@ -55,7 +56,7 @@ impl<'a> Record<'a> {
     fn packed(self) -> Option<&'a [u8]> {
         match (self.kind, self.body.split_first_chunk()) {
             (kind::COMPRESSED, _) => Some(self.body),
-            // This form is padded, and says how much is not padding.
+            // This form of compressed record is padded, and starts with the length of its real contents.
             (kind::COMPRESSED2, Some((&len, rest))) => {
                 Some(rest.get(..u64::from_le_bytes(len) as usize).unwrap_or(rest))
             }
@@ -64,7 +65,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Whole records.
+/// A run of complete records, which one task can read.
 pub struct Batch<'a> {
     bytes: Cow<'a, [u8]>,
     pub samples_before: u64,
@@ -99,7 +100,7 @@ struct Stream<'a> {
 /// The batches of each stream in turn. They end with the first error.
 pub fn batches<'a>(streams: &[&'a [u8]], may_be_cut: bool) -> impl Iterator<Item = Result<Batch<'a>>> + Send {
     let all = streams.iter().flat_map(move |&rest| {
-        let allowance = rest.len().saturating_mul(EXPANSION_LIMIT).max(BATCH_SIZE);
+        let allowance = rest.len().saturating_mul(GROWTH_LIMIT).max(BATCH_SIZE);
         let mut stream = Stream { rest, allowance, may_be_cut, ..Stream::default() };
         std::iter::from_fn(move || stream.next().transpose())
     });
@@ -125,7 +126,7 @@ fn measure(bytes: &[u8], limit: usize) -> (usize, u64) {
 }
 
 impl<'a> Stream<'a> {
-    /// Whole records, and how many of them are samples.
+    /// The next run of complete records, and how many of them are samples.
     fn next(&mut self) -> Result<Option<(Cow<'a, [u8]>, u64)>> {
         if let Some(packed) = self.packed.take() {
             return self.unpack(packed).map(Some);
@@ -162,7 +163,7 @@ impl<'a> Stream<'a> {
         self.allowance = self
             .allowance
             .checked_sub(bytes.len() - carried)
-            .with_context(|| format!("its compressed records unpack to over {EXPANSION_LIMIT} times their size"))?;
+            .with_context(|| format!("its compressed records unpack to over {GROWTH_LIMIT} times their size"))?;
         let (len, samples) = measure(&bytes, usize::MAX);
         self.partial = bytes.split_off(len);
         Ok((bytes.into(), samples))

@@ -1,4 +1,4 @@
-//! CFI programs to rows, and the difference between two rows back to CFI.
+//! Evaluates CFI programs to unwind rows, and encodes the difference between two rows as CFI again.
 
 use gimli::constants::*;
 use gimli::{DwCfa, Reader as _, Register};
@@ -7,7 +7,8 @@ use super::row::{Cfa, Interner, Pool, Row, Rule, Rules, rule_of, set_rule};
 use super::table::{Cie, Fde, counted};
 use crate::base::{Addr, Reader, put_sleb, put_uleb, reader};
 
-/// Far above any real register file or nesting. They keep a hostile program's rows small.
+/// Limits on register numbers and on the nesting of `DW_CFA_remember_state`. They are far above what real code needs,
+/// and bound the memory that a damaged FDE can take.
 const REGISTER_LIMIT: u16 = 256;
 const REMEMBER_LIMIT: usize = 4096;
 
@@ -24,7 +25,8 @@ struct Machine<'a, 'b> {
     cie: &'b Cie<'a>,
     interner: &'b mut Interner,
     state: State,
-    /// Unwinders do not save this with the rest.
+    /// The value of `DW_CFA_GNU_args_size`. Unwinders do not save it at `DW_CFA_remember_state`, so it is kept apart
+    /// from the rest.
     args_size: u32,
     initial: Vec<(Register, Rule)>,
     remembered: Vec<State>,
@@ -232,7 +234,8 @@ impl<'a> Writer<'a> {
         let number = u64::from(register.0);
         let factored = |offset: i32| i64::from(offset) / self.cie.data_factor;
         match rule {
-            // libgcc takes a restore for "not saved" whatever the CIE says, so a rule is always spelled out.
+            // libgcc takes `DW_CFA_restore` to mean "not saved", whatever the CIE says. So if the CIE has a rule for
+            // the register, the new rule is spelled out.
             None if rule_of(self.initial, register).is_some() => self.op(DW_CFA_same_value, &[number]),
             None if number < 0x40 => self.op(DwCfa(DW_CFA_restore.0 | number as u8), &[]),
             None => self.op(DW_CFA_restore_extended, &[number]),

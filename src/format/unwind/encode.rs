@@ -32,7 +32,7 @@ impl Blob {
     }
 }
 
-/// What describes one fragment.
+/// The encoded FDE of one fragment, and its exception table if it has one.
 #[derive(PartialEq, Eq, Hash)]
 pub struct FragmentTables {
     pub code: Range<Addr>,
@@ -49,7 +49,8 @@ pub enum Lsda {
 }
 
 impl FrameTable<'_> {
-    /// Describes old code again, if a row changes within one of its `patches`, each of which is a single jump now.
+    /// A new FDE for old code in which `patches` have been overwritten with jumps. Gives `None` if the old one is still
+    /// right, because no row changes within a patch.
     pub fn with_patches(&self, id: FdeId, patches: &[Range<Addr>]) -> Option<FragmentTables> {
         let (fde, mut interner, mut rows) = (self.fde(id), Interner::default(), Vec::new());
         let cie = &self.cies[fde.cie as usize];

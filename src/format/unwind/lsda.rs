@@ -11,13 +11,14 @@ use super::pointer::Pointer;
 use super::{Blob, pointer};
 use crate::base::{Addr, Reader, put_sleb, put_uleb, reader};
 
-/// Far above what compilers emit. It bounds the work on a damaged table, whose chains may loop.
+/// A limit on the lists in a table, far above what compilers emit. It bounds the work on a damaged table, whose chains
+/// of actions may loop.
 const LENGTH_LIMIT: usize = 1 << 12;
 
 /// The smallest call-site record: four numbers of one byte.
 const SMALLEST_SITE: usize = 4;
 
-/// What is known of the routine that reads a table.
+/// What is known of the personality routine that reads a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Personality {
     /// It takes every form of table.
@@ -33,7 +34,7 @@ pub struct Exceptions {
     pub personality: Personality,
     /// The four-byte format of the input's call sites, if the personality routine may depend on it.
     fixed_site_encoding: Option<DwEhPe>,
-    /// By address. An exception from an instruction that none covers ends the program.
+    /// The call sites, by address. An exception from an instruction that none covers terminates the program.
     pub sites: Vec<CallSite>,
     /// The filters that each action tries in turn. Landing pads compare these numbers, so they must not change.
     actions: Vec<Vec<i64>>,
@@ -201,8 +202,9 @@ impl Exceptions {
 
     /// Encodes the table of the fragment at `code`, whose sites and pads have their new addresses.
     pub fn encode(&self, code: Range<Addr>, sites: &[CallSite]) -> Blob {
-        // Pads count from the fragment's start if they can. Otherwise the table names a base below all of them,
-        // so that they may lie in any fragment. An offset of 0 would mean no pad.
+        // Landing pads are offsets from the fragment's start if they all lie after it. Otherwise the table names a base
+        // (LPStart) just below the lowest, so that they may lie in any fragment. The base cannot equal a pad, because
+        // an offset of 0 means no pad.
         let pads = || sites.iter().filter_map(|site| site.handler.pad);
         let own_base = pads().min().filter(|&lowest| lowest <= code.start).map(|lowest| lowest.offset(-1));
         let (mut table, mut actions, mut offsets) = (Vec::new(), Vec::new(), FxHashMap::default());

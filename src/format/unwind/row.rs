@@ -32,7 +32,7 @@ pub enum Rule {
     ValueExpression(ExpressionId),
 }
 
-/// Sorted by register.
+/// The rule of each register that has one, sorted by register.
 pub type Rules = [(Register, Rule)];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,8 @@ pub struct RulesId(u32);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ExpressionId(u32);
 
-/// A function has many rows but few sets of rules, and almost never an expression.
+/// The sets of rules and the expressions that a function's rows refer to by id. A function has many rows but few
+/// distinct sets of rules, and almost never an expression.
 #[derive(Default)]
 pub struct Pool {
     rules: Vec<Box<Rules>>,

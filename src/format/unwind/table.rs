@@ -23,7 +23,7 @@ pub struct FrameTable<'a> {
     pub fdes: Vec<Fde<'a>>,
     /// The addresses of their exception tables, sorted.
     lsdas: Vec<Addr>,
-    /// Those that cover nothing.
+    /// The start addresses of the FDEs that cover no code. They too must be rewritten if the section moves.
     empty: Vec<Pointer>,
     /// Whether code starts at address 0, where linkers otherwise put what they have discarded.
     starts_at_zero: bool,
@@ -203,7 +203,7 @@ impl<'a> FrameTable<'a> {
         let (dropped, mut fdes): (Vec<_>, Vec<_>) = self.fdes.iter().cloned().partition(is_dropped);
         let mut dropped: Vec<_> = dropped.iter().map(|fde| fde.offset).collect();
         dropped.sort_unstable();
-        // How many bytes have gone, up to and including each.
+        // For each dropped FDE, how many bytes have been dropped up to its end.
         let gone = dropped.iter().scan(0, |sum, &offset| {
             *sum += 4 + word(offset as usize);
             Some(*sum)

@@ -13,7 +13,7 @@ impl Document {
         self.entries.is_empty()
     }
 
-    /// What a sum of this and its like starts from.
+    /// An empty document with the same header, for a sum to start from.
     pub fn without_counts(&self) -> Self {
         Self { header: self.header.clone(), entries: Vec::new() }
     }
@@ -94,7 +94,7 @@ impl Entry {
     pub fn join_calls(&mut self) {
         join(
             &mut self.calls,
-            |call| (call.from, call.offset, call.callee, call.entrance),
+            |call| (call.from, call.offset, call.callee, call.secondary_entry),
             |sum, call| {
                 add(&mut sum.count, call.count);
                 add(&mut sum.mispredicted, call.mispredicted);

@@ -42,7 +42,7 @@ pub struct Header {
     pub hashes: Hashes,
 }
 
-/// Whose hashes a file has.
+/// Which tool computed a file's hashes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Hashes {
     Own,
@@ -72,9 +72,9 @@ pub struct Block {
     pub insns: u32,
     /// Zero if there is none.
     pub hash: u64,
-    /// Its offset, where that is too large for the hash. Otherwise zero.
+    /// The block's offset, if that does not fit in the hash's low 16 bits. Otherwise zero.
     pub far_offset: u32,
-    /// Its count, where the edges do not show all of that.
+    /// The block's count, if its edges do not account for all of it. Otherwise zero.
     pub count: u64,
     pub samples: u64,
 }
@@ -82,7 +82,7 @@ pub struct Block {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Edge {
     pub from: u32,
-    /// Its place among its block's edges. A branch's taken edge is first.
+    /// The edge's position among its block's edges. A branch's taken edge is first.
     pub rank: u32,
     pub to: u32,
     pub count: u64,
@@ -92,12 +92,12 @@ pub struct Edge {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Call {
     pub from: u32,
-    /// From the start of the block.
+    /// The call's offset from the start of its block.
     pub offset: u32,
     /// The callee's place in the document, counted from 1, or 0 if it has none.
     pub callee: u32,
     /// Which of the callee's secondary entries is called, or 0.
-    pub entrance: u32,
+    pub secondary_entry: u32,
     pub count: u64,
     pub mispredicted: u64,
 }

@@ -60,7 +60,7 @@ fn read_header(reader: &mut Reader<'_>) -> Result<Header> {
     Ok(header)
 }
 
-/// Also gives the number by which calls refer to it.
+/// Reads one function. Also gives its `fid`, the number by which calls refer to it.
 fn read_entry(reader: &mut Reader<'_>) -> Result<(u32, Entry)> {
     let (mut entry, mut id, mut hash) = (Entry::default(), 0, None);
     reader.mapping(|reader, key| {
@@ -90,7 +90,7 @@ fn read_entry(reader: &mut Reader<'_>) -> Result<(u32, Entry)> {
     Ok((id, entry))
 }
 
-/// llvm-bolt adds `(*2)` to the name of a function that has two.
+/// Strips the suffix, such as `(*2)`, that llvm-bolt adds to the name of a function with several symbols.
 fn without_alias_count(name: &[u8]) -> &[u8] {
     let split = name.strip_suffix(b")").and_then(|name| name.rsplit_once_str("(*"));
     split.filter(|(_, count)| !count.is_empty() && count.iter().all(u8::is_ascii_digit)).map_or(name, |(name, _)| name)
@@ -136,7 +136,7 @@ fn read_call(reader: &mut Reader<'_>) -> Result<Call> {
     reader.mapping(|reader, key| match key {
         b"off" => reader.number().map(|read| offset = Some(read)),
         b"fid" => reader.number().map(|id| call.callee = id),
-        b"disc" => reader.number().map(|entrance| call.entrance = entrance),
+        b"disc" => reader.number().map(|secondary_entry| call.secondary_entry = secondary_entry),
         b"cnt" => reader.number().map(|count| call.count = count),
         b"mis" => reader.number().map(|count| call.mispredicted = count),
         _ => reader.skip(),

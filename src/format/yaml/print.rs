@@ -63,7 +63,7 @@ fn print_block(f: &mut fmt::Formatter<'_>, entry: &Entry, block: &Block) -> fmt:
     optional(f, "        events:          ", block.samples, "\n")?;
     list(f, "        calls:           [ ", entry.calls(block), |f, call| {
         write!(f, "{{ off: {:#X}, fid: {}", call.offset, call.callee)?;
-        optional(f, ", disc: ", call.entrance.into(), "")?;
+        optional(f, ", disc: ", call.secondary_entry.into(), "")?;
         write!(f, ", cnt: {}", call.count)?;
         optional(f, ", mis: ", call.mispredicted, "")
     })?;
@@ -77,7 +77,7 @@ fn optional(f: &mut fmt::Formatter<'_>, key: &str, number: u64, end: &str) -> fm
     if number == 0 { Ok(()) } else { write!(f, "{key}{number}{end}") }
 }
 
-/// `print` leaves an item's brace open.
+/// Prints a list of mappings. `print` writes an item without its closing brace.
 fn list<T>(
     f: &mut fmt::Formatter<'_>,
     key: &str,

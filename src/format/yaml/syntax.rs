@@ -9,14 +9,14 @@ use std::fmt::Display;
 use anyhow::{Error, Result, anyhow};
 use bstr::ByteSlice;
 
-/// A profile nests seven deep.
+/// Bounds the recursion on a damaged file. A real profile nests seven deep.
 const DEPTH_LIMIT: u32 = 32;
 
 pub struct Reader<'a> {
     text: &'a [u8],
     at: usize,
     line_start: usize,
-    /// The first column in which the value that is due may stand.
+    /// The leftmost column in which the next value may start. Anything further left belongs to an enclosing block.
     margin: usize,
     /// Between brackets or braces, where columns mean nothing.
     in_flow: bool,
@@ -36,7 +36,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Lines are counted only now, so good profiles never pay for it.
+    /// An error at the current line. Lines are counted only here, so reading a good profile does not pay for it.
     pub fn error(&self, cause: impl Display) -> Error {
         anyhow!("line {}: {cause}", self.text[..self.at].find_iter("\n").count() + 1)
     }
@@ -172,7 +172,7 @@ impl<'a> Reader<'a> {
         self.peek().is_none() || (self.column() == 0 && matches!(self.rest().first_chunk(), Some(b"..." | b"---")))
     }
 
-    /// Whether the value that is due has been left out.
+    /// Whether the next value has been left out, as after a key with nothing following it.
     fn is_absent(&mut self) -> bool {
         self.is_at_end() || (!self.in_flow && self.column() < self.margin)
     }

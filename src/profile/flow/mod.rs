@@ -40,7 +40,8 @@ pub const SAMPLE_SCALE: u64 = 1000;
 struct Arc {
     from: usize,
     to: usize,
-    /// How much more flow each step takes, and what each unit of that costs. The costs rise, and the last has no bound.
+    /// The arc's cost as a piecewise linear function. Each step is a capacity and the cost of a unit of flow within it.
+    /// The costs rise, and the last step has no bound.
     steps: SmallVec<[(i64, i64); 2]>,
     flow: i64,
 }
@@ -52,12 +53,17 @@ impl Estimate {
             Self::Unknown => smallvec![(UNBOUNDED, guess)],
             Self::Count(count) => smallvec![(count.min(COUNT_LIMIT) as i64, -MISS), (UNBOUNDED, MISS)],
             Self::Samples { samples: 0, size } => smallvec![(UNBOUNDED, 6 * size as i64)],
-            // Samples are a Poisson process, whose log-likelihood has the slope size * (1 - rate / flow). So a long
-            // block says more than a short one, and the short one with no sample says next to nothing.
+            // Samples are a Poisson process, whose negative log-likelihood has the slope size * (1 - rate / flow).
+            // These steps approximate that. So a long block's samples count for more than a short one's, and a short
+            // block without samples says almost nothing.
             Self::Samples { samples, size } => {
                 let rate = samples.saturating_mul(SAMPLE_SCALE).div_ceil(size).min(COUNT_LIMIT) as i64;
                 let steps = [(rate / 4, -36), (rate / 4, -10), (rate - rate / 2, -2), (rate, 2), (2 * rate, 4)];
-                steps.into_iter().chain([(UNBOUNDED, 6)]).map(|(room, slope)| (room, slope * size as i64)).collect()
+                steps
+                    .into_iter()
+                    .chain([(UNBOUNDED, 6)])
+                    .map(|(capacity, slope)| (capacity, slope * size as i64))
+                    .collect()
             }
         }
     }
@@ -103,7 +109,8 @@ pub fn infer(cfg: &mut Cfg, of_block: impl Fn(&Cfg, BlockId) -> Estimate, of_edg
 
 fn solve(nodes: usize, arcs: &mut [Arc]) {
     let mut network = Network::new(nodes);
-    let mut add = |arc: &Arc| arc.steps.iter().map(|&(room, cost)| network.add(arc.from, arc.to, room, cost)).collect();
+    let mut add =
+        |arc: &Arc| arc.steps.iter().map(|&(capacity, cost)| network.add(arc.from, arc.to, capacity, cost)).collect();
     let parts: Vec<SmallVec<[_; 2]>> = arcs.iter().map(&mut add).collect();
     network.circulate(EFFORT * arcs.len());
     arcs.iter_mut().zip(parts).for_each(|(arc, parts)| arc.flow = parts.iter().map(|&it| network.flow(it)).sum());
@@ -111,7 +118,8 @@ fn solve(nodes: usize, arcs: &mut [Arc]) {
     connect(nodes, arcs, |arc| (arc.to, arc.from));
 }
 
-/// A loop can circulate on its own, and the way into it would then look cold. This gives the cheapest such way a count.
+/// Flow can circulate round a loop without ever entering it, and the path into the loop would then look cold. This
+/// gives the cheapest such path a count of 1.
 fn connect(nodes: usize, arcs: &mut [Arc], ends: impl Fn(&Arc) -> (usize, usize)) {
     let mut leaving = vec![SmallVec::<[u32; 2]>::new(); nodes];
     arcs.iter().zip(0..).for_each(|(arc, index)| leaving[ends(arc).0].push(index));

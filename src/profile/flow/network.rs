@@ -15,7 +15,7 @@ pub const UNBOUNDED: i64 = i64::MAX / 4;
 pub struct ArcId(u32);
 
 pub struct Network {
-    /// Each arc and then its reverse, whose room is the arc's flow.
+    /// The residual graph: each arc and then its reverse, whose residual capacity is the arc's flow.
     arcs: Vec<Arc>,
     surplus: Vec<i64>,
 }
@@ -23,7 +23,7 @@ pub struct Network {
 #[derive(Clone, Copy)]
 struct Arc {
     to: u32,
-    room: i64,
+    residual: i64,
     cost: i64,
 }
 
@@ -46,13 +46,13 @@ impl Network {
         let flow = if cost < 0 { capacity } else { 0 };
         self.surplus[from] -= flow;
         self.surplus[to] += flow;
-        self.arcs.push(Arc { to: to as u32, room: capacity - flow, cost });
-        self.arcs.push(Arc { to: from as u32, room: flow, cost: -cost });
+        self.arcs.push(Arc { to: to as u32, residual: capacity - flow, cost });
+        self.arcs.push(Arc { to: from as u32, residual: flow, cost: -cost });
         ArcId(self.arcs.len() as u32 - 2)
     }
 
     pub fn flow(&self, arc: ArcId) -> i64 {
-        self.arcs[arc.0 as usize + 1].room
+        self.arcs[arc.0 as usize + 1].residual
     }
 
     fn source(&self, arc: u32) -> usize {
@@ -65,7 +65,7 @@ impl Network {
         by_source.sort_by_key(|&arc| self.source(arc));
         let first = |node| by_source.partition_point(|&arc| self.source(arc) < node);
         let firsts: Vec<_> = (0..=self.surplus.len()).map(first).collect();
-        // The largest first, so that a spent budget leaves only small errors.
+        // Handle the largest surplus first, so that only small errors remain if the budget runs out.
         let mut sources: Vec<_> = (0..self.surplus.len()).filter(|&node| self.surplus[node] > 0).collect();
         sources.sort_by_key(|&node| Reverse(self.surplus[node]));
 
@@ -92,7 +92,7 @@ impl Network {
                     settled.push(node);
                     let arcs = &by_source[firsts[node]..firsts[node + 1]];
                     budget = budget.saturating_sub(arcs.len());
-                    for &arc in arcs.iter().filter(|&&arc| self.arcs[arc as usize].room > 0) {
+                    for &arc in arcs.iter().filter(|&&arc| self.arcs[arc as usize].residual > 0) {
                         let Arc { to, cost, .. } = self.arcs[arc as usize];
                         let known = labels[to as usize];
                         let distance = distance + cost + labels[node].potential - known.potential;
@@ -113,14 +113,14 @@ impl Network {
     fn augment(&mut self, source: usize, sink: usize, labels: &[Label]) {
         let (mut amount, mut node) = (self.surplus[source].min(-self.surplus[sink]), sink);
         while node != source {
-            amount = amount.min(self.arcs[labels[node].arc as usize].room);
+            amount = amount.min(self.arcs[labels[node].arc as usize].residual);
             node = self.source(labels[node].arc);
         }
         node = sink;
         while node != source {
             let arc = labels[node].arc;
-            self.arcs[arc as usize].room -= amount;
-            self.arcs[arc as usize ^ 1].room += amount;
+            self.arcs[arc as usize].residual -= amount;
+            self.arcs[arc as usize ^ 1].residual += amount;
             node = self.source(arc);
         }
         self.surplus[source] -= amount;
@@ -142,7 +142,7 @@ mod tests {
         network
     }
 
-    /// A circulation is the cheapest if no cycle with room has a negative cost, which Bellman and Ford's rounds show.
+    /// A circulation is the cheapest if no cycle of the residual graph has a negative cost, which Bellman and Ford's rounds show.
     #[test]
     fn the_result_balances_and_cannot_be_bettered() {
         let mut rng = fastrand::Rng::with_seed(1);
@@ -152,16 +152,16 @@ mod tests {
             network.circulate(usize::MAX);
             let mut balance = vec![0; nodes];
             for pair in network.arcs.chunks(2) {
-                assert!(pair[0].room >= 0 && pair[1].room >= 0);
-                balance[pair[0].to as usize] += pair[1].room;
-                balance[pair[1].to as usize] -= pair[1].room;
+                assert!(pair[0].residual >= 0 && pair[1].residual >= 0);
+                balance[pair[0].to as usize] += pair[1].residual;
+                balance[pair[1].to as usize] -= pair[1].residual;
             }
             assert_eq!(balance, vec![0; nodes]);
 
             let mut distances = vec![0; nodes];
             let mut round = || {
                 let before = distances.clone();
-                for (arc, index) in network.arcs.iter().zip(0..).filter(|(arc, _)| arc.room > 0) {
+                for (arc, index) in network.arcs.iter().zip(0..).filter(|(arc, _)| arc.residual > 0) {
                     let to = arc.to as usize;
                     distances[to] = distances[to].min(distances[network.source(index)] + arc.cost);
                 }
@@ -176,6 +176,6 @@ mod tests {
         let mut network = random(&mut fastrand::Rng::with_seed(2), 500);
         network.circulate(100);
         assert!(network.surplus.iter().any(|&surplus| surplus > 0));
-        assert!(network.arcs.iter().all(|arc| arc.room >= 0));
+        assert!(network.arcs.iter().all(|arc| arc.residual >= 0));
     }
 }

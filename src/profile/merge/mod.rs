@@ -66,7 +66,9 @@ fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
     if let Some(sum) = &sum {
         let added: Vec<_> = rest.as_slice().par_iter().map(|path| with_file(path, |bytes| sum.add(bytes))).collect();
         for (path, has_counts) in rest.zip(added) {
-            empty.extend((!has_counts?).then(|| path.clone()));
+            if !has_counts? {
+                empty.push(path.clone());
+            }
         }
     }
     let (profile, format) = Sum::finish(sum)?;

@@ -13,8 +13,9 @@ use crate::base::{Addr, FuncId, Reader, reader};
 use crate::format::bat::{KIND, OWNER, SECTION, VERSION};
 use crate::program::elf::{Image, notes};
 
-/// Names may outweigh a stripped binary, but not by this much.
-const EXPANSION_LIMIT: u64 = 16;
+/// The note may unpack to at most this many times the size of the file. Its function names may be larger than a
+/// stripped binary, but not by this much.
+const GROWTH_LIMIT: u64 = 16;
 
 /// The note's contents, unpacked.
 pub struct Note(Vec<u8>);
@@ -22,7 +23,7 @@ pub struct Note(Vec<u8>);
 /// Where an optimized binary's code came from. Any address that it does not cover stands for itself.
 #[derive(Default)]
 pub struct Translation {
-    /// By their start.
+    /// The pieces of new code, sorted by their start.
     pieces: Vec<(Addr, Piece)>,
     /// The new and the old address of each entry point whose first instructions were left out, in order.
     entry_points: Vec<(Addr, Addr)>,
@@ -32,7 +33,8 @@ pub struct Translation {
 pub struct Piece {
     pub len: u64,
     pub origin: Addr,
-    /// Whether each byte stands for its own, and not all of them for the instruction at `origin`.
+    /// Whether the piece is a copy, in which each byte stands for the byte at the same offset from `origin`. Otherwise
+    /// all of it stands for the one instruction at `origin`.
     pub copied: bool,
 }
 
@@ -44,7 +46,7 @@ impl Note {
         };
         let (&version, packed) = note.contents.split_first().with_context(damaged)?;
         ensure!(version == VERSION, "its {SECTION} is of version {version}, and this rbolt reads version {VERSION}");
-        let (mut body, limit) = (Vec::new(), EXPANSION_LIMIT * image.bytes.len() as u64);
+        let (mut body, limit) = (Vec::new(), GROWTH_LIMIT * image.bytes.len() as u64);
         let unpacked = zstd::Decoder::with_buffer(packed).and_then(|it| it.take(limit).read_to_end(&mut body));
         ensure!(unpacked.is_ok_and(|len| (len as u64) < limit), damaged());
         Ok(Some(Self(body)))
@@ -106,8 +108,8 @@ impl Translation {
     /// The piece that holds an address, or else the start of the next.
     fn find(&self, at: Addr) -> Result<(Addr, Piece), Addr> {
         let after = self.pieces.partition_point(|&(start, _)| start <= at);
-        let holder = self.pieces[..after].last().filter(|&&(start, piece)| at - start < piece.len);
-        holder.copied().ok_or_else(|| self.pieces.get(after).map_or(Addr(u64::MAX), |&(start, _)| start))
+        let enclosing = self.pieces[..after].last().filter(|&&(start, piece)| at - start < piece.len);
+        enclosing.copied().ok_or_else(|| self.pieces.get(after).map_or(Addr(u64::MAX), |&(start, _)| start))
     }
 
     pub fn covers(&self, at: Addr) -> bool {

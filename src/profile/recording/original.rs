@@ -15,9 +15,9 @@ pub struct Original<'a> {
     /// In address order.
     extents: Vec<Extent>,
     name_of: NameOf<'a>,
-    /// The program's code wherever `image` has something else, in address order.
+    /// The original bytes of each place where `image` has been patched, in address order.
     replaced: Vec<(Addr, &'a [u8])>,
-    outlines: Vec<OnceLock<Fingerprint>>,
+    outlines: Vec<OnceLock<Outline>>,
 }
 
 /// A function's place. Padding lies between `end` and `limit`.
@@ -29,7 +29,7 @@ pub struct Extent {
 }
 
 /// What is kept of a function's decoding.
-struct Fingerprint {
+struct Outline {
     /// Transfers, and the instructions that a copy may leave out.
     notable: Vec<Insn>,
     /// The instructions that never go on to the next.
@@ -84,11 +84,11 @@ impl<'a> Original<'a> {
         insns
     }
 
-    fn outline(&self, id: FuncId) -> &Fingerprint {
+    fn outline(&self, id: FuncId) -> &Outline {
         self.outlines[id.index()].get_or_init(|| {
             let insns = self.decode(id);
             let is_notable = |insn: &&Insn| is_transfer(insn) || insn.kind == Kind::Nop || insn.is_landing_pad();
-            Fingerprint {
+            Outline {
                 notable: insns.iter().filter(is_notable).copied().collect(),
                 stops: insns.iter().filter(|insn| !insn.falls_through()).map(|insn| insn.addr).collect(),
             }

@@ -17,9 +17,9 @@ pub fn is_recording(text: &[u8]) -> bool {
 
 struct Reader {
     tally: Tally,
-    /// In hexadecimal. `None` accepts any.
+    /// The binary's build-id, in hexadecimal. `None` accepts any.
     build_id: Option<String>,
-    /// The first that was not the binary's.
+    /// The first build-id in the text that was not the binary's.
     other_id: Option<String>,
 }
 
@@ -27,7 +27,7 @@ pub fn read(text: &[u8], sampled: &Sampled<'_>, how: &RecordingOptions) -> Resul
     let build_id = sampled.build_id.filter(|_| !how.ignore_build_id).map(hex);
     let mut reader = Reader { tally: Tally::default(), build_id, other_id: None };
     for (index, line) in text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).lines().enumerate() {
-        // No line has this many words.
+        // No valid line has seven words, so the rest of a longer one need not be read.
         let words: smallvec::SmallVec<[_; 7]> = line.fields().take(7).collect();
         reader.line(&words).map_err(|cause| anyhow!("line {}: {cause}: `{}`", index + 1, fdata::excerpt(line)))?;
     }
@@ -48,7 +48,9 @@ impl Reader {
             [b"S", at, count] => {
                 let (at, count) = (self.address(at)?, number(count, 10)?);
                 self.note(count, at.is_some());
-                at.into_iter().for_each(|at| self.tally.sample(at, count));
+                if let Some(at) = at {
+                    self.tally.sample(at, count);
+                }
                 return Ok(());
             }
             [b"B", from, to, count, mispredicted] => (self.source(from)?, to, None, count, Some(mispredicted)),
@@ -99,7 +101,7 @@ impl Reader {
             self.other_id.get_or_insert_with(|| fdata::excerpt(id));
             return Ok(None);
         }
-        // The highest numbers mark a missing address, each in its own way.
+        // Profilers mark a missing address with one of several numbers near the largest.
         Ok((id != b"X" && address < 1 << 63).then_some(Addr(address)))
     }
 }

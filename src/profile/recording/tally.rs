@@ -1,4 +1,5 @@
-//! A recording added up, by link-time address. Its size follows the code that ran, and not the time that it ran for.
+//! A recording added up, by link-time address. Its size depends on how much code ran, and not on how long the recording
+//! is.
 
 use std::collections::BTreeSet;
 
@@ -72,7 +73,7 @@ impl Tally {
         self
     }
 
-    /// Gives each branch that has no run the end that runs from the same place most often have.
+    /// For each branch whose following run is unknown, assumes the run that most often starts at the branch's target.
     pub fn impute(&mut self) {
         let mut likeliest = FxHashMap::<Addr, (bool, u64, End)>::default();
         for (trace, counts) in &self.traces {

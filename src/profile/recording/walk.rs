@@ -44,21 +44,22 @@ pub struct Flow {
 struct Goal {
     /// What the sampled address stands for. `None` is outside the binary.
     origin: Option<Addr>,
-    /// The same, unless the address is an entry point whose first instructions were left out.
-    entrance: Option<Addr>,
+    /// The same as `origin`, except at an entry point whose first instructions were left out of the copy. There it is
+    /// the original entry point.
+    entry_point: Option<Addr>,
 }
 
 struct Walker<'a, 'b> {
     original: &'a Original<'b>,
     map: &'a Translation,
     path: Vec<Step>,
-    /// Where the latest search for a bridge began.
-    bridgehead: Addr,
+    /// Where the latest call of `bridge` began its search.
+    bridge_start: Addr,
     flow: Flow,
 }
 
 pub fn follow(original: &Original<'_>, map: &Translation, traces: &FxHashMap<Trace, Counts>) -> Flow {
-    let walker = || Walker { original, map, path: Vec::new(), bridgehead: Addr(0), flow: Flow::default() };
+    let walker = || Walker { original, map, path: Vec::new(), bridge_start: Addr(0), flow: Flow::default() };
     let walkers = traces.par_iter().fold(walker, |mut walker, (&trace, &counts)| {
         walker.trace(trace, counts);
         walker
@@ -77,7 +78,9 @@ impl Walker<'_, '_> {
             (Some(start), End::At(end)) => self.attempt(|walker| walker.run(start, end)),
             (Some(start), End::Earliest) => {
                 let start = self.map.origin(start);
-                self.original.next_transfer(start).map(|end| self.straight(start, end.addr));
+                if let Some(end) = self.original.next_transfer(start) {
+                    self.straight(start, end.addr);
+                }
                 true
             }
             _ => true,
@@ -92,11 +95,13 @@ impl Walker<'_, '_> {
     fn attempt(&mut self, walk: impl FnOnce(&mut Self) -> bool) -> bool {
         let length = self.path.len();
         let fits = walk(self);
-        self.path.truncate(if fits { self.path.len() } else { length });
+        if !fits {
+            self.path.truncate(length);
+        }
         fits
     }
 
-    /// Mispredictions belong to the first step.
+    /// Adds the counts to each step of the path, and clears the path. Mispredictions belong to the first step only.
     fn commit(&mut self, mut counts: Counts) {
         for step in self.path.drain(..) {
             *self.flow.steps.entry(step).or_default() += counts;
@@ -105,7 +110,7 @@ impl Walker<'_, '_> {
     }
 
     fn goal(&self, sampled: Option<Addr>) -> Goal {
-        Goal { origin: sampled.map(|at| self.map.origin(at)), entrance: sampled.map(|at| self.map.entry_point(at)) }
+        Goal { origin: sampled.map(|at| self.map.origin(at)), entry_point: sampled.map(|at| self.map.entry_point(at)) }
     }
 
     fn branch(&mut self, from: Source, to: Option<Addr>) -> bool {
@@ -124,7 +129,8 @@ impl Walker<'_, '_> {
         let is_unmoved = !self.map.covers(from) && to.is_none_or(|to| !self.map.covers(to));
         match insn {
             _ if self.original.function_at(origin).is_none() => self.returned(to) || self.enter(None, goal),
-            // A jump that was added where a return comes next has that return's address too.
+            // A jump that the optimizer added just before a return maps to that return's address too, so only a copied
+            // return counts as one.
             Some(Insn { kind: Kind::Return, .. }) if self.map.piece(from).copied => {
                 self.returned(to);
                 true
@@ -137,7 +143,7 @@ impl Walker<'_, '_> {
     /// Carries on from the call before a sampled address, if there is one. Profiles do not list returns themselves.
     fn returned(&mut self, to: Option<Addr>) -> bool {
         let goal = self.goal(to);
-        let before = to.filter(|_| !goal.entrance.is_some_and(|at| self.original.is_entry(at)));
+        let before = to.filter(|_| !goal.entry_point.is_some_and(|at| self.original.is_entry(at)));
         let call = before.and_then(|to| self.original.notable_at(self.map.origin(to.offset(-1))));
         let Some(call) = call.filter(Insn::is_call) else { return false };
         self.attempt(|walker| {
@@ -145,18 +151,21 @@ impl Walker<'_, '_> {
         })
     }
 
-    /// A transfer that could have gone anywhere.
+    /// Records a transfer whose target the code does not show, such as an indirect one.
     fn enter(&mut self, from: Option<Addr>, goal: Goal) -> bool {
-        self.path.push(Step::Transfer(from, goal.entrance));
-        if let Some(entrance) = goal.entrance {
-            self.search(entrance, goal, SEARCH_DEPTH, false);
+        self.path.push(Step::Transfer(from, goal.entry_point));
+        if let Some(entry_point) = goal.entry_point {
+            self.search(entry_point, goal, SEARCH_DEPTH, false);
         }
         true
     }
 
     /// Follows sampled code from `at` to the instruction at `end`.
     fn run(&mut self, mut at: Addr, end: Addr) -> bool {
-        for _ in 0..if at <= end { PIECE_LIMIT } else { 0 } {
+        if at > end {
+            return false;
+        }
+        for _ in 0..PIECE_LIMIT {
             let piece = self.map.piece(at);
             if end - at < piece.len {
                 return !piece.copied || self.straight(piece.origin, piece.origin + (end - at));
@@ -181,13 +190,15 @@ impl Walker<'_, '_> {
 
     fn straight(&mut self, from: Addr, to: Addr) -> bool {
         let fits = from == to || self.original.runs_straight(from, to);
-        self.path.extend((fits && from != to).then_some(Step::Run(from, to)));
+        if fits && from != to {
+            self.path.push(Step::Run(from, to));
+        }
         fits
     }
 
     /// Finds the original's path from `at` to the goal. One that the code spells out is preferred to a guess.
     fn bridge(&mut self, at: Addr, goal: Goal) -> bool {
-        self.bridgehead = at;
+        self.bridge_start = at;
         (1..=SEARCH_DEPTH).any(|depth| self.search(at, goal, depth, false))
             || (1..=SEARCH_DEPTH).any(|depth| self.search(at, goal, depth, true))
             // A pass has dropped instructions that were of no use.
@@ -224,7 +235,7 @@ impl Walker<'_, '_> {
         };
         let onward = Step::Run(insn.addr, insn.end());
         // Code that stands for a call, and goes on to what follows it, holds the callee.
-        let is_inlined = insn.kind == Kind::Call && insn.addr == self.bridgehead;
+        let is_inlined = insn.kind == Kind::Call && insn.addr == self.bridge_start;
         if (insn.is_direct() && through(self, &[taken], insn.target))
             || (insn.kind == Kind::Branch && through(self, &[onward], insn.end()))
             || (is_inlined && through(self, &[taken, onward], insn.end()))
@@ -235,18 +246,22 @@ impl Walker<'_, '_> {
         match insn.kind {
             _ if !may_guess => false,
             Kind::IndirectJump | Kind::IndirectCall => self.enter(Some(insn.addr), goal),
-            // Its function has been inlined.
+            // The new code went on without returning, so this return's function has been inlined.
             Kind::Return => {
                 let call = goal.origin.and_then(|at| self.original.notable_at(at.offset(-1))).filter(Insn::is_call);
-                call.map(|call| self.straight(call.addr, call.end()));
+                if let Some(call) = call {
+                    self.straight(call.addr, call.end());
+                }
                 true
             }
             // The function that it names has been folded into another, or was a PLT entry that is now bypassed.
             _ => {
                 let is_replaced = function_at(insn.target) != function_at(insn.addr)
                     && self.original.is_entry(insn.target)
-                    && goal.entrance.is_none_or(|at| self.original.is_entry(at));
-                self.path.extend(is_replaced.then_some(taken));
+                    && goal.entry_point.is_none_or(|at| self.original.is_entry(at));
+                if is_replaced {
+                    self.path.push(taken);
+                }
                 is_replaced
             }
         }

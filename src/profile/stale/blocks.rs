@@ -1,7 +1,7 @@
 //! Finds an old entry's blocks in a changed function.
 //!
 //! Most blocks are short and look like many others, so a hash alone is weak evidence. Blocks whose hashes are unique
-//! are matched first, and each match then vouches for its neighbours. What is left goes to the likest block near to
+//! are matched first, and each match then vouches for its neighbours. What is left goes to the most similar block near to
 //! where it is expected.
 
 use std::hash::Hash;
@@ -21,24 +21,24 @@ use crate::program::Program;
 /// How many candidates are tried on each side of the expected place.
 const NEAREST: usize = 4;
 
-/// A block of either build.
+/// A block of the old build or of the new one, reduced to what matching compares.
 #[derive(Default)]
-struct Shape {
-    /// Nothing, for llvm-bolt's.
+struct Summary {
+    /// `None` if the profile has llvm-bolt's hashes, which rbolt cannot compute.
     hash: Option<BlockHash>,
     insns: u32,
-    /// Of its callees' names, or 0.
+    /// A hash of the names of the block's callees, or 0 if it has none.
     calls: u64,
     offset: u64,
     successors: SmallVec<[usize; 2]>,
     predecessors: SmallVec<[usize; 2]>,
-    /// Its counterpart.
+    /// The index of the block of the other build that this one has been matched with.
     other: Option<usize>,
 }
 
 struct Matcher {
-    old: Vec<Shape>,
-    new: Vec<Shape>,
+    old: Vec<Summary>,
+    new: Vec<Summary>,
     /// The matches whose neighbours have not been looked at.
     fresh: Vec<(usize, usize)>,
     /// For each old block, whether it is a branch with one side that never ran.
@@ -49,41 +49,41 @@ struct Matcher {
 pub(super) fn find(program: Program<'_>, cfg: &Cfg, old: Old<'_>) -> Vec<Option<BlockId>> {
     let is_one_sided =
         old.entry.blocks.iter().map(|block| old.entry.edges(block).iter().any(|edge| edge.count == 0)).collect();
-    let new = new_shapes(program, cfg, old.header.hashes == Hashes::Own);
-    let mut matcher = Matcher { old: old_shapes(old), new, fresh: Vec::new(), is_one_sided };
+    let new = new_summaries(program, cfg, old.header.hashes == Hashes::Own);
+    let mut matcher = Matcher { old: old_summaries(old), new, fresh: Vec::new(), is_one_sided };
     if let Some(first) = old.entry.position(0) {
         matcher.join(first, 0);
     }
-    matcher.unique(|shape| shape.hash);
-    matcher.unique(|shape| shape.hash.filter(|_| shape.insns > 2).map(|hash| (hash.strict, hash.loose)));
-    matcher.unique(|shape| shape.hash.map(|hash| (hash.loose, hash.predecessors, hash.successors)));
-    matcher.unique(|shape| (shape.calls != 0).then_some(shape.calls));
-    matcher.nearest(|shape| shape.hash);
-    matcher.nearest(|shape| shape.hash.filter(|_| shape.insns > 2).map(|hash| (hash.strict, hash.loose)));
-    matcher.nearest(|shape| shape.hash.filter(|_| shape.insns > 4).map(|hash| hash.loose));
+    matcher.unique(|summary| summary.hash);
+    matcher.unique(|summary| summary.hash.filter(|_| summary.insns > 2).map(|hash| (hash.strict, hash.loose)));
+    matcher.unique(|summary| summary.hash.map(|hash| (hash.loose, hash.predecessors, hash.successors)));
+    matcher.unique(|summary| (summary.calls != 0).then_some(summary.calls));
+    matcher.nearest(|summary| summary.hash);
+    matcher.nearest(|summary| summary.hash.filter(|_| summary.insns > 2).map(|hash| (hash.strict, hash.loose)));
+    matcher.nearest(|summary| summary.hash.filter(|_| summary.insns > 4).map(|hash| hash.loose));
     matcher.by_position();
-    matcher.old.iter().map(|shape| shape.other.map(BlockId::new)).collect()
+    matcher.old.iter().map(|summary| summary.other.map(BlockId::new)).collect()
 }
 
 fn calls_hash<'a>(names: impl Iterator<Item = &'a [u8]>) -> u64 {
     names.fold(0, |sum, name| sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(hash::stem(name))))
 }
 
-fn old_shapes(Old { header, entry, entries, .. }: Old<'_>) -> Vec<Shape> {
-    let shapes = entry.blocks.iter().map(|block| Shape {
+fn old_summaries(Old { header, entry, entries, .. }: Old<'_>) -> Vec<Summary> {
+    let summaries = entry.blocks.iter().map(|block| Summary {
         hash: (header.hashes == Hashes::Own).then(|| BlockHash::unpack(block.hash)),
         insns: block.insns,
         calls: calls_hash(entry.calls(block).iter().filter_map(|call| Some(&*entries[call.callee()?].name))),
         offset: (block.hash & 0xffff).max(block.far_offset.into()),
         successors: entry.edges(block).iter().filter_map(|edge| entry.position(edge.to)).collect(),
-        ..Shape::default()
+        ..Summary::default()
     });
-    with_predecessors(shapes.collect())
+    with_predecessors(summaries.collect())
 }
 
-fn new_shapes(program: Program<'_>, cfg: &Cfg, has_hashes: bool) -> Vec<Shape> {
+fn new_summaries(program: Program<'_>, cfg: &Cfg, has_hashes: bool) -> Vec<Summary> {
     let space = program.unit_at(cfg.block(Cfg::ENTRY).start).map(|unit| Space::of_unit(program, unit));
-    let shapes = cfg.blocks.iter().zip(hash::of_blocks(program, cfg)).map(|(block, hashed)| Shape {
+    let summaries = cfg.blocks.iter().zip(hash::of_blocks(program, cfg)).map(|(block, hashed)| Summary {
         hash: has_hashes.then_some(hashed.hash),
         insns: hashed.insns,
         calls: calls_hash(hash::callee_names(program, cfg, block)),
@@ -92,19 +92,19 @@ fn new_shapes(program: Program<'_>, cfg: &Cfg, has_hashes: bool) -> Vec<Shape> {
             Exit::Stop | Exit::Indirect => SmallVec::new(),
             _ => cfg.edges(block).iter().filter_map(|edge| Some(edge.to.block()?.index())).collect(),
         },
-        ..Shape::default()
+        ..Summary::default()
     });
-    with_predecessors(shapes.collect())
+    with_predecessors(summaries.collect())
 }
 
-fn with_predecessors(mut shapes: Vec<Shape>) -> Vec<Shape> {
-    for from in 0..shapes.len() {
-        shapes[from].successors.clone().into_iter().for_each(|to| shapes[to].predecessors.push(from));
+fn with_predecessors(mut summaries: Vec<Summary>) -> Vec<Summary> {
+    for from in 0..summaries.len() {
+        summaries[from].successors.clone().into_iter().for_each(|to| summaries[to].predecessors.push(from));
     }
-    shapes
+    summaries
 }
 
-impl Shape {
+impl Summary {
     /// How alike two blocks are, if at all.
     fn likeness(&self, other: &Self) -> Option<u32> {
         let (Some(a), Some(b)) = (self.hash, other.hash) else {
@@ -118,12 +118,17 @@ impl Shape {
 }
 
 /// The unmatched blocks that have each key, by offset.
-fn by_key<K: Hash + Eq>(shapes: &[Shape], key: impl Fn(&Shape) -> Option<K>) -> FxHashMap<K, SmallVec<[usize; 2]>> {
+fn by_key<K: Hash + Eq>(
+    summaries: &[Summary],
+    key: impl Fn(&Summary) -> Option<K>,
+) -> FxHashMap<K, SmallVec<[usize; 2]>> {
     let mut groups: FxHashMap<K, SmallVec<[usize; 2]>> = FxHashMap::default();
-    for (index, shape) in shapes.iter().enumerate().filter(|(_, shape)| shape.other.is_none()) {
-        key(shape).into_iter().for_each(|key| groups.entry(key).or_default().push(index));
+    for (index, summary) in summaries.iter().enumerate().filter(|(_, summary)| summary.other.is_none()) {
+        if let Some(key) = key(summary) {
+            groups.entry(key).or_default().push(index);
+        }
     }
-    groups.values_mut().for_each(|group| group.sort_by_key(|&index| shapes[index].offset));
+    groups.values_mut().for_each(|group| group.sort_by_key(|&index| summaries[index].offset));
     groups
 }
 
@@ -135,7 +140,7 @@ impl Matcher {
         }
     }
 
-    fn unique<K: Hash + Eq>(&mut self, key: impl Fn(&Shape) -> Option<K>) {
+    fn unique<K: Hash + Eq>(&mut self, key: impl Fn(&Summary) -> Option<K>) {
         let (olds, news) = (by_key(&self.old, &key), by_key(&self.new, &key));
         for old in 0..self.old.len() {
             let Some(key) = key(&self.old[old]) else { continue };
@@ -146,8 +151,9 @@ impl Matcher {
         self.spread();
     }
 
-    /// A block is expected to have shifted as far as the last one that was found.
-    fn nearest<K: Hash + Eq>(&mut self, key: impl Fn(&Shape) -> Option<K>) {
+    /// Matches each old block with the nearest new one of the same key. A block is expected to have shifted by as much
+    /// as the last one that was matched.
+    fn nearest<K: Hash + Eq>(&mut self, key: impl Fn(&Summary) -> Option<K>) {
         let (news, mut shift) = (by_key(&self.new, &key), 0);
         for old in 0..self.old.len() {
             let expected = self.old[old].offset.saturating_add_signed(shift);
@@ -155,9 +161,9 @@ impl Matcher {
                 let middle = group.partition_point(|&new| self.new[new].offset < expected);
                 let near = group[middle.saturating_sub(NEAREST)..group.len().min(middle + NEAREST)].iter().copied();
                 let free = near.filter(|&new| self.new[new].other.is_none());
-                free.min_by_key(|&new| self.new[new].offset.abs_diff(expected))
-                    .into_iter()
-                    .for_each(|it| self.join(old, it));
+                if let Some(new) = free.min_by_key(|&new| self.new[new].offset.abs_diff(expected)) {
+                    self.join(old, new);
+                }
                 self.spread();
             }
             shift = self.old[old].other.map_or(shift, |new| self.new[new].offset as i64 - self.old[old].offset as i64);
@@ -167,7 +173,7 @@ impl Matcher {
     /// Matches the neighbours of each match that look alike.
     fn spread(&mut self) {
         while let Some((old, new)) = self.fresh.pop() {
-            let sides: [fn(&Shape) -> &[usize]; 2] = [|shape| &shape.successors, |shape| &shape.predecessors];
+            let sides: [fn(&Summary) -> &[usize]; 2] = [|summary| &summary.successors, |summary| &summary.predecessors];
             for side in sides {
                 let (olds, news) = (side(&self.old[old]).to_vec(), side(&self.new[new]).to_vec());
                 for (rank, &neighbour) in olds.iter().enumerate() {
@@ -189,8 +195,8 @@ impl Matcher {
 
     /// A block that has itself changed is still where it was: the one successor of a match that is left over.
     fn by_position(&mut self) {
-        let unmatched = |shapes: &[Shape], of: usize| -> SmallVec<[usize; 2]> {
-            shapes[of].successors.iter().copied().filter(|&to| shapes[to].other.is_none()).collect()
+        let unmatched = |summaries: &[Summary], of: usize| -> SmallVec<[usize; 2]> {
+            summaries[of].successors.iter().copied().filter(|&to| summaries[to].other.is_none()).collect()
         };
         for old in 0..self.old.len() {
             let Some(new) = self.old[old].other.filter(|_| !self.is_one_sided[old]) else { continue };

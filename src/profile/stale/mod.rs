@@ -16,6 +16,10 @@ use crate::ir::cfg::{Cfg, Exit};
 use crate::lift::lift;
 use crate::program::Program;
 
+/// At least one in this many of an entry's blocks must be found again. With fewer, the inferred counts would be mostly
+/// guesses.
+const BLOCKS_PER_MATCH: usize = 4;
+
 /// One of a document's entries, with what is needed to read it.
 #[derive(Clone, Copy)]
 pub(super) struct Old<'a> {
@@ -31,7 +35,9 @@ pub(super) fn carry_over(program: Program<'_>, profile: &Profile, unit: UnitId, 
     let (mut cfg, entry) = (lift(program, unit).ok()?, old.entry);
     let matches = blocks::find(program, &cfg, old);
     let matched = || entry.blocks.iter().zip(&matches).filter_map(|(block, &id)| Some((block, id?)));
-    (4 * matched().count() >= entry.blocks.len()).then_some(())?;
+    if BLOCKS_PER_MATCH * matched().count() < entry.blocks.len() {
+        return None;
+    }
     let mut records = Records::default();
     if old.header.is_sampled {
         let sampled = matched().filter(|(block, _)| block.samples > 0);
@@ -54,7 +60,8 @@ pub(super) fn carry_over(program: Program<'_>, profile: &Profile, unit: UnitId, 
                 None => {}
             }
         }
-        // Which of several indirect calls went where is not worth knowing.
+        // If the block has several indirect calls, all their counts go to the first. Telling them apart is not worth
+        // the work.
         let sites = cfg.sites(cfg.block(id)).iter().map(|site| site.insn);
         if let Some(site) = sites.into_iter().find(|insn| insn.kind == Kind::IndirectCall) {
             let direct: Vec<_> = hash::callees(&cfg, cfg.block(id)).collect();

@@ -27,7 +27,7 @@ use crate::options::RecordingOptions;
 const LISTED: usize = 5;
 
 pub fn is_recording(bytes: &[u8]) -> bool {
-    // The others come from a big-endian machine, and from before Linux 3.4.
+    // The second magic number comes from a big-endian machine, and the third from before Linux 3.4.
     [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| bytes.starts_with(*magic))
 }
 
@@ -128,7 +128,8 @@ impl Reader<'_> {
             return touches;
         }
         let mut end = End::Unknown;
-        // An interrupt comes back to where it struck, so the run that it split is whole without its branches.
+        // An interrupt returns to the instruction that it interrupted, so dropping the kernel's branches joins up the
+        // run that it split.
         for branch in sample.branches().filter(|branch| !branch.involves_kernel()) {
             let (from, to) = (translate(branch.from), translate(branch.to));
             if from.or(to).is_some() {

@@ -29,7 +29,7 @@ const NO_PROCESS: u32 = u32::MAX;
 /// glibc loads no library more often than this at once.
 const COPY_LIMIT: usize = 16;
 
-/// A recording without times is taken to be in order.
+/// When a record was made. If the recording has no times, `time` is 0 and the order of the records decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
     pub time: u64,
@@ -58,10 +58,10 @@ pub struct History {
     files: IndexSet<File, FxBuildHasher>,
 }
 
-/// What matters about a process's addresses.
+/// What is known of a process's address space at one moment.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Space {
-    /// One for each copy of the binary.
+    /// The bias of each copy of the binary that is loaded.
     biases: SmallVec<[u64; 1]>,
     /// The process's name, or the file that it has that name from.
     pub program: Option<FileId>,
@@ -204,7 +204,7 @@ fn bias(segments: &[&Segment], range: &Range<u64>, offset: u64, space: &Space, s
 }
 
 impl Space {
-    /// A mapping ends any copy of the binary that it overlaps and is no part of.
+    /// Adds a mapping. Any other copy of the binary that it overlaps must have been unloaded.
     fn map(&mut self, range: &Range<u64>, bias: Option<u64>, code: &Range<u64>) {
         self.biases.retain(|&mut old| {
             Some(old) == bias || range.end <= code.start.wrapping_add(old) || code.end.wrapping_add(old) <= range.start
@@ -232,7 +232,7 @@ impl Processes {
         format!("{}{}", path.as_bstr(), ids.first().map_or(String::new(), |id| format!(" (build-id {})", hex(id))))
     }
 
-    /// What to do, if some file was nearly the binary.
+    /// Advice for the user, if the recording has a file that is related to the binary, or has its name.
     pub fn near_miss(&self, sampled: &Sampled<'_>) -> Option<String> {
         let own = sampled.build_id?;
         let is_related = |id: &Vec<u8>| inherited_part(own).is_some_and(|part| id.get(part.clone()) == own.get(part));
