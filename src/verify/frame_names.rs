@@ -2,7 +2,7 @@
 //! function whose name it has, and no symbol lookup may bind to one.
 
 use anyhow::{Context, Result, ensure};
-use goblin::elf::section_header::{SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERSYM, SHT_HASH};
+use goblin::elf::section_header::{SHT_DYNSYM, SHT_GNU_HASH, SHT_GNU_VERNEED, SHT_GNU_VERSYM, SHT_HASH};
 use goblin::elf::sym::{STB_WEAK, STT_FUNC};
 use goblin::elf::{SectionHeader, Sym};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,8 +11,8 @@ use super::Subject;
 use super::file::word;
 use crate::base::Addr;
 
-/// The kinds of section that have an entry for each dynamic symbol.
-pub const TABLES: [u32; 4] = [SHT_DYNSYM, SHT_GNU_HASH, SHT_HASH, SHT_GNU_VERSYM];
+/// The kinds of section that may grow when dynamic symbols are added.
+pub const TABLES: [u32; 5] = [SHT_DYNSYM, SHT_GNU_HASH, SHT_HASH, SHT_GNU_VERSYM, SHT_GNU_VERNEED];
 
 const VERSION_HIDDEN: u64 = 0x8000;
 const UNVERSIONED: u64 = 1;
@@ -52,19 +52,30 @@ pub fn check(subject: &Subject<'_>, sections: &[(&SectionHeader, &SectionHeader)
         by_name.entry(symbol.st_name).or_default().push(index);
     }
     let folded: FxHashSet<Addr> = map.folds.iter().flatten().copied().collect();
-    let imports = old.iter().zip(&versions).filter(|(symbol, _)| symbol.st_shndx == 0);
-    let borrowed: FxHashSet<u64> = imports.map(|(_, version)| version | VERSION_HIDDEN).collect();
+    // The added symbols share one version: none, or a hidden one that no original symbol has.
+    let shared = versions[old.len()];
+    let is_unused = versions[..old.len()].iter().all(|version| version | VERSION_HIDDEN != shared);
+    let is_harmless = shared == UNVERSIONED || (shared & VERSION_HIDDEN != 0 && is_unused);
     let mut originals = Vec::new();
     for (symbol, &version) in new.iter().zip(&versions).skip(old.len()) {
         let is_reference = (symbol.st_bind(), symbol.st_type(), symbol.st_shndx) == (STB_WEAK, STT_FUNC, 0);
         let mut namesakes = by_name.get(&symbol.st_name).into_iter().flatten();
         let found = namesakes.find(|&&index| describes(subject, &folded, symbol, &old[index]));
-        let found = found.filter(|_| is_reference && (version == UNVERSIONED || borrowed.contains(&version)));
+        let found = found.filter(|_| is_reference && is_harmless && version == shared);
         let at = Addr(symbol.st_value);
         originals.push(*found.with_context(|| format!("the added dynamic symbol at {at} names no function's code"))?);
     }
-    if let Some([before, after]) = entries(SHT_GNU_HASH, 4) {
-        let is_right = adds_unreachable_chain(&before, &after, &versions, &originals);
+    if let Some([before, after]) = entries(SHT_GNU_VERNEED, 4) {
+        let is_right = if shared == UNVERSIONED {
+            before == after
+        } else {
+            adds_hidden_need(&before, &after, shared) == Some(true)
+        };
+        ensure!(is_right, "the versions that it needs have wrongly changed");
+    }
+    if let Some(([before, after], (symbols, _))) = entries(SHT_GNU_HASH, 4).zip(table(SHT_DYNSYM)) {
+        let hashes: Vec<_> = old.iter().map(|symbol| gnu_hash(original.symbol_name(symbols, symbol))).collect();
+        let is_right = adds_unreachable_chain(&before, &after, &hashes, &originals);
         ensure!(is_right == Some(true), "its GNU hash table has wrongly changed");
     }
     if let Some([before, after]) = entries(SHT_HASH, 4) {
@@ -84,29 +95,66 @@ fn describes(subject: &Subject<'_>, folded: &FxHashSet<Addr>, added: &Sym, origi
     fragment.function == function || is_shared || origin - function < original.st_size.max(1)
 }
 
-/// Checks `.gnu.hash`, given as 32-bit words. The only change allowed is that the added symbols fill a bucket that was
-/// empty or, if there is none, lengthen the last chain.
-///
-/// In that chain a lookup could pass over an original symbol because of its version, and go on to match the added one.
-/// So where either has a version, the added symbol must have a false hash. `originals` has the index of each added
-/// symbol's original.
-fn adds_unreachable_chain(before: &[u64], after: &[u64], versions: &[u64], originals: &[usize]) -> Option<bool> {
-    let [bucket_count, first_hashed, filter_words, _] = before.first_chunk()?.map(|it| it as usize);
-    let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
-    let count = versions.len() - originals.len();
-    let end = buckets.end + count.checked_sub(first_hashed)?;
-    let mut expected = before.get(..end)?.to_vec();
-    match buckets.clone().find(|&bucket| expected[bucket] == 0) {
-        Some(empty) => expected[empty] = count as u64,
-        None => expected[end - 1] &= !1,
+/// What `.gnu.version_r`, given as 32-bit words, lists: each version's file, hash, flags and index, and name.
+fn needed_versions(table: &[u64]) -> Option<Vec<[u64; 4]>> {
+    let entry_at = |offset: u64| table.get(offset as usize / 4..)?.first_chunk::<4>().copied();
+    let (mut needed, mut offset) = (Vec::new(), 0);
+    loop {
+        let [format_and_count, file, to_versions, to_next_file] = entry_at(offset)?;
+        let mut at = offset + to_versions;
+        for remaining in (0..format_and_count >> 16).rev() {
+            let [hash, flags_and_index, name, to_next] = entry_at(at)?;
+            // Linkers go by the count and loaders by the links, so the two must agree.
+            if (remaining == 0) != (to_next == 0) {
+                return None;
+            }
+            needed.push([file, hash, flags_and_index, name]);
+            at += to_next;
+        }
+        if to_next_file == 0 {
+            return Some(needed);
+        }
+        offset += to_next_file;
     }
-    let chain_start = *expected[buckets.clone()].iter().max()? as usize;
-    let (kept, added) = after.split_at_checked(end)?;
-    let mut is_right = kept == expected && added.len() == originals.len();
+}
+
+/// Checks `.gnu.version_r`. The only change allowed is two more entries, for the index `hidden` with and without its
+/// hidden bit. They must name a version that the file needs already.
+fn adds_hidden_need(before: &[u64], after: &[u64], hidden: u64) -> Option<bool> {
+    let (old, new) = (needed_versions(before)?, needed_versions(after)?);
+    let (added, kept): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| it[2] >> 16 | VERSION_HIDDEN == hidden);
+    let without_index = |&[file, hash, flags_and_index, name]: &[u64; 4]| [file, hash, flags_and_index & 0xffff, name];
+    let are_needed = added.iter().all(|copy| old.iter().any(|it| without_index(it) == without_index(copy)));
+    Some(kept == old && are_needed && added.iter().map(|it| it[2] >> 16).eq([hidden, hidden ^ VERSION_HIDDEN]))
+}
+
+fn gnu_hash(name: &[u8]) -> usize {
+    name.iter().fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into())) as usize
+}
+
+/// Checks `.gnu.hash`, given as 32-bit words. Every name must lead to the chain that it led to before, and the added
+/// symbols must form one more chain, which has a bucket.
+///
+/// `hashes` has the hash of each original symbol's name, and `originals` the index of each added symbol's original.
+fn adds_unreachable_chain(before: &[u64], after: &[u64], hashes: &[usize], originals: &[usize]) -> Option<bool> {
+    let [old_count, first_hashed, filter_words, _] = before.first_chunk()?.map(|it| it as usize);
+    let (new_count, head) = (*after.first()? as usize, 4 + 2 * filter_words);
+    let (old_buckets, old_chains) = before.get(head..)?.split_at_checked(old_count)?;
+    let (new_buckets, new_chains) = after.get(head..)?.split_at_checked(new_count)?;
+    let (hashed, added_start) = (hashes.get(first_hashed..)?, hashes.len() as u64);
+    let (kept, added) = new_chains.split_at_checked(hashed.len())?;
+
+    let mut is_right = before[1..head] == after[1..head] && kept == old_chains.get(..hashed.len())?;
+    is_right &= added.len() == originals.len() && new_buckets.contains(&added_start);
+    for (index, &start) in new_buckets.iter().enumerate() {
+        is_right &= [0, added_start, old_buckets[index.checked_rem(old_count)?]].contains(&start);
+    }
+    for hash in hashed {
+        is_right &= new_buckets[hash.checked_rem(new_count)?] == old_buckets[hash.checked_rem(old_count)?];
+    }
     for (index, (&word, &original)) in added.iter().zip(originals).enumerate() {
-        let is_same_hash = word | 1 == before.get(buckets.end + original.checked_sub(first_hashed)?)? | 1;
-        let could_bind = original >= chain_start && versions[original].max(versions[count + index]) > UNVERSIONED;
-        is_right &= is_same_hash != could_bind && (word & 1 == 1) == (index + 1 == originals.len());
+        let is_same_hash = word | 1 == kept.get(original.checked_sub(first_hashed)?)? | 1;
+        is_right &= is_same_hash && (word & 1 == 1) == (index + 1 == originals.len());
     }
     Some(is_right)
 }

@@ -30,9 +30,12 @@ fn rewrite_in_every_way(program: &Program) {
     program.rewrite("overwritten", &format!("{OPTIMIZE} -use-old-text -icf=safe"));
 }
 
-/// What eu-elflint and readelf complain of, without numbers and spaces.
+/// What eu-elflint, eu-readelf and readelf complain of, without numbers and spaces.
 fn complaints(program: &Program, file: &str) -> BTreeSet<String> {
-    let log = program.shell(&format!("eu-elflint --gnu-ld {file} || true; readelf -aW {file} 2>&1 >/dev/null"));
+    let log = program.shell(&format!(
+        "eu-elflint --gnu-ld {file} || true; readelf -aW {file} 2>&1 >/dev/null
+         eu-readelf --dyn-syms {file} 2>&1 >/dev/null; readelf -W --dyn-syms {file} | grep -o '<corrupt>' || true"
+    ));
     log.stdout.lines().map(|line| line.replace(|it: char| it.is_ascii_digit() || it == ' ', "")).collect()
 }
 
@@ -52,8 +55,9 @@ fn dladdr_names_every_byte_of_a_moved_library_function() {
                     ));
                     assert_matches(&named.stdout, if file == "optimized" { "first.cold.0$" } else { "first$" });
                     let mut added = &complaints(program, file) - &complaints(program, "original");
-                    // lld and mold give so few symbols one bucket, where some names get false hashes on purpose.
-                    added.retain(|line| !["lld", "mold"].contains(&linker) || !line.contains("hashvalueforsymbol"));
+                    // eu-elflint takes the version that the added symbols borrow for a duplicate, and ignores its index.
+                    added
+                        .retain(|line| !line.contains("duplicateversionname") && !line.contains("invalidversionindex"));
                     assert!(added.is_empty(), "{flags}, {file}: {added:?}");
                 }
             });
@@ -97,6 +101,36 @@ fn linkers_see_a_rewritten_library_as_they_saw_the_original() {
             }
         });
     }
+}
+
+#[test]
+fn an_unversioned_definition_still_interposes_the_import_whose_version_is_borrowed() {
+    let build = r#"echo 'int puts(const char *); int greet(void) { return puts("libc") < 0; }' >greet.c
+        echo 'int greet(void); int main(void) { return greet(); }' >main.c
+        echo 'int printf(const char *, ...); int puts(const char *s) { return printf("not %s.", s); }' >preload.c
+        $CC -O2 -fPIC -shared greet.c -o libgreet.so; $CC -fPIC -shared preload.c -o preload.so
+        $CC main.c ./libgreet.so -o prog"#;
+    special("names", "libgreet.so", build).each_arch(|program| {
+        program.rewrite("output", "-lite=0");
+        assert_matches(&program.shell("readelf -W --dyn-syms output").stdout, "UND greet@GLIBC");
+        let log = program.shell("rm -f libgreet.so; cp output libgreet.so; LD_PRELOAD=./preload.so ./prog");
+        assert_eq!(log.stdout, "not libc.");
+    });
+}
+
+#[test]
+fn an_empty_table_moves_with_the_others_so_that_eu_strip_keeps_the_notes() {
+    let build = r#"echo 'int puts(const char *); int main(void) { puts("ran"); }' >main.c
+        $CC -O2 -static-pie -Wl,-z,pack-relative-relocs main.c -o prog"#;
+    special("names", "prog", build).each_arch(|program| {
+        assert!(program.elf("original").section(".rela.dyn").is_empty());
+        program.rewrite("output", "-lite=0 -funcs=main");
+        let log = program.shell(
+            "eu-strip output -o stripped; ./stripped; strip output -o stripped-too; ./stripped-too
+             readelf -n output >before; readelf -n stripped | diff before -",
+        );
+        assert_eq!(log.stderr, "");
+    });
 }
 
 /// Before glibc 2.31, ldconfig took the address of the string table for its offset in the file.

@@ -9,9 +9,11 @@
 //!   changed.
 //! - In a library it has a hidden version, borrowed from an import, so that linkers take it for an unrelated name. A
 //!   plain reference would make GNU ld print the name's link-time warning, and mold 1 load archive members for it.
+//!   The version gets an index of its own, which `.gnu.version_r` lists with and without the hidden bit: readelf and
+//!   eu-readelf look an index up with the bit, and linkers without it.
 //! - With `DT_GNU_HASH`, glibc's `dladdr` walks every hash chain, and musl's reads up to the end of the last one. The
-//!   aliases form one chain, in a bucket that was empty. None of their names hashes to that bucket, so no lookup
-//!   matches them. The Bloom filter stays as it is.
+//!   aliases form one chain, in a bucket that no name hashes to, so no lookup matches them. If there is no such
+//!   bucket, the table gets more buckets. The Bloom filter stays as it is.
 //! - With only `DT_HASH`, both take the number of symbols from that table, and the aliases are in no chain.
 
 use std::ops::Range;
@@ -33,8 +35,10 @@ const UNVERSIONED: u16 = 1;
 const VERSION_HIDDEN: u16 = 0x8000;
 /// The bit of a GNU hash chain's word that ends the chain.
 const CHAIN_END: u32 = 1;
-/// Flipping any other bit of the word makes it the hash of another name.
-const OTHER_NAME: u32 = 2;
+/// An entry of `.gnu.version_r`, as 32-bit words. `Elf64_Verneed` has the format's version and the count of its
+/// `Elf64_Vernaux`, the file's name, and the distances to its first `Elf64_Vernaux` and to the next file.
+/// `Elf64_Vernaux` has a hash, the flags and the version index, the name, and the distance to the next one.
+type NeedEntry = [u32; 4];
 
 pub struct Alias {
     /// The index of the symbol whose name it has.
@@ -45,7 +49,7 @@ pub struct Alias {
 #[derive(Default)]
 pub struct FrameNames {
     pub aliases: Vec<Alias>,
-    /// The new contents of the tables that have an entry for each symbol, by section index.
+    /// The new contents of the version and hash tables, by section index.
     pub tables: Vec<(usize, Vec<u8>)>,
 }
 
@@ -71,15 +75,19 @@ impl FrameNames {
         }
 
         let mut tables = Vec::new();
-        let mut is_versioned = vec![false; count];
         if let Some(section) = table_of(image, elf::SHT_GNU_VERSYM) {
             let versions: &[U16<LittleEndian>] = records(image.sections[section].data).get(..count)?;
-            let version = borrowed_version(image, versions).unwrap_or(UNVERSIONED);
+            let mut version = UNVERSIONED;
+            if let Some(borrowed) = borrowed_version(image, versions) {
+                let needs = table_of(image, elf::SHT_GNU_VERNEED)?;
+                version = unused_version(image, versions, needs)? | VERSION_HIDDEN;
+                tables
+                    .push((needs, to_bytes(&list_hidden_version(needed_versions(image, needs)?, borrowed, version)?)));
+            }
             tables.push((section, [bytes_of_slice(versions), &version.to_le_bytes().repeat(aliases.len())].concat()));
-            is_versioned = versions.iter().map(|own| own.get(LE).max(version) > UNVERSIONED).collect();
         }
         if let Some(section) = gnu {
-            tables.push((section, to_bytes(&extend_gnu_hash(words(image, section), &is_versioned, &aliases)?)));
+            tables.push((section, to_bytes(&extend_gnu_hash(&words(image, section), image.dynsym, &aliases)?)));
         }
         if let Some(section) = sysv {
             let table = extend_sysv_hash(words(image, section), count, &aliases, gnu.is_some())?;
@@ -111,11 +119,72 @@ impl Alias {
     }
 }
 
-/// The version of a library's first versioned import, marked as hidden.
+/// The version of a library's first versioned import.
 fn borrowed_version(image: &Image<'_>, versions: &[U16<LittleEndian>]) -> Option<u16> {
     let imports = image.dynsym.entries.iter().zip(versions).filter(|(it, _)| it.st_shndx.get(LE) == elf::SHN_UNDEF);
     let version = imports.map(|(_, version)| version.get(LE)).find(|&it| it & !VERSION_HIDDEN > UNVERSIONED)?;
-    (image.role() == Role::Library).then_some(version | VERSION_HIDDEN)
+    (image.role() == Role::Library).then_some(version & !VERSION_HIDDEN)
+}
+
+/// Reads `.gnu.version_r`: the entry of each file, with the entries of its versions.
+fn needed_versions(image: &Image<'_>, section: usize) -> Option<Vec<(NeedEntry, Vec<NeedEntry>)>> {
+    let table = words(image, section);
+    let mut reads_left = table.len() / 4;
+    let mut entry_at = |offset: usize| -> Option<NeedEntry> {
+        // The entries of a damaged table may overlap, and so seem far more than it has room for.
+        reads_left = reads_left.checked_sub(1)?;
+        table.get(offset / 4..)?.first_chunk().copied()
+    };
+    let (mut files, mut offset) = (Vec::new(), 0);
+    loop {
+        let file @ [format_and_count, _, to_versions, to_next_file] = entry_at(offset)?;
+        let (mut versions, mut version_offset) = (Vec::new(), offset + to_versions as usize);
+        for _ in 0..format_and_count >> 16 {
+            let version @ [.., to_next] = entry_at(version_offset)?;
+            versions.push(version);
+            version_offset += to_next as usize;
+        }
+        files.push((file, versions));
+        if to_next_file == 0 {
+            return Some(files);
+        }
+        offset += to_next_file as usize;
+    }
+}
+
+/// A version index above all that the file uses, needs or defines. Definitions are numbered from 1.
+fn unused_version(image: &Image<'_>, versions: &[U16<LittleEndian>], needs: usize) -> Option<u16> {
+    let used = versions.iter().map(|version| version.get(LE));
+    let needed = needed_versions(image, needs)?.into_iter().flat_map(|(_, versions)| versions);
+    let needed = needed.map(|[_, flags_and_index, ..]| (flags_and_index >> 16) as u16);
+    let defined = table_of(image, elf::SHT_GNU_VERDEF).map(|section| image.sections[section].info as u16);
+    let highest = used.chain(needed).chain(defined).map(|index| index & !VERSION_HIDDEN).max()?;
+    Some(highest + 1).filter(|&index| index < VERSION_HIDDEN)
+}
+
+/// Writes `.gnu.version_r` with two copies of the version `borrowed`: under the index `hidden`, with and without its bit.
+fn list_hidden_version(files: Vec<(NeedEntry, Vec<NeedEntry>)>, borrowed: u16, hidden: u16) -> Option<Vec<u32>> {
+    const SIZE: u32 = size_of::<NeedEntry>() as u32;
+    let mut table = Vec::new();
+    for ([format_and_count, file, _, to_next_file], old_versions) in files {
+        let mut versions = Vec::new();
+        for [hash, flags_and_index, name, _] in old_versions {
+            versions.push([hash, flags_and_index, name, SIZE]);
+            if flags_and_index >> 16 == u32::from(borrowed) {
+                for index in [hidden, hidden & !VERSION_HIDDEN] {
+                    versions.push([hash, flags_and_index & 0xffff | u32::from(index) << 16, name, SIZE]);
+                }
+            }
+        }
+        if let Some([.., to_next]) = versions.last_mut() {
+            *to_next = 0;
+        }
+        let count = u32::from(u16::try_from(versions.len()).ok()?);
+        let length = if to_next_file == 0 { 0 } else { SIZE * (1 + count) };
+        table.extend([format_and_count & 0xffff | count << 16, file, SIZE, length]);
+        table.extend(versions.as_flattened());
+    }
+    Some(table)
 }
 
 fn table_of(image: &Image<'_>, kind: SectionType) -> Option<usize> {
@@ -191,33 +260,29 @@ fn aliases_of(layout: &Layout<'_>, moved: &Moved, named: &FxHashMap<Addr, usize>
 
 /// The table is four counts, a Bloom filter of 64-bit words, the buckets, and a word for each hashed symbol.
 ///
-/// A small table may have no empty bucket. The aliases then lengthen the last chain, where a lookup meets their
-/// originals first. It may pass over the original if either of the two has a version, which `is_versioned` says for
-/// each symbol. Such an alias gets a false hash.
-fn extend_gnu_hash(mut table: Vec<u32>, is_versioned: &[bool], aliases: &[Alias]) -> Option<Vec<u32>> {
-    let count = is_versioned.len();
-    let [bucket_count, first_hashed, filter_words, _] = table.first_chunk()?.map(|count| count as usize);
-    let buckets = 4 + 2 * filter_words..4 + 2 * filter_words + bucket_count;
-    let end = buckets.end + count.checked_sub(first_hashed)?;
-    if table.len() < end {
-        return None;
-    }
-    table.truncate(end);
-    // The first symbol of the chain that the aliases are in.
-    let chain_start = match buckets.clone().find(|&bucket| table[bucket] == 0) {
-        Some(empty) => {
-            table[empty] = count as u32;
-            count
+/// A small table may have no empty bucket. The number of buckets is then doubled until one is empty. That needs no
+/// symbol to move: the names of a new bucket all come from one old bucket, whose chain the new one shares.
+fn extend_gnu_hash(old: &[u32], symbols: Symbols<'_>, aliases: &[Alias]) -> Option<Vec<u32>> {
+    let count = symbols.entries.len();
+    let [bucket_count, first_hashed, filter_words, _] = old.first_chunk()?.map(|count| count as usize);
+    let (head, rest) = old.split_at_checked(4 + 2 * filter_words)?;
+    let (old_buckets, rest) = rest.split_at_checked(bucket_count).filter(|_| bucket_count > 0)?;
+    let chains = rest.get(..count.checked_sub(first_hashed)?)?;
+
+    let mut buckets = old_buckets.to_vec();
+    while !buckets.contains(&0) {
+        let doubled = 2 * buckets.len();
+        buckets = vec![0; doubled];
+        for symbol in &symbols.entries[first_hashed..] {
+            let hash = elf::gnu_hash(symbols.name(symbol)) as usize;
+            buckets[hash % doubled] = old_buckets[hash % bucket_count];
         }
-        None => {
-            table[end - 1] &= !CHAIN_END;
-            *table[buckets.clone()].iter().max()? as usize
-        }
-    };
-    for &Alias { original, .. } in aliases {
-        let hash = table[buckets.end + original - first_hashed] & !CHAIN_END;
-        table.push(if original >= chain_start && is_versioned[original] { hash ^ OTHER_NAME } else { hash });
     }
+    *buckets.iter_mut().find(|bucket| **bucket == 0)? = count as u32;
+
+    let mut table = [head, &buckets, chains].concat();
+    table[0] = buckets.len() as u32;
+    table.extend(aliases.iter().map(|alias| chains[alias.original - first_hashed] & !CHAIN_END));
     *table.last_mut()? |= CHAIN_END;
     Some(table)
 }

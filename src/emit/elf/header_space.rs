@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::packing::{MOVABLE_ALIGNMENT, Packing, Tables};
+use super::packing::{MOVABLE_ALIGNMENT, Packing, Tables, is_table};
 use crate::base::Addr;
 use crate::place::{Cut, Layout};
 use crate::program::elf::{FileHeader, Image, ProgramHeader, Section};
@@ -61,10 +61,11 @@ impl HeaderSpace {
     pub fn make(layout: &Layout<'_>, headers: usize, resized: &[(usize, u64)]) -> Self {
         let (program, page_size) = (layout.program, layout.regions.page_size);
         let (image, table_size) = (program.image, (headers * size_of::<ProgramHeader>()) as u64);
-        let mut loaded: Vec<_> = (0..image.sections.len())
-            .filter(|&index| image.sections[index].is_loaded() && !image.sections[index].data.is_empty())
-            .collect();
-        loaded.sort_by_key(|&index| image.sections[index].offset);
+        // An empty table or note moves along with the others. Left behind, it could lie inside another section, and
+        // eu-strip would then overwrite part of that one.
+        let has_place = |it: &Section<'_>| it.is_loaded() && (!it.data.is_empty() || is_table(it) || is_slidable(it));
+        let mut loaded: Vec<_> = (0..image.sections.len()).filter(|&index| has_place(&image.sections[index])).collect();
+        loaded.sort_by_key(|&index| (image.sections[index].offset, image.sections[index].size));
         let leading = loaded.iter().take_while(|&&index| is_slidable(&image.sections[index])).count();
         let is_referenced = !program.survey.head_references.is_empty();
         let notes = &loaded[..if is_referenced { 0 } else { leading }];

@@ -137,7 +137,8 @@ impl<'a> Tables<'a> {
             }
         } else if let Some(last) = self.run.last().map(|&last| &sections[last]) {
             // One byte is enough to make the segment go on after `.dynstr`, and to hide what follows from patchelf.
-            let needs_end = !evicted.is_empty() || last.kind == elf::SHT_STRTAB;
+            let last_filled = self.run.iter().map(|&index| &sections[index]).rfind(|it| it.size > 0);
+            let needs_end = !evicted.is_empty() || last_filled.is_some_and(|it| it.kind == elf::SHT_STRTAB);
             unused.end = (last.offset + last.size).max(next + u64::from(needs_end));
         }
         if unused.end > self.limit {
@@ -170,7 +171,7 @@ fn first_segment_reach(image: &Image<'_>, page_size: u64) -> u64 {
     reach.min(file_end).max(end)
 }
 
-fn is_table(section: &Section<'_>) -> bool {
+pub fn is_table(section: &Section<'_>) -> bool {
     use elf::*;
     [
         SHT_HASH,
