@@ -165,6 +165,57 @@ fn split_dwarf_gets_new_files_and_the_old_ones_stay() {
 }
 
 #[test]
+fn equal_builds_with_split_dwarf_in_two_folders_give_equal_outputs() {
+    with_build(NATIVE, "$CXX -g", "", |program| {
+        for folder in ["first", "second"] {
+            program.shell(&format!(
+                "mkdir -p {folder}/objects; cp $SRC/* {folder}/objects; cd {folder}/objects
+                 $CXX -O2 -g -gsplit-dwarf -fdebug-prefix-map=$PWD=. -c main.cpp other.cpp
+                 $CXX main.o other.o -o ../app; {} ../app -o ../fast -lite=0 {UPDATE}",
+                env!("CARGO_BIN_EXE_rbolt")
+            ));
+        }
+        let log = program.shell(
+            "cmp first/fast second/fast; mv first moved; cd moved/objects
+             gdb -nx -batch -ex 'break main.cpp:27' -ex run ../fast 2>&1",
+        );
+        assert_matches(&log.stdout, r"Breakpoint 1.* process \(limit=");
+    });
+}
+
+#[test]
+fn mini_debug_info_follows_the_code() {
+    // As distributions do, this leaves a function that `.dynsym` names out of the inner file.
+    let embed = "nm -P prog | grep ' [Tt] ' | cut -d' ' -f1 | grep -vx main >names
+                 objcopy --only-keep-debug prog mini; objcopy -S --keep-symbols=names mini; xz mini
+                 strip prog; objcopy --add-section .gnu_debugdata=mini.xz prog";
+    with_build(NATIVE, "$CXX -Wl,--export-dynamic-symbol=main", embed, |program| {
+        let frames = |file| {
+            let script = format!("gdb -nx -batch -ex 'break here' -ex run -ex bt -ex continue -ex bt ./{file} 2>&1");
+            let text = program.shell(&format!("{script} | grep '^#'")).stdout;
+            Regex::new(r"0x[0-9a-f]+ in |\.(cold|warm)(\.\d+)?").unwrap().replace_all(&text, "").into_owned()
+        };
+        let expected = "#0  here ()\n#1  process ()\n#2  main ()\n".repeat(2);
+        for flags in ["-lite=0", "-lite=0 -split-functions -split-strategy=all"] {
+            assert!(!program.rewrite("output", flags).log.stderr.contains("debug info"));
+            assert_eq!(frames("output"), expected, "{flags}");
+        }
+
+        program.shell("head -c 100 mini.xz >cut; objcopy --update-section .gnu_debugdata=cut original damaged");
+        let log = program.rbolt("damaged -o output2 -lite=0").expect_success("rbolt");
+        assert_matches(&log.stderr, "only the old code for .gnu_debugdata: it cannot be decompressed");
+        assert_eq!(program.elf("output2").section_bytes(".gnu_debugdata").len(), 100);
+    });
+}
+
+#[test]
+fn a_warning_says_that_sframe_is_not_updated() {
+    with_build(NATIVE, "$CXX -Wa,--gsframe", "", |program| {
+        assert_matches(&program.rewrite("output", "-lite=0").log.stderr, "only the old code for .sframe");
+    });
+}
+
+#[test]
 fn debug_frame_describes_code_that_has_no_other_unwind_tables() {
     with_build(NATIVE, "$CXX -g -fno-exceptions -fno-asynchronous-unwind-tables", "", |program| {
         assert!(optimize(program, "").elf.find_section(".debug_frame").is_some());
@@ -187,6 +238,7 @@ fn the_output_can_be_divided_and_a_stale_link_is_dropped() {
         program.shell(&divide("original"));
         let log = program.rbolt(&format!("original.bare -o linked {UPDATE}")).expect_success("rbolt");
         assert_matches(&log.stderr, "link to a separate debug file has been removed");
+        assert!(!log.stderr.contains(UPDATE), "{log}");
         assert!(program.elf("linked").find_section(".gnu_debuglink").is_none());
     });
 }

@@ -62,7 +62,7 @@ pub fn debug_info(report: &Report, talk: &Talk) {
     if report.dropped_debug_link {
         warning(
             "the link to a separate debug file has been removed, because that describes the old code; rewrite the \
-             file before it is stripped, with -update-debug-sections",
+             file while it still has its debug info, and make the debug file from the output",
         );
     }
     for part in &report.old_debug_info {

@@ -13,6 +13,7 @@ mod headers;
 mod hooks;
 mod interpreter;
 mod map;
+mod mini_debug_info;
 mod notes;
 mod old_bytes;
 mod packing;
@@ -55,7 +56,7 @@ pub fn write<T>(
     check: Option<impl FnOnce(&[u8]) -> Result<T>>,
 ) -> Result<Written<T>> {
     let input = || options.input.display().to_string();
-    let (debug_sections, split_files, old_debug_info) =
+    let (debug_sections, split_files, mut old_debug_info) =
         debug_info.map_or_else(Default::default, |update| (Some(update.sections), update.files, update.left));
     let hugify = Hugify::new(layout.program.image).filter(|_| !layout.regions.hook.is_empty());
 
@@ -84,6 +85,12 @@ pub fn write<T>(
     let dropped = writer.replace_debug_sections(debug_sections);
     writer.add_unloaded([verifier_map].into_iter().chain(bat));
     writer.update_notes_and_symbols(frame_names, options);
+    if let Err(error) = writer.update_mini_debug_info() {
+        old_debug_info.push(format!("{}: {error:#}", mini_debug_info::SECTION));
+    }
+    if layout.program.image.section(".sframe").is_some() && !layout.map.moved().is_empty() {
+        old_debug_info.push(".sframe: a stack tracer must use .eh_frame to get through moved code".into());
+    }
 
     let moved_program_headers = writer.moves_program_headers();
     let mut files = debug::write_split_files(split_files, &options.output)?;

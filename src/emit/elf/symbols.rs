@@ -7,6 +7,7 @@ use object::elf::{self, SymbolInfo, SymbolOther, SymbolSection};
 use object::pod::bytes_of_slice;
 use object::{U16, U32, U64};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::frame_names::FrameNames;
 use super::old_bytes::OldBytes;
@@ -16,7 +17,7 @@ use crate::ir::code::Temperature;
 use crate::optimize::Moved;
 use crate::place::Layout;
 use crate::program::Program;
-use crate::program::elf::{Evidence, LE, Sym, Symbols};
+use crate::program::elf::{Evidence, Function, LE, Sym, Symbols};
 use crate::program::hot_bounds::BOUND_NAMES;
 use crate::runtime::Runtime;
 
@@ -52,13 +53,31 @@ pub fn update(
         && !image.symtab.entries.is_empty()
         && image.sections.get(strings).is_some_and(|strings| !strings.is_loaded())
     {
-        let (entries, locals, names) = updater.symtab();
+        let (entries, locals, names) = updater.symtab(image.symtab, |function| program.functions.symbols(function));
         let table = &mut sections.list[image.symtab.section];
         table.set_bytes(bytes_of_slice(&entries).to_vec());
         table.info = locals as u32;
         let strings = &mut sections.list[strings];
         (strings.size, strings.contents) = (strings.size + names.len() as u64, Contents::Extended(names));
     }
+}
+
+/// Updates a symbol table other than the input's own, whose section indices are the input's. Returns the new entries,
+/// how many of them are local, and the names to append to the table's strings.
+pub fn update_other(
+    table: Symbols<'_>,
+    sections: &Sections<'_>,
+    layout: &Layout<'_>,
+    text: Range<usize>,
+) -> (Vec<Sym>, usize, Vec<u8>) {
+    let mut by_address: FxHashMap<Addr, Vec<u32>> = FxHashMap::default();
+    for (symbol, index) in table.entries.iter().zip(0..) {
+        if let Some(address) = Symbols::address(symbol).filter(|_| !table.is_marker(symbol)) {
+            by_address.entry(address).or_default().push(index);
+        }
+    }
+    let updater = Updater { sections, program: layout.program, layout, text };
+    updater.symtab(table, |function| by_address.get(&function.start).map_or(&[], Vec::as_slice))
 }
 
 /// Drops `.symtab`, with its strings unless they name sections too.
@@ -77,23 +96,28 @@ impl Updater<'_, '_> {
         let entries = table.entries.iter().map(|symbol| {
             // Other modules take a function's address from its dynamic symbol, so that changes only if all pointers do.
             let is_redirected = Symbols::address(symbol).is_some_and(|address| self.layout.map.is_redirected(address));
-            self.updated(symbol, is_redirected).unwrap_or(*symbol)
+            self.updated(table, symbol, is_redirected).unwrap_or(*symbol)
         });
         let aliases = frame_names.aliases.iter().map(|alias| alias.symbol(table));
         bytes_of_slice(&entries.chain(aliases).collect::<Vec<_>>()).to_vec()
     }
 
     /// The entries of the new `.symtab`, how many of them are local, and the names to append to its string table.
-    fn symtab(&self) -> (Vec<Sym>, usize, Vec<u8>) {
-        let table = self.program.image.symtab;
+    /// `symbols_of` gives the indices in `table` of a function's symbols.
+    fn symtab<'t>(
+        &self,
+        table: Symbols<'_>,
+        symbols_of: impl Fn(&Function) -> &'t [u32],
+    ) -> (Vec<Sym>, usize, Vec<u8>) {
         // The linker kept `.L` labels only for the static relocations, which the output does not have.
         let kept = table
             .entries
             .par_iter()
             .filter(|symbol| !(table.is_marker(symbol) && table.name(symbol).starts_with(b".L")));
-        let kept = kept.filter(|symbol| !self.is_overwritten(symbol));
-        let (mut entries, globals): (Vec<_>, Vec<_>) =
-            kept.filter_map(|symbol| self.updated(symbol, true)).partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
+        let kept = kept.filter(|symbol| !self.is_overwritten(table, symbol));
+        let (mut entries, globals): (Vec<_>, Vec<_>) = kept
+            .filter_map(|symbol| self.updated(table, symbol, true))
+            .partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
         let mut names = Vec::new();
         let mut add = |name: &[&[u8]], range: Range<OutAddr>, section: u16| {
@@ -112,12 +136,7 @@ impl Updater<'_, '_> {
             self.layout.map.moved().iter().flat_map(|moved| moved.units().map(move |unit| (moved, unit)))
         {
             let function = self.program.functions.get(self.program.survey.units.leader(unit));
-            let symbols = self
-                .program
-                .functions
-                .symbols(function)
-                .iter()
-                .filter_map(|&symbol| table.entries.get(symbol as usize));
+            let symbols = symbols_of(function).iter().filter_map(|&symbol| table.entries.get(symbol as usize));
             // Of several names for one address, symbolizers take the last.
             let Some(symbol) =
                 symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
@@ -175,17 +194,17 @@ impl Updater<'_, '_> {
 
     /// Whether a symbol names overwritten code and cannot follow it. Mapping symbols such as `$x` stay, since they only
     /// say that code is there.
-    fn is_overwritten(&self, symbol: &Sym) -> bool {
+    fn is_overwritten(&self, table: Symbols<'_>, symbol: &Sym) -> bool {
         let overwritten = &self.layout.old_code.overwritten;
         let Some(address) = Symbols::address(symbol).filter(|&it| overwritten.contains(it)) else { return false };
-        let is_name = symbol.st_type() != elf::STT_SECTION && !self.program.image.symtab.is_marker(symbol);
+        let is_name = symbol.st_type() != elf::STT_SECTION && !table.is_marker(symbol);
         let is_in_code = self
             .program
             .image
             .sections
             .get(usize::from(symbol.st_shndx.get(LE).0))
             .is_some_and(|it| it.range().contains(&address));
-        is_name && is_in_code && self.named(symbol).is_none()
+        is_name && is_in_code && self.named(table, symbol).is_none()
     }
 
     /// The number of the section that holds the new code at this address.
@@ -199,10 +218,10 @@ impl Updater<'_, '_> {
 
     /// The moved unit whose entry this symbol names. An untyped label on a function that has a symbol of its own
     /// names none, because it may mark the bound of a range.
-    fn named(&self, symbol: &Sym) -> Option<&Moved> {
+    fn named(&self, table: Symbols<'_>, symbol: &Sym) -> Option<&Moved> {
         let address = Symbols::address(symbol)?;
         let function = self.program.functions.get(self.program.functions.starting_at(address)?);
-        let is_label = symbol.st_type() == elf::STT_NOTYPE && !self.program.image.symtab.is_marker(symbol);
+        let is_label = symbol.st_type() == elf::STT_NOTYPE && !table.is_marker(symbol);
         let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
         self.layout.map.moved_at(address).filter(|_| {
             names_it && self.program.unit_at(address).is_some_and(|unit| self.program.entry(unit) == address)
@@ -211,13 +230,14 @@ impl Updater<'_, '_> {
 
     /// The symbol as the output has it, or `None` if its section has been dropped. If `follows_code`, the symbol of a
     /// moved function names the new copy.
-    fn updated(&self, symbol: &Sym, follows_code: bool) -> Option<Sym> {
+    fn updated(&self, table: Symbols<'_>, symbol: &Sym, follows_code: bool) -> Option<Sym> {
         let index = symbol.st_shndx.get(LE);
         if index == elf::SHN_UNDEF || index.is_reserved() {
             return Some(*symbol);
         }
         let (mut updated, index) = (*symbol, usize::from(index.0));
-        if let Some(range) = self.named(symbol).filter(|_| follows_code).and_then(|moved| moved.ranges().next()) {
+        if let Some(range) = self.named(table, symbol).filter(|_| follows_code).and_then(|moved| moved.ranges().next())
+        {
             updated.st_value.set(LE, range.start.0);
             updated.st_size.set(LE, range.end - range.start);
             updated.st_shndx.set(LE, SymbolSection(self.section_at(range.start)));

@@ -13,7 +13,7 @@ use super::header_space::{HeaderSpace, TablePlace};
 use super::headers::{self, Places};
 use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Output, Sections};
-use super::{code, hooks, interpreter, notes, symbols, unwind};
+use super::{code, hooks, interpreter, mini_debug_info, notes, symbols, unwind};
 use crate::base::OutputFiles;
 use crate::format::debug_sections::NewSection;
 use crate::format::unwind::FragmentTables;
@@ -235,6 +235,11 @@ impl<'a> Writer<'a> {
         self.sections.number();
         notes::update(&mut self.old, &mut self.sections, &self.layout.map, options);
         symbols::update(&mut self.old, &mut self.sections, self.layout, frame_names, self.code_sections.clone());
+    }
+
+    /// Sections must have their numbers. After an error, the input's MiniDebugInfo stays as it is.
+    pub fn update_mini_debug_info(&mut self) -> Result<()> {
+        mini_debug_info::update(&mut self.sections, self.layout, self.code_sections.clone())
     }
 
     /// Whether the program headers end up at the end of the file, where they do not survive strip.

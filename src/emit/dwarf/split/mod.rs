@@ -56,6 +56,8 @@ pub struct SplitUnit {
 struct OwnFile {
     path: PathBuf,
     new_path: PathBuf,
+    /// What the output's skeleton calls `new_path`.
+    new_name: PathBuf,
     /// The index of the section that holds the unit, and its offset there.
     place: (usize, usize),
     name: NameField,
@@ -107,15 +109,18 @@ impl<'a> SplitFiles<'a> {
                     rewrite_file(&path, parent, skeleton, addresses).context(path.display().to_string())?;
                 let folder = self.how.folder.clone().unwrap_or_else(|| with_suffix(&self.options.output, ".dwos"));
                 let file = format!("{}-{:016x}{SUFFIX}", name.file_stem().unwrap_or_default().display(), id.0);
-                (edit, Some(OwnFile { path, new_path: path::absolute(folder.join(file))?, place, name: field }))
+                let new_path = path::absolute(folder.join(file))?;
+                // An absolute name would make the output, and so its build-id, depend on where the build tree is.
+                let relative = relative_to(compilation_folder(skeleton), &new_path).filter(|_| name.is_relative());
+                let new_name = relative.unwrap_or_else(|| new_path.clone());
+                (edit, Some(OwnFile { path, new_path, new_name, place, name: field }))
             }
         };
         Ok(SplitUnit { id, edit, ranges_base: skeleton.rnglists_base.0, address_base: skeleton.addr_base.0, own_file })
     }
 
     fn find(&self, skeleton: &Unit<'_>, name: &Path) -> PathBuf {
-        let built_in = Path::new(OsStr::from_bytes(skeleton.comp_dir.unwrap_or_default().slice()));
-        let named = self.how.build_folder.as_deref().unwrap_or(built_in).join(name);
+        let named = self.how.build_folder.as_deref().unwrap_or(compilation_folder(skeleton)).join(name);
         let beside = self.options.input.with_file_name(name.file_name().unwrap_or_default());
         if !named.is_file() && beside.is_file() { beside } else { named }
     }
@@ -130,6 +135,25 @@ impl<'a> SplitFiles<'a> {
             _ => units.into_iter().filter_map(|unit| Some(unit.own_file?.rewritten(unit.edit))).collect(),
         }
     }
+}
+
+/// The unit's `DW_AT_comp_dir`, from which debuggers resolve a relative `.dwo` name.
+fn compilation_folder<'a>(skeleton: &Unit<'a>) -> &'a Path {
+    Path::new(OsStr::from_bytes(skeleton.comp_dir.unwrap_or_default().slice()))
+}
+
+/// The way from `folder` to the absolute `path`. `None` if the folder does not exist, or the two share only the root.
+fn relative_to(folder: &Path, path: &Path) -> Option<PathBuf> {
+    // `..` leads to the real parent, so symbolic links must be resolved first.
+    let folder = folder.canonicalize().ok()?;
+    let mut relative = PathBuf::new();
+    for ancestor in folder.ancestors().filter(|ancestor| ancestor.parent().is_some()) {
+        if let Ok(rest) = path.strip_prefix(ancestor) {
+            return Some(relative.join(rest));
+        }
+        relative.push("..");
+    }
+    None
 }
 
 fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, NameField)> {
@@ -211,7 +235,7 @@ impl SplitUnit {
         let Some(file) = &self.own_file else { return Ok(()) };
         let strings = main.section(SectionId::DebugStr);
         let offset = strings.len();
-        strings.extend(file.new_path.as_os_str().as_bytes().iter().chain(&[0]));
+        strings.extend(file.new_name.as_os_str().as_bytes().iter().chain(&[0]));
         match file.name {
             NameField::InUnit(at) => set_word(&mut skeleton.info, at, offset),
             NameField::InOffsets(at) => set_word(main.section(SectionId::DebugStrOffsets), at, offset),
