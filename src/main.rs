@@ -36,5 +36,5 @@ fn run() -> anyhow::Result<()> {
         Request::Verify { original, output } => messages::verdict(&rbolt::verify(&original, &output)?),
         Request::InstallLinks(folder) => messages::installed(&links::install(&folder)?),
     }
-    Ok(())
+    messages::check_written()
 }

@@ -8,6 +8,7 @@ mod flags;
 mod functions;
 pub mod memory;
 pub mod messages;
+mod overwrites;
 #[cfg(test)]
 mod reference;
 mod response_file;
@@ -68,6 +69,8 @@ pub struct Invocation {
     pub converts: bool,
     /// What to say about it.
     pub talk: messages::Talk,
+    /// The files that lists of functions were read from.
+    pub function_lists: Vec<PathBuf>,
     /// What was accepted but will not be done as asked, one line each.
     pub warnings: Vec<String>,
 }

@@ -42,10 +42,9 @@ pub fn words<T>(choices: Choices<T>) -> Vec<&'static str> {
     choices.iter().filter_map(|(names, _)| names.split(' ').next()).collect()
 }
 
-/// For a flag whose files add up. A file that is named twice counts once, and an empty value starts the list afresh.
+/// For a flag whose files add up. A file that is named twice counts twice, and an empty value starts the list afresh.
 pub fn add_file(files: &mut Vec<PathBuf>, file: Option<PathBuf>) {
     match file {
-        Some(file) if files.contains(&file) => {}
         Some(file) => files.push(file),
         None => files.clear(),
     }

@@ -63,6 +63,15 @@ fn a_replaced_file_keeps_its_owner_mode_and_attributes() {
 }
 
 #[test]
+fn a_replaced_file_keeps_its_inode_flags() {
+    with_native("plain", |program| {
+        let before = shell(program, "cp original app; chattr +dA app; lsattr app");
+        assert_matches(&before, "dA");
+        assert_eq!(shell(program, "rbolt app -o app >/dev/null; lsattr app"), before);
+    });
+}
+
+#[test]
 fn a_user_who_cannot_keep_them_replaces_nothing() {
     with_native("plain", |program| {
         for (change, lost) in [("chown 1234", "owner"), ("setcap cap_net_raw=p", "attribute security.capability")] {
@@ -131,13 +140,75 @@ fn one_file_that_fails_keeps_all_the_others_from_appearing() {
             ("-generate-function-order=order -json=folder", "Is a directory"),
             ("-json=out.json -report=absent/out.html", "No such file"),
             ("-report=out.html -json=/dev/full", "No space left"),
-            ("-json=./app", "two files"),
+            ("-json=./kept.yaml", "same file"),
         ] {
             assert_matches(&fails_and_changes_nothing(program, &format!("{rewrite} {flags}")), cause);
         }
         shell(program, "touch other.dwos");
         let pgo = "rbolt pgo app other -o app -o other -update-debug-sections -keep-profile=folder -- sh -c '{1}; {2}'";
         assert_matches(&fails_and_changes_nothing(program, pgo), "other.dwos.*Not a directory");
+    });
+}
+
+#[test]
+fn no_file_overwrites_another_that_the_run_uses() {
+    with_native("plain", |program| {
+        program.train();
+        let step = program.elf("original").symbol("step").start;
+        program.write("samples", format!("S {step:x} 30\n"));
+        shell(program, "cp original app; ln app hard; ln -s prof.fdata soft; ln -s out dangling; echo main >list");
+        let refused = |arguments: &str, cause: &str| {
+            assert_matches(&fails_and_changes_nothing(program, &format!("rbolt {arguments}")), cause);
+        };
+        for flag in ["-report", "-json", "-w", "-generate-function-order", "-generate-link-sections", "-log-file"] {
+            let rewrite = format!("app -data=prof.fdata -O -o out {flag}");
+            refused(&format!("{rewrite}=hard"), &format!("hard: {flag} would overwrite the input, app"));
+            refused(&format!("{rewrite}=soft"), &format!("soft: {flag} would overwrite the profile, prof.fdata"));
+            refused(&format!("{rewrite}=dangling"), &format!("{flag} and -o would write to the same file"));
+        }
+        for (arguments, cause) in [
+            ("app -o app -json=./app", "the input"),
+            ("app -data=prof.fdata -o soft", "the profile"),
+            ("app -o out -skip-funcs-file=list -log-file=list", "the list of functions"),
+            ("app -o out -reorder-functions=user -function-order=list -json=list", "the order file"),
+            ("app -o out -update-debug-sections -dwp=list -json=list", "the DWARF package"),
+            ("perf2bolt app -p samples -o app", "the input"),
+            ("perf2bolt app -p samples -o samples", "the profile"),
+            ("heatmap app -p prof.fdata -o app", "the input"),
+            ("diff original app -data=prof.fdata -data2=samples -o samples", "the profile"),
+            ("inspect app -json=app", "the input"),
+            ("bisect app -log-file=app -- {}", "the input"),
+            ("pgo app -o out -keep-profile=app -- {}", "the input"),
+            ("pgo original app -o app -o out -- {1}", "the input"),
+        ] {
+            refused(arguments, &format!("would overwrite {cause}"));
+        }
+        shell(
+            program,
+            "rbolt app -data=prof.fdata -o /dev/null -w /dev/null -log-file=/dev/null -json=/dev/stdout | grep counts
+             rbolt app -data=prof.fdata -o out -reorder-functions=user -function-order=list -generate-function-order=list
+             rbolt merge-fdata prof.fdata soft -o prof.fdata",
+        );
+    });
+}
+
+#[test]
+fn text_that_cannot_be_written_fails_the_run() {
+    with_native("plain", |program| {
+        program.train();
+        for arguments in [
+            "original -data=prof.fdata -O -o out >/dev/full",
+            "original -data=prof.fdata -O -o out -json >/dev/full",
+            "original -data=prof.fdata -O -o out -log-file=/dev/full",
+            "inspect original -json=out.json >/dev/full",
+            "heatmap original -p prof.fdata >/dev/full",
+            "--version >/dev/full",
+        ] {
+            let error = fails_and_changes_nothing(program, &format!("rbolt {arguments}"));
+            assert_matches(&error, "(standard output|/dev/full): cannot write it: No space left");
+        }
+        // Descriptor 4 is a pipe whose only reader, descriptor 3, has been closed.
+        shell(program, "mkfifo pipe; exec 3<>pipe 4>pipe 3<&-; rbolt original -o out -json >&4; ./out");
     });
 }
 

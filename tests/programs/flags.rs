@@ -37,6 +37,9 @@ fn several_profiles_are_added_together() {
         };
         assert!(counts("-data=a") > 0 && counts("-data=b") > 0);
         assert_eq!(counts("-data=a -data=b"), counts("-data=prof.fdata"));
+        for twice in ["-data=a -data=a", "-data=a -data=./a"] {
+            assert_eq!(counts(twice), 2 * counts("-data=a"), "{twice}");
+        }
         assert_eq!(counts("-data=a.yaml -data=b.yaml"), counts("-data=a.yaml") + counts("-data=b.yaml"));
 
         let step = program.elf("original").symbol("step").start;

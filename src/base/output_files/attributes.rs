@@ -1,4 +1,4 @@
-//! The mode, owner, group and extended attributes of an output. ACLs, capabilities and security labels are all
+//! The mode, owner, group, inode flags and extended attributes of an output. ACLs, capabilities and security labels are all
 //! extended attributes.
 
 use std::ffi::{OsStr, OsString};
@@ -8,7 +8,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, listxattr};
+use rustix::fs::{
+    IFlags, XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, ioctl_getflags, ioctl_setflags, listxattr,
+};
 use rustix::io::Errno;
 
 const ACCESS_ACL: &str = "system.posix_acl_access";
@@ -18,6 +20,15 @@ const DEFAULT_ACL: &str = "system.posix_acl_default";
 const INTEGRITY_ATTRIBUTES: [&str; 2] = ["security.ima", "security.evm"];
 /// Linux's limit in bytes on an attribute's value, and on the list of names.
 const XATTR_SIZE_MAX: usize = 1 << 16;
+/// The inode flags that are copied, which chattr calls `A`, `c`, `d`, `s`, `S`, `t` and `u`. The others describe how the
+/// old file is stored, need a privilege, or can be set only on an empty file.
+const KEPT_FLAGS: IFlags = IFlags::NOATIME
+    .union(IFlags::COMPRESSED)
+    .union(IFlags::NODUMP)
+    .union(IFlags::SECURE_REMOVAL)
+    .union(IFlags::SYNC)
+    .union(IFlags::NOTAIL)
+    .union(IFlags::UNRM);
 
 const PERMISSION_BITS: u32 = 0o7777;
 const SET_GROUP_ID: u32 = 0o2000;
@@ -37,7 +48,7 @@ pub enum Attributes {
     /// For a file that replaces none. The kernel narrows the mode by the umask, or by the folder's default ACL.
     New { mode: u32 },
     /// For a file that replaces another, and keeps that one's attributes.
-    Kept { mode: u32, owner: u32, group: u32, extended: Vec<(OsString, Vec<u8>)> },
+    Kept { mode: u32, owner: u32, group: u32, flags: IFlags, extended: Vec<(OsString, Vec<u8>)> },
 }
 
 impl Attributes {
@@ -72,7 +83,10 @@ impl Attributes {
             mode |= (mode & READ_BITS) >> 2;
         }
         let extended = read_extended(path).context("cannot read its extended attributes")?;
-        Ok(Self::Kept { mode, owner: old.uid(), group: old.gid(), extended })
+        // Not every file system has inode flags, and reading them needs permission to open the file.
+        let flags = File::open(path).ok().and_then(|file| ioctl_getflags(file).ok());
+        let flags = flags.map_or(IFlags::empty(), |flags| flags & KEPT_FLAGS);
+        Ok(Self::Kept { mode, owner: old.uid(), group: old.gid(), flags, extended })
     }
 
     /// The mode to create the file with. One that replaces another is private until [`Self::apply`].
@@ -86,8 +100,13 @@ impl Attributes {
     /// Sets the kept attributes. This must follow the last write, because writing clears the set-id bits and
     /// capabilities. So does a change of owner, which therefore comes first.
     pub fn apply(&self, file: &File) -> Result<()> {
-        let &Self::Kept { mode, owner, group, ref extended } = self else { return Ok(()) };
+        let &Self::Kept { mode, owner, group, flags, ref extended } = self else { return Ok(()) };
         let cannot_keep = |what: &str| format!("cannot keep its {what} (remove it first, or name another path)");
+        if !flags.is_empty() {
+            ioctl_getflags(file)
+                .and_then(|present| ioctl_setflags(file, present | flags))
+                .with_context(|| cannot_keep("inode flags"))?;
+        }
         let created = file.metadata()?;
         if (created.uid(), created.gid()) != (owner, group) {
             fchown(file, Some(owner), Some(group))

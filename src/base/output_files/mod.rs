@@ -9,15 +9,16 @@ mod commit;
 mod pending;
 mod signals;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use self::attributes::FileKind;
 pub use self::attributes::most_private;
-use self::pending::Pending;
+use self::pending::{Folders, Pending, resolve_missing};
 
 /// Files that have been written, but that appear only on [`commit`](Self::commit). Dropping them leaves nothing.
 ///
@@ -45,6 +46,19 @@ impl OutputFiles {
             std::io::copy(&mut File::open(source)?, &mut file)?;
             Ok(())
         })
+    }
+
+    /// Whether two paths lead to one regular file, or to the same place for a new one. Links and spelling make no
+    /// difference. A device or a pipe is never the same file, because writing to it replaces nothing.
+    pub fn is_same_file(first: &Path, second: &Path) -> bool {
+        match (fs::metadata(first), fs::metadata(second)) {
+            (Ok(first), Ok(second)) => first.is_file() && (first.dev(), first.ino()) == (second.dev(), second.ino()),
+            (Err(_), Err(_)) => {
+                let place = |path| resolve_missing(path, Folders::Existing).ok();
+                place(first).is_some_and(|first| Some(first) == place(second))
+            }
+            _ => false,
+        }
     }
 
     /// Takes over the files of another step of the same run.

@@ -34,7 +34,7 @@ enum PendingContents {
 
 /// Whether the folders that lead to a path must exist already.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Folders {
+pub enum Folders {
     Existing,
     MadeOnCommit,
 }
@@ -142,7 +142,7 @@ impl Pending {
 }
 
 /// Where a file would be created by opening `path`, at which there is nothing or a dangling symbolic link.
-fn resolve_missing(path: &Path, folders: Folders) -> io::Result<PathBuf> {
+pub fn resolve_missing(path: &Path, folders: Folders) -> io::Result<PathBuf> {
     /// The most symbolic links that are followed, which is the kernel's own limit. It can be reached here only if the
     /// links change meanwhile.
     const MOST_LINKS: usize = 40;

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use rbolt::Instrumentation;
 
 use super::finish::commit_with_reports;
+use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::trials::{self, Build, Culprits, Ending, Trials};
@@ -34,6 +35,11 @@ pub fn parse(given: &[Given], input: &OsStr, command: Vec<OsString>) -> Result<B
 
 impl Bisect {
     pub fn run(mut self) -> Result<()> {
+        let mut uses = FileUses::of(&self.rewrite);
+        if self.writes_output {
+            uses.writes_program(&self.rewrite.options);
+        }
+        uses.check()?;
         messages::start(&self.rewrite)?;
         messages::reserve_stdout();
         let mut culprits = Culprits::new(1);
@@ -55,9 +61,13 @@ impl Bisect {
         let finish = if self.writes_output { rbolt::rewrite_uncommitted } else { rbolt::inspect_uncommitted };
         let (mut report, files) = messages::with_progress(&options.input, || finish(options))?;
         (report.culprits, report.is_tested) = (culprits.of(0).to_vec(), true);
-        commit_with_reports(files, std::slice::from_ref(&report), talk, &options.input)?;
+        commit_with_reports(files, std::slice::from_ref(&report), talk, &options.input, || {
+            if self.writes_output {
+                messages::report(&report, &self.rewrite);
+            }
+        })?;
         if self.writes_output {
-            messages::report(&report, &self.rewrite);
+            messages::summary(&report, options);
         }
         Ok(())
     }

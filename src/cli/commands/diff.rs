@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use rbolt::{Options, Weighed, demangle};
 
 use crate::cli::flags::definition::{Flag, path, value};
+use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::values::{add_file, integer};
-use crate::cli::{flags, invocation, messages};
+use crate::cli::{Invocation, flags, invocation, messages};
 
 pub struct Flags {
     second_profiles: Vec<PathBuf>,
@@ -29,25 +30,31 @@ pub static FLAGS: &[Flag<Flags>] = &[
 
 #[derive(Debug)]
 pub struct Diff {
-    sides: [Options; 2],
+    first: Box<Invocation>,
+    second: Options,
     shown: usize,
 }
 
 pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
     let mut flags = Flags { second_profiles: Vec::new(), display_count: 10 };
     flags::apply(FLAGS, given, &mut flags)?;
-    let old = invocation(given, old, Tool::Diff)?.options;
-    let mut second = old.clone();
+    let first = invocation(given, old, Tool::Diff)?;
+    let mut second = first.options.clone();
     let mut profiles = flags.second_profiles.into_iter();
     second.profile = Some(profiles.next().context("no profile for the second file; name one with -data2")?);
     second.more_profiles = profiles.collect();
     second.input = new.into();
-    Ok(Box::new(Diff { sides: [old, second], shown: flags.display_count }))
+    Ok(Box::new(Diff { first, second, shown: flags.display_count }))
 }
 
 impl Diff {
     pub fn run(&self) -> Result<()> {
-        let sides = [rbolt::weigh(&self.sides[0])?.functions, rbolt::weigh(&self.sides[1])?.functions];
+        let first = &self.first.options;
+        let mut uses = FileUses::of(&self.first);
+        uses.reads_inputs(&self.second);
+        uses.writes_or_prints("-o", &first.output);
+        uses.check()?;
+        let sides = [rbolt::weigh(first)?.functions, rbolt::weigh(&self.second)?.functions];
         let totals = sides.each_ref().map(|side| side.iter().map(|it| it.weight).fold(0, u64::saturating_add));
         let mut by_name = BTreeMap::<&str, [Option<&Weighed>; 2]>::new();
         for (index, side) in sides.iter().enumerate() {
@@ -77,6 +84,6 @@ impl Diff {
             };
             format!("{old:6.2}% {new:7.2}% {:+7.2}%  {}{note}", new - old, demangle(name))
         }));
-        messages::save(&self.sides[0].output, &self.sides[0].input, &messages::as_text(&lines))
+        messages::save(&first.output, &first.input, &messages::as_text(&lines))
     }
 }

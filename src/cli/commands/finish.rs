@@ -7,8 +7,16 @@ use rbolt::{OutputFiles, Report};
 
 use crate::cli::messages::{self, Talk};
 
-/// Commits `files` with the reports that `talk` asks for. A report for standard output is printed only if that works.
-pub fn commit_with_reports(mut files: OutputFiles, reports: &[Report], talk: &Talk, input: &Path) -> Result<()> {
+/// Commits `files` with the reports that `talk` asks for. `describe` prints the messages about the results.
+///
+/// Everything is printed before the commit, so that no file appears if a report or a message cannot be written.
+pub fn commit_with_reports(
+    mut files: OutputFiles,
+    reports: &[Report],
+    talk: &Talk,
+    input: &Path,
+    describe: impl FnOnce(),
+) -> Result<()> {
     let mut texts = Vec::new();
     if let Some((path, report)) = talk.html.as_ref().zip(reports.first()) {
         texts.push((path, report.to_html(&input.file_name().unwrap_or_default().to_string_lossy())));
@@ -20,9 +28,10 @@ pub fn commit_with_reports(mut files: OutputFiles, reports: &[Report], talk: &Ta
     for (path, text) in saved {
         files.add(path, Some(input), text.as_bytes())?;
     }
-    files.commit()?;
+    describe();
+    messages::check_written()?;
     for (path, text) in printed {
         messages::save(path, input, &text)?;
     }
-    Ok(())
+    files.commit()
 }

@@ -7,6 +7,7 @@ use rbolt::Weights;
 
 use crate::cli::flags::definition::{Flag, value};
 use crate::cli::messages::{self, percent};
+use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::values::integer;
@@ -43,6 +44,9 @@ pub fn parse(given: &[Given], input: &OsStr) -> Result<Box<Heatmap>> {
 impl Heatmap {
     pub fn run(&self) -> Result<()> {
         let options = &self.invocation.options;
+        let mut uses = FileUses::of(&self.invocation);
+        uses.writes_or_prints("-o", &options.output);
+        uses.check()?;
         let weights = rbolt::weigh(options)?;
         ensure!(!weights.heat.spans.is_empty(), "{}: the profile has no counts for it", options.input.display());
         let lines = [self.map(&weights), vec![String::new()], totals(&weights)].concat();

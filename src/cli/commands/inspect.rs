@@ -9,11 +9,13 @@ use rbolt::{Pinned, ProfileReport, Report, demangle};
 use super::finish::commit_with_reports;
 use crate::cli::Invocation;
 use crate::cli::messages::{self, percent, warnings};
+use crate::cli::overwrites::FileUses;
 
 const REASONS_SHOWN: usize = 4;
 
 pub fn run(mut invocation: Invocation) -> Result<()> {
     invocation.options.lite = Some(false);
+    FileUses::of(&invocation).check()?;
     messages::start(&invocation)?;
     let input = &invocation.options.input;
     let (report, files) = messages::with_progress(input, || rbolt::inspect_uncommitted(&invocation.options))?;
@@ -37,9 +39,10 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
             lines.extend(items.iter().map(|item| format!("  {item}")));
         }
     }
-    messages::print_lines(&lines);
-    warnings::unmatched_patterns(&report, &invocation.options);
-    commit_with_reports(files, &[report], &invocation.talk, input)
+    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, input, || {
+        messages::print_lines(&lines);
+        warnings::unmatched_patterns(&report, &invocation.options);
+    })
 }
 
 fn profile_lines(report: &Report, profile: &ProfileReport) -> Vec<String> {

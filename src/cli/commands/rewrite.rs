@@ -3,17 +3,27 @@
 use anyhow::Result;
 
 use super::finish::commit_with_reports;
+use crate::cli::overwrites::FileUses;
 use crate::cli::{Invocation, messages};
 
 pub fn run(invocation: &Invocation) -> Result<()> {
-    messages::start(invocation)?;
     let options = &invocation.options;
+    let mut uses = FileUses::of(invocation);
+    if invocation.converts {
+        uses.writes("-o", &options.output);
+    } else {
+        uses.writes_program(options);
+    }
+    uses.check()?;
+    messages::start(invocation)?;
     if invocation.converts {
         messages::recording(&rbolt::convert(options)?, &options.output);
         return Ok(());
     }
     let (report, files) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(options))?;
-    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, &options.input)?;
-    messages::report(&report, invocation);
+    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, &options.input, || {
+        messages::report(&report, invocation)
+    })?;
+    messages::summary(&report, options);
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! The flags that say which functions move.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use rbolt::Options;
 
@@ -65,6 +67,10 @@ pub struct Deferred {
 }
 
 impl Deferred {
+    pub fn files(&self) -> Vec<PathBuf> {
+        [&self.skipped.files[..], &self.only.files, &self.only_named.files].concat()
+    }
+
     pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
         let (mut skipped, mut only) = (Selection::default(), Selection::default());
         skipped.add(&self.skipped, Reading::Regex)?;

@@ -46,9 +46,10 @@ impl Settings {
         self.counting.finish(&mut options);
         self.layout.finish(&mut options, &mut warnings);
         self.changes.finish(&mut options.changes);
+        let function_lists = self.choice.files();
         self.choice.finish(&mut options, &mut warnings)?;
         self.debug.finish(&mut options);
         self.running.finish(&mut options, &talk, &mut warnings)?;
-        Ok(Invocation { options, converts, talk, warnings })
+        Ok(Invocation { options, converts, talk, function_lists, warnings })
     }
 }

@@ -7,18 +7,18 @@ pub mod warnings;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{Write, stderr, stdout};
+use std::io::{self, ErrorKind, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use console::{Color, style};
 pub use profile::recording;
 pub use progress::with_progress;
 pub use rbolt::percent;
 use rbolt::{OutputFiles, Verdict};
-pub use rewrite::report;
+pub use rewrite::{report, summary};
 
 use super::Invocation;
 
@@ -46,14 +46,21 @@ impl Talk {
     }
 }
 
-static LOG: OnceLock<File> = OnceLock::new();
+struct Log {
+    path: PathBuf,
+    file: File,
+}
+
+static LOG: OnceLock<Log> = OnceLock::new();
+/// The error for the first text that could not be written. [`check_written`] reports it.
+static WRITE_FAILURE: OnceLock<String> = OnceLock::new();
 static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 /// Sends messages where they are asked for, and gives those that the command line has earned.
 pub fn start(Invocation { talk, warnings, .. }: &Invocation) -> Result<()> {
     if let Some(path) = &talk.log {
         let file = File::create(path).with_context(|| format!("{}: cannot write it", path.display()))?;
-        LOG.get_or_init(|| file);
+        LOG.get_or_init(|| Log { path: path.clone(), file });
     }
     STDOUT_IS_TAKEN.store(talk.owns_stdout(), Relaxed);
     progress::follow_phases(talk.time_phases);
@@ -69,21 +76,44 @@ pub fn reserve_stdout() {
 /// Writes a text about the file `input`. The path `-` is standard output.
 pub fn save(path: &Path, input: &Path, text: &str) -> Result<()> {
     if path == Path::new("-") {
-        let _ = stdout().write_all(text.as_bytes());
-        return Ok(());
+        print_to_stdout(text);
+        return check_written();
     }
     let mut files = OutputFiles::default();
     files.add(path, Some(input), text.as_bytes())?;
     files.commit()
 }
 
-/// A closed pipe is no reason to fail: the output file is what matters.
+/// Writes to wherever messages go. A failure is kept for [`check_written`].
 pub fn print(text: &str) {
-    let _ = match LOG.get() {
-        Some(mut log) => log.write_all(text.as_bytes()),
-        None if STDOUT_IS_TAKEN.load(Relaxed) => stderr().write_all(text.as_bytes()),
-        None => stdout().write_all(text.as_bytes()),
-    };
+    match LOG.get() {
+        Some(log) => note_failure(log.path.display(), (&log.file).write_all(text.as_bytes())),
+        // A failure of standard error could not be reported anywhere.
+        None if STDOUT_IS_TAKEN.load(Relaxed) => _ = stderr().write_all(text.as_bytes()),
+        None => print_to_stdout(text),
+    }
+}
+
+fn print_to_stdout(text: &str) {
+    let mut stdout = stdout().lock();
+    note_failure("standard output", stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()));
+}
+
+/// A closed pipe is no failure: its reader, such as `head`, has all that it wants.
+fn note_failure(destination: impl Display, written: io::Result<()>) {
+    if let Err(error) = written
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        WRITE_FAILURE.get_or_init(|| format!("{destination}: cannot write it: {error}"));
+    }
+}
+
+/// Fails if any text for standard output or for the log has been lost.
+pub fn check_written() -> Result<()> {
+    if let Some(failure) = WRITE_FAILURE.get() {
+        bail!("{failure}");
+    }
+    Ok(())
 }
 
 /// Keeps a symbol's or a file's name from breaking the line, or from steering the terminal.

@@ -65,10 +65,10 @@ pub fn report(report: &Report, invocation: &Invocation) {
     if report.moved_program_headers {
         warning("the program headers had no room to grow in place, so the output must not be stripped");
     }
-    summary(report, &invocation.options);
 }
 
-fn summary(report: &Report, options: &rbolt::Options) {
+/// The line that says that the output has been written, which must wait for the commit.
+pub fn summary(report: &Report, options: &rbolt::Options) {
     let (output, size, before) =
         (options.output.display(), HumanBytes(report.output_bytes), HumanBytes(report.input_bytes));
     let next = if options.instrument.is_some() {

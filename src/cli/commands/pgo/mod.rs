@@ -11,6 +11,7 @@ use rbolt::OutputFiles;
 
 use super::finish::commit_with_reports;
 use crate::cli::flags::definition::{Flag, path, switch, value};
+use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
 use crate::cli::trials::{self, Build, Culprits, Ending, Trials, file_name};
@@ -24,6 +25,17 @@ pub struct Flags {
     perf: bool,
     keep_profile: Option<PathBuf>,
     time: Option<u32>,
+}
+
+impl Flags {
+    /// Where `-keep-profile` puts the profile of `input`, which is one of `input_count` files.
+    fn kept_profile(&self, input: &Path, input_count: usize) -> Option<PathBuf> {
+        let path = self.keep_profile.as_ref()?;
+        if input_count == 1 && !path.is_dir() {
+            return Some(path.clone());
+        }
+        Some(path.join(format!("{}.yaml", file_name(input).display())))
+    }
 }
 
 pub static FLAGS: &[Flag<Flags>] = &[
@@ -99,6 +111,7 @@ pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> R
 
 impl Pgo {
     pub fn run(mut self) -> Result<()> {
+        self.file_uses().check()?;
         messages::start(&self.targets[0])?;
         let inputs: Vec<_> = self.targets.iter().map(|target| target.options.input.clone()).collect();
         self.check_destinations()?;
@@ -114,11 +127,7 @@ impl Pgo {
 
         let (mut reports, mut files) = (Vec::new(), OutputFiles::default());
         for (index, (target, profile)) in self.targets.iter_mut().zip(profiles).enumerate() {
-            let kept = self.flags.keep_profile.as_deref().map(|path| match inputs.len() {
-                1 if !path.is_dir() => path.to_owned(),
-                _ => path.join(format!("{}.yaml", file_name(&target.options.input).display())),
-            });
-            match kept {
+            match self.flags.kept_profile(&target.options.input, inputs.len()) {
                 Some(path) if path.extension().is_some_and(|it| it == "fdata") => {
                     let merged = rbolt::merge(std::slice::from_ref(&profile))?;
                     files.add(&path, Some(&target.options.input), &merged.profile)?;
@@ -137,14 +146,31 @@ impl Pgo {
         }
         // Timing runs the command, which may fail, so it too comes before any file appears.
         let timing = self.flags.time.map(|rounds| self.time(rounds, &mut trials, &culprits)).transpose()?;
-        commit_with_reports(files, &reports, &self.targets[0].talk, &inputs[0])?;
+        commit_with_reports(files, &reports, &self.targets[0].talk, &inputs[0], || {
+            for (report, target) in reports.iter().zip(&self.targets) {
+                messages::report(report, target);
+            }
+        })?;
         for (report, target) in reports.iter().zip(&self.targets) {
-            messages::report(report, target);
+            messages::summary(report, &target.options);
         }
         if let Some(timing) = timing {
             messages::info(timing);
         }
         Ok(())
+    }
+
+    fn file_uses(&self) -> FileUses {
+        // The flags other than -o are the same for every target.
+        let mut uses = FileUses::of(&self.targets[0]);
+        for Invocation { options, .. } in &self.targets {
+            uses.reads_inputs(options);
+            uses.writes_program(options);
+            if let Some(path) = self.flags.kept_profile(&options.input, self.targets.len()) {
+                uses.writes("-keep-profile", &path);
+            }
+        }
+        uses
     }
 
     /// Makes a copy of each output in the scratch folder.
