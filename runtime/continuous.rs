@@ -6,7 +6,7 @@ use crate::shared::format::{FILE_ALIGNMENT, Field, HEADER_SIZE};
 use crate::shared::tables::Tables;
 use crate::system::{self, Errno, File, Memory, Mode};
 use crate::temporary::Temporary;
-use crate::{messages, spill};
+use crate::{access, messages, spill};
 
 /// Maps the counter file over the counters, and says whether that worked.
 pub fn attach(tables: Tables<'static>) -> bool {
@@ -70,7 +70,7 @@ fn map(tables: Tables<'_>, name: &[u8]) -> Result<Option<Memory>, Errno> {
 
 /// Processes may start together, so the file appears whole, and the first to finish wins.
 fn create(tables: Tables<'_>, path: &[u8], memory: &mut [u8]) -> Result<(), Errno> {
-    let mut temporary = Temporary::beside(path, memory)?;
+    let mut temporary = Temporary::beside(path, access::for_new_file(path), memory)?;
     temporary.file.write(tables.0)?;
     temporary.file.reserve(least_size(tables))?;
     match temporary.publish(path) {

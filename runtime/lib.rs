@@ -6,6 +6,7 @@
 #![no_std]
 #![no_main]
 
+mod access;
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 #[cfg_attr(target_arch = "riscv64", path = "arch/riscv64.rs")]
@@ -13,9 +14,11 @@ mod arch;
 mod builtins;
 mod continuous;
 mod counters;
+mod in_place;
 mod main_thread;
 mod messages;
 mod output;
+mod own_file;
 mod paths;
 #[expect(dead_code, reason = "only rbolt writes a counter file's identifying fields")]
 mod shared;
@@ -32,7 +35,7 @@ use output::Output;
 use shared::format::{self, Field, Flag};
 use shared::profile;
 use shared::tables::Tables;
-use snapshot::Snapshot;
+use snapshot::{Occasion, Snapshot};
 use spill::Spill;
 use system::{Lifeline, Memory};
 
@@ -150,24 +153,24 @@ extern "C" fn dump() {
         return;
     }
     if tables().get(Field::SleepTime) == 0 {
-        write_profile();
+        write_profile(Occasion::Exit);
     } else {
-        write_profile_if_changed();
+        write_profile_if_changed(Occasion::Exit);
     }
 }
 
 /// A late, needless write by the watcher could replace the profile of the program's next run.
-fn write_profile_if_changed() {
+fn write_profile_if_changed(occasion: Occasion) {
     let counters = Counters::new(tables());
     let (checksum, last_written) = (counters.checksum(), counters.written_checksum());
     // It is noted only afterwards, so that the program writes at its end if the watcher has failed or is not done.
-    if checksum != last_written.load(Relaxed) && write_profile() {
+    if checksum != last_written.load(Relaxed) && write_profile(occasion) {
         last_written.store(checksum, Relaxed);
     }
 }
 
 /// Says whether that worked.
-fn write_profile() -> bool {
+fn write_profile(occasion: Occasion) -> bool {
     let tables = tables();
     let counters = Counters::new(tables);
     let spilled = counters.spilled();
@@ -183,7 +186,7 @@ fn write_profile() -> bool {
     };
     let (scratch, buffers) = memory.split(words);
     let (scratch, claims) = scratch.split_at_mut(solver_words);
-    let snapshot = Snapshot::new(&counters, spilled, claims);
+    let snapshot = Snapshot::new(&counters, spilled, claims, occasion);
     let mut output = Output::new(tables, buffers);
     profile::write(tables, &snapshot, scratch, &mut |bytes| output.write(bytes));
     let is_written = output.finish();

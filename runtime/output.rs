@@ -1,15 +1,16 @@
 //! The profile's file. It is opened at the first write, because merging tools reject an empty profile.
 //!
 //! A profile is written under a temporary name and then renamed, so it appears whole or not at all. A file that must
-//! stay where it is, such as one to append to, is locked while it is written, and cut back if the write fails.
+//! stay where it is, such as one to append to, is left to [`InPlace`].
 
-use crate::messages;
+use crate::in_place::InPlace;
 use crate::paths::{PATH_SIZE, folder, join};
 use crate::shared::digits;
 use crate::shared::format::{Field, Flag};
 use crate::shared::tables::Tables;
-use crate::system::{self, Blocked, Errno, File, Mode, Status};
+use crate::system::{self, Errno, File, Mode, Status};
 use crate::temporary::Temporary;
+use crate::{access, messages};
 
 pub const MEMORY_SIZE: usize = 3 * PATH_SIZE + (1 << 18);
 
@@ -66,9 +67,13 @@ impl<'a> Output<'a> {
         if let State::Unopened(memory) = &mut self.state {
             self.state = self.target.open(core::mem::take(memory)).unwrap_or_else(State::Failed);
         }
-        if let State::Temporary(Temporary { file, .. }) | State::InPlace(InPlace { file, .. }) = &self.state
-            && let Err(errno) = file.write(self.buffer.get(..self.used).unwrap_or(&[]))
-        {
+        let bytes = self.buffer.get(..self.used).unwrap_or(&[]);
+        let written = match &mut self.state {
+            State::Temporary(temporary) => temporary.file.write(bytes),
+            State::InPlace(file) => file.write(bytes),
+            State::Unopened(_) | State::Failed(_) => Ok(()),
+        };
+        if let Err(errno) = written {
             self.state = State::Failed(errno);
         }
         self.used = 0;
@@ -82,10 +87,7 @@ impl<'a> Output<'a> {
         let result = match self.state {
             State::Unopened(_) => Ok(()),
             State::Temporary(temporary) => self.target.receive(temporary, self.buffer),
-            State::InPlace(file) => {
-                file.keep();
-                Ok(())
-            }
+            State::InPlace(file) => file.finish(),
             State::Failed(errno) => Err(errno),
         };
         result.inspect_err(|&errno| messages::cannot(b"write the profile", self.target.path, errno)).is_ok()
@@ -97,7 +99,7 @@ impl Target<'_> {
         let found = Status::of_path(self.path).ok();
         // A link, a device or a pipe must be written to, and not replaced.
         if found.as_ref().is_none_or(Status::is_regular) {
-            match Temporary::beside(self.path, memory) {
+            match self.create(found.as_ref(), memory) {
                 // The file may be writable although its folder is not.
                 Err(Errno::DENIED | Errno::READ_ONLY) if found.is_some() => {}
                 created => return created.map(State::Temporary),
@@ -112,61 +114,50 @@ impl Target<'_> {
         if !matches!(renamed, Err(Errno::EXISTS | Errno::BUSY)) {
             return renamed;
         }
-        let destination = self.open_in_place()?;
+        let mut destination = self.open_in_place()?;
         let mut offset = 0;
         loop {
             let len = temporary.file.read_at(offset, buffer)?;
             if len == 0 {
-                destination.keep();
-                return Ok(());
+                return destination.finish();
             }
-            destination.file.write(buffer.get(..len).unwrap_or(&[]))?;
+            destination.write(buffer.get(..len).unwrap_or(&[]))?;
             offset += len;
         }
     }
 
+    /// Creates the file that will take the path, where `found` is what has it now.
+    fn create<'m>(&self, found: Option<&Status>, memory: &'m mut [u8]) -> Result<Temporary<'m>, Errno> {
+        match found {
+            Some(old) if !self.is_untrusted(old)? => {
+                let temporary = Temporary::beside(self.path, access::OWNER_ONLY, memory)?;
+                if !self.append {
+                    access::inherit(&temporary.file, self.path, old)?;
+                }
+                Ok(temporary)
+            }
+            _ => Temporary::beside(self.path, access::for_new_file(self.path), memory),
+        }
+    }
+
+    /// Anyone can leave a file, a link or a pipe in a folder such as `/tmp`, to be handed the profile or to redirect
+    /// it. The kernel has the same rule, as an option.
+    fn is_untrusted(&self, found: &Status) -> Result<bool, Errno> {
+        let folder = Status::of_path(self.folder)?;
+        Ok(folder.is_public_folder() && found.owner() != folder.owner() && found.owner() != system::user_id())
+    }
+
     fn open_in_place(&self) -> Result<InPlace, Errno> {
-        // Anyone can leave a link or a pipe in a folder such as `/tmp`. The kernel has the same rule, as an option.
-        let (found, folder) = (Status::of_path(self.path)?, Status::of_path(self.folder)?);
-        if folder.is_public_folder() && found.owner() != folder.owner() && found.owner() != system::user_id() {
+        let found = Status::of_path(self.path)?;
+        if self.is_untrusted(&found)? {
             return Err(Errno::DENIED);
         }
-        let file = File::open(self.path, if found.is_link() { Mode::WriteThroughLink } else { Mode::Write })?;
-        // A pipe may keep its writer waiting for ever, so signals must still get through.
-        let blocked = file.status()?.is_regular().then(Blocked::all);
-        let mut opened = InPlace { file, old_size: None, blocked };
-        if opened.blocked.is_some() {
-            opened.file.lock();
-            if !self.append {
-                opened.file.shorten(0)?;
-            }
-            opened.old_size = Some(opened.file.status()?.size());
-        }
-        Ok(opened)
-    }
-}
-
-/// A file that is written under its real name. Unless it is kept, what was written is cut off again.
-struct InPlace {
-    file: File,
-    old_size: Option<usize>,
-    /// For a regular file, which is locked. A signal handler that wrote the profile would wait for its own thread.
-    blocked: Option<Blocked>,
-}
-
-impl InPlace {
-    fn keep(mut self) {
-        self.old_size = None;
-    }
-}
-
-impl Drop for InPlace {
-    fn drop(&mut self) {
-        if let Some(size) = self.old_size {
-            let _ = self.file.shorten(size);
-        }
-        if self.blocked.is_some() {
-            self.file.unlock();
-        }
+        let mode = if found.is_link() {
+            // The link may lead to another folder, where a new file gets another group.
+            Mode::WriteThroughLink { permissions: access::for_new_file_anywhere() }
+        } else {
+            Mode::Write
+        };
+        InPlace::new(File::open(self.path, mode)?, self.append)
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Live counters are never cleared, since that would lose increments. An incremental write instead claims the part
 //! of each count that no process has written yet. If the write fails, it gives those parts back for the next one.
+//!
+//! Where each write replaces the file, only the end of the watcher's interval claims anything. A write at an exit has
+//! the interval's counts so far, and leaves them unclaimed, because another process may yet replace what it wrote.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,12 +13,23 @@ use crate::counters::Counters;
 use crate::shared::format::Flag;
 use crate::shared::profile::Counts;
 
+/// Why the profile is being written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// A process has ended, or is about to exit, call `exec` or unload the instrumented library.
+    Exit,
+    /// The watcher's sleep time has passed.
+    EndOfInterval,
+}
+
 pub struct Snapshot<'a> {
     counters: &'a Counters<'static>,
     spilled: &'a [AtomicU64],
     /// The index and the amount of each claim.
     claims: &'a [Cell<[u64; 2]>],
     claim_count: Cell<usize>,
+    /// Whether later writes leave out the counts that this one has.
+    is_claiming: bool,
 }
 
 impl<'a> Snapshot<'a> {
@@ -24,9 +38,15 @@ impl<'a> Snapshot<'a> {
         if crate::has(Flag::Incremental) { 2 * counters.len() + spilled.len() } else { 0 }
     }
 
-    pub fn new(counters: &'a Counters<'static>, spilled: &'a [AtomicU64], scratch: &'a mut [u64]) -> Self {
+    pub fn new(
+        counters: &'a Counters<'static>,
+        spilled: &'a [AtomicU64],
+        scratch: &'a mut [u64],
+        occasion: Occasion,
+    ) -> Self {
         let claims = Cell::from_mut(scratch.as_chunks_mut().0).as_slice_of_cells();
-        Self { counters, spilled, claims, claim_count: Cell::new(0) }
+        let is_claiming = crate::has(Flag::AppendPid) || occasion == Occasion::EndOfInterval;
+        Self { counters, spilled, claims, claim_count: Cell::new(0), is_claiming }
     }
 
     pub fn give_back(&self) {
@@ -52,6 +72,9 @@ impl Counts for Snapshot<'_> {
             return count;
         }
         let Some(written) = self.counters.written(index) else { return count };
+        if !self.is_claiming {
+            return count.saturating_sub(written.load(Relaxed));
+        }
         let amount = count.saturating_sub(written.fetch_max(count, Relaxed));
         if amount != 0
             && let Some(claim) = self.claims.get(self.claim_count.get())

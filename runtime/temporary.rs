@@ -19,7 +19,7 @@ pub struct Temporary<'a> {
 
 impl<'a> Temporary<'a> {
     /// Creates a file in the folder of `path`, under a name that nothing had. `memory` will hold that name.
-    pub fn beside(path: &[u8], memory: &'a mut [u8]) -> Result<Self, Errno> {
+    pub fn beside(path: &[u8], permissions: u32, memory: &'a mut [u8]) -> Result<Self, Errno> {
         let blocked = Blocked::all();
         let seed = system::thread_id() << 40 ^ memory.as_ptr() as u64;
         for attempt in 0..ATTEMPTS {
@@ -27,7 +27,7 @@ impl<'a> Temporary<'a> {
             let number = digits::<16>(seed.wrapping_add(attempt).wrapping_mul(crate::GOLDEN_RATIO), &mut buffer);
             let name = join(memory, &[folder(path), TEMPORARY_PREFIX, number, TEMPORARY_SUFFIX]);
             let len = name.len();
-            match File::open(name, Mode::New) {
+            match File::open(name, Mode::New { permissions }) {
                 Ok(file) => return Ok(Self { file, path: memory.get(..len), _blocked: blocked }),
                 Err(Errno::EXISTS) => {}
                 Err(errno) => return Err(errno),

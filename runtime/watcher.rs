@@ -6,6 +6,7 @@
 
 use crate::shared::format::{Field, Flag};
 use crate::shared::tables::Tables;
+use crate::snapshot::Occasion;
 use crate::system::{self, Errno, Lifeline};
 
 const POLLS_PER_SECOND: u64 = 20;
@@ -29,7 +30,7 @@ fn watch(tables: Tables<'static>, lifeline: &Lifeline) {
         polls += 1;
         if is_last || polls > period {
             polls = 1;
-            crate::write_profile_if_changed();
+            crate::write_profile_if_changed(if is_last { Occasion::Exit } else { Occasion::EndOfInterval });
         }
         if is_last {
             return;

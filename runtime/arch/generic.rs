@@ -1,5 +1,8 @@
 //! The system call numbers that newer architectures share.
 
+pub const FSETXATTR: usize = 7;
+pub const LGETXATTR: usize = 9;
+pub const FREMOVEXATTR: usize = 16;
 pub const GETCWD: usize = 17;
 pub const FCNTL: usize = 25;
 pub const FLOCK: usize = 32;
@@ -7,10 +10,13 @@ pub const UNLINKAT: usize = 35;
 pub const LINKAT: usize = 37;
 pub const FTRUNCATE: usize = 46;
 pub const FALLOCATE: usize = 47;
+pub const FCHMOD: usize = 52;
+pub const FCHOWN: usize = 55;
 pub const OPENAT: usize = 56;
 pub const CLOSE: usize = 57;
 pub const WRITE: usize = 64;
 pub const PREAD: usize = 67;
+pub const PWRITE: usize = 68;
 pub const NEWFSTATAT: usize = 79;
 pub const FSTAT: usize = 80;
 pub const EXIT_GROUP: usize = 94;
@@ -22,6 +28,7 @@ pub const SETSID: usize = 157;
 pub const PRCTL: usize = 167;
 pub const GETPID: usize = 172;
 pub const GETEUID: usize = 175;
+pub const GETEGID: usize = 177;
 pub const GETTID: usize = 178;
 pub const SHMGET: usize = 194;
 pub const SHMCTL: usize = 195;

@@ -14,6 +14,7 @@ pub mod number {
     pub const MUNMAP: usize = 11;
     pub const RT_SIGPROCMASK: usize = 14;
     pub const PREAD: usize = 17;
+    pub const PWRITE: usize = 18;
     pub const MREMAP: usize = 25;
     pub const MADVISE: usize = 28;
     pub const SHMGET: usize = 29;
@@ -28,12 +29,18 @@ pub mod number {
     pub const FLOCK: usize = 73;
     pub const FTRUNCATE: usize = 77;
     pub const GETCWD: usize = 79;
+    pub const FCHMOD: usize = 91;
+    pub const FCHOWN: usize = 93;
     pub const GETEUID: usize = 107;
+    pub const GETEGID: usize = 108;
     pub const SETSID: usize = 112;
     pub const RT_SIGPENDING: usize = 127;
     pub const RT_SIGTIMEDWAIT: usize = 128;
     pub const PRCTL: usize = 157;
     pub const GETTID: usize = 186;
+    pub const FSETXATTR: usize = 190;
+    pub const LGETXATTR: usize = 192;
+    pub const FREMOVEXATTR: usize = 199;
     pub const EXIT_GROUP: usize = 231;
     pub const OPENAT: usize = 257;
     pub const NEWFSTATAT: usize = 262;

@@ -94,7 +94,8 @@ pub const CACHE_ENTRY_SIZE: usize = 32;
 pub enum Flag {
     /// Each process writes a file of its own.
     AppendPid = 1,
-    /// Each write holds only what was counted since the previous write.
+    /// Each write holds only what was counted since the previous write. Without [`Flag::AppendPid`], that means the
+    /// watcher's previous periodic write.
     Incremental = 2,
     /// The watcher keeps running until forked processes have exited too.
     WaitForks = 4,

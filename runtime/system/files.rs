@@ -71,12 +71,17 @@ impl Status {
         (self.long(8) as usize) < self.size() / BLOCK_SIZE
     }
 
-    fn mode(&self) -> u32 {
+    pub fn mode(&self) -> u32 {
         self.0[number::STAT_MODE]
     }
 
     pub fn owner(&self) -> u32 {
         self.0[number::STAT_OWNER]
+    }
+
+    /// The group follows the owner on every target.
+    pub fn group(&self) -> u32 {
+        self.0[number::STAT_OWNER + 1]
     }
 
     pub fn is_regular(&self) -> bool {
@@ -127,20 +132,23 @@ pub fn remove(path: &[u8]) {
 
 pub struct File(pub(super) usize);
 
-/// How a file is opened. Every write goes to its end.
+/// How a file is opened. Every write goes to its end, until [`File::stop_appending`].
 pub enum Mode {
     /// Reads and writes a file that nothing had the name of, not even a symbolic link.
-    New,
+    New { permissions: u32 },
+    /// Only reads.
+    Read,
     /// Reads and writes.
     Existing,
     /// Only writes, and fails on a symbolic link.
     Write,
     /// Only writes, and creates the file that a symbolic link leads to if need be.
-    WriteThroughLink,
+    WriteThroughLink { permissions: u32 },
 }
 
 impl File {
     pub fn open(path: &[u8], mode: Mode) -> Result<Self, Errno> {
+        const O_RDONLY: usize = 0;
         const O_WRONLY: usize = 0o1;
         const O_RDWR: usize = 0o2;
         const O_CREAT: usize = 0o100;
@@ -150,13 +158,15 @@ impl File {
         const O_CLOEXEC: usize = 0o2_000_000;
         const O_NOFOLLOW: usize = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
         const F_DUPFD_CLOEXEC: usize = 1030;
-        let flags = match mode {
-            Mode::New => O_RDWR | O_CREAT | O_EXCL,
-            Mode::Existing => O_RDWR,
-            Mode::Write => O_WRONLY | O_NOFOLLOW,
-            Mode::WriteThroughLink => O_WRONLY | O_CREAT,
+        let (flags, permissions) = match mode {
+            Mode::New { permissions } => (O_RDWR | O_CREAT | O_EXCL, permissions),
+            Mode::Read => (O_RDONLY, 0),
+            Mode::Existing => (O_RDWR, 0),
+            Mode::Write => (O_WRONLY | O_NOFOLLOW, 0),
+            Mode::WriteThroughLink { permissions } => (O_WRONLY | O_CREAT, permissions),
         };
-        let arguments = [AT_FDCWD, path.as_ptr() as usize, flags | O_APPEND | O_NOCTTY | O_CLOEXEC, 0o666, 0, 0];
+        let flags = flags | O_APPEND | O_NOCTTY | O_CLOEXEC;
+        let arguments = [AT_FDCWD, path.as_ptr() as usize, flags, permissions as usize, 0, 0];
         // SAFETY: the kernel only reads the path.
         let file = Self(unsafe { call(number::OPENAT, arguments) }?);
         if file.0 > STDERR {
@@ -169,6 +179,30 @@ impl File {
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Errno> {
         write_all(self.0, bytes)
+    }
+
+    /// Lets [`Self::write_at`] work: Linux ignores the offset while a file is open for appending.
+    pub fn stop_appending(&self) -> Result<(), Errno> {
+        const F_SETFL: usize = 4;
+        // SAFETY: it touches no memory.
+        unsafe { call(number::FCNTL, [self.0, F_SETFL, 0, 0, 0, 0]) }.map(drop)
+    }
+
+    pub fn write_at(&self, mut offset: usize, mut bytes: &[u8]) -> Result<(), Errno> {
+        without_signals(|| {
+            while !bytes.is_empty() {
+                // SAFETY: the kernel only reads the slice.
+                match unsafe { call(number::PWRITE, [self.0, bytes.as_ptr() as usize, bytes.len(), offset, 0, 0]) } {
+                    Ok(written) => {
+                        bytes = bytes.get(written..).unwrap_or(&[]);
+                        offset += written;
+                    }
+                    Err(Errno::INTERRUPTED) => {}
+                    Err(errno) => return Err(errno),
+                }
+            }
+            Ok(())
+        })
     }
 
     pub fn read_at(&self, offset: usize, bytes: &mut [u8]) -> Result<usize, Errno> {

@@ -58,6 +58,17 @@ impl Memory {
         unsafe { call(number::MMAP, [0, len, access, flags, descriptor, offset]) }.map(|start| Self { start, len })
     }
 
+    /// For private memory: makes it at least this long. It keeps its contents, but may move.
+    pub fn grow(&mut self, len: usize) -> Result<(), Errno> {
+        const MAYMOVE: usize = 1;
+        if len > self.len {
+            // SAFETY: the mapping is this value's own, and nothing borrows it.
+            self.start = unsafe { call(number::MREMAP, [self.start, self.len, len, MAYMOVE, 0, 0]) }?;
+            self.len = len;
+        }
+        Ok(())
+    }
+
     /// Leaves it mapped, and gives its address.
     pub fn leak(self) -> usize {
         core::mem::ManuallyDrop::new(self).start

@@ -2,13 +2,15 @@
 
 mod files;
 mod memory;
+mod permissions;
 mod processes;
 mod signals;
 
 pub use files::{File, Mode, Status, remove, rename, rename_or_link, working_directory, write_to_stderr};
 pub use memory::{Memory, address_space_limit, make_accessible};
+pub use permissions::{group_id, read_acl};
 pub use processes::{Lifeline, detach_from_terminal_and_files, process_id, sleep, spawn_unseen, thread_id, user_id};
-pub use signals::Blocked;
+pub use signals::{Blocked, without_size_signal};
 
 use crate::arch;
 
@@ -25,6 +27,7 @@ impl Errno {
     const TOO_LARGE: Self = Self(27);
     pub const READ_ONLY: Self = Self(30);
     const BROKEN_PIPE: Self = Self(32);
+    const NO_DATA: Self = Self(61);
     const UNSUPPORTED: Self = Self(95);
 }
 

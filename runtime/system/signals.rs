@@ -63,6 +63,18 @@ pub fn without_signals(write: impl FnOnce() -> Result<(), Errno>) -> Result<(), 
     result
 }
 
+/// Runs `open` so that a file size limit raises no signal. QEMU emulates a file in `/proc` by writing a copy when it
+/// is opened, and reports no error if the limit cuts that short.
+pub fn without_size_signal<T>(open: impl FnOnce() -> T) -> T {
+    let _blocked = Blocked::new(bit(SIGXFSZ));
+    let pending_before = pending();
+    let result = open();
+    if pending() & !pending_before & bit(SIGXFSZ) != 0 {
+        withdraw(SIGXFSZ, pending_before);
+    }
+    result
+}
+
 fn pending() -> u64 {
     let mut set = 0_u64;
     // SAFETY: the kernel writes only to the set.

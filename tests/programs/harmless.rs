@@ -71,6 +71,69 @@ fn counts_that_one_process_cannot_write_are_left_to_the_next() {
 }
 
 #[test]
+fn a_run_shorter_than_the_sleep_time_gives_all_its_counts() {
+    hostile().each_arch(|program| {
+        for mode in ["", APPEND_PID] {
+            instrument(program, "prof", &format!("-instrumentation-sleep-time=1000 {mode}"));
+            assert_eq!(program.run("instrumented", &["many-writes"]).status.code(), STATUS);
+            assert_eq!(take_profile(program).calls("work", "step"), 4000, "{mode}");
+        }
+    });
+}
+
+#[test]
+fn a_failed_write_in_place_keeps_the_earlier_profile() {
+    hostile_natively().each_arch(|program| {
+        program.shell("mkdir closed; touch closed/prof; chmod 555 closed; ln -s closed/prof link");
+        // In a user namespace that maps nobody, even root is bound by the folder's mode.
+        let run = |how: &str| program.shell(&format!("unshare -U ./instrumented {how} || true")).stderr;
+        for path in ["closed/prof", "link"] {
+            instrument(program, path, "");
+            // One is shorter than the limit, one is shorter than the new profile, and one is longer than both.
+            for earlier in [1, 10, 10_000].map(|count| "earlier\n".repeat(count)) {
+                program.write("closed/prof", &earlier);
+                assert_matches(&run("limited"), "errno 27");
+                assert!(program.read("closed/prof") == earlier, "{path}: {} bytes", earlier.len());
+                assert_eq!(run("quietly"), "");
+                assert_eq!(Profile::parse(&program.read("closed/prof")).calls("work", "step"), 1000);
+            }
+        }
+        program.shell("chmod 755 closed");
+    });
+}
+
+#[test]
+fn a_new_profile_is_no_more_readable_than_the_program() {
+    hostile().each_arch(|program| {
+        let launcher = program.arch.launcher().join(" ");
+        for mode in ["", APPEND_PID, CONTINUOUS] {
+            instrument(program, "prof", mode);
+            let script = format!(
+                "umask 022; for mode in 700 750 755; do chmod $mode instrumented; \
+                 {launcher} ./instrumented quietly || stat -c %a prof*; rm prof*; done"
+            );
+            assert_eq!(program.shell(&script).stdout, "600\n640\n644\n", "{mode}");
+        }
+    });
+}
+
+#[test]
+fn a_replaced_profile_keeps_its_mode_and_owner() {
+    hostile().each_arch(|program| {
+        instrument(program, "prof", "");
+        for mode in ["600", "640", "666"] {
+            // Only root can give a file away. For other users, the owner to keep is their own.
+            program.shell(&format!("echo earlier >prof; chmod {mode} prof; [ $(id -u) != 0 ] || chown 1:2 prof"));
+            let attributes = || program.shell("stat -c '%a %u %g' prof").stdout;
+            let before = attributes();
+            assert_eq!(program.run("instrumented", &["quietly"]).stderr, "");
+            assert_eq!(attributes(), before);
+            assert_eq!(take_profile(program).calls("work", "step"), 1000);
+        }
+    });
+}
+
+#[test]
 fn a_failed_append_is_cut_off_again() {
     hostile().each_arch(|program| {
         instrument(program, "prof", APPEND_PID);

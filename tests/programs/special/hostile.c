@@ -78,6 +78,21 @@ int main(int argc, char **argv) {
         sprintf(name, "prof.%d.fdata", getpid());
         limit_file_size(lseek(open(name, O_RDONLY), 0, SEEK_END) + 5);
     }
+    if (!strcmp(how, "many-writes")) {
+        if (fork() == 0) {
+            work();
+            _exit(0);
+        }
+        wait(NULL);
+        if (vfork() == 0) {
+            execl("/bin/true", "true", NULL);
+            _exit(1);
+        }
+        wait(NULL);
+        work();
+        write_profile();
+        work();
+    }
     if (!strcmp(how, "signals"))
         report_signals();
     if (!strcmp(how, "reused-stderr")) {
