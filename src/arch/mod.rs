@@ -23,7 +23,7 @@ use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Fingerprint, Insn, LinkKind, Reg, RegSet, TargetTest};
 
-const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
+pub const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
 
 pub fn for_machine(machine: Machine) -> Option<&'static dyn Arch> {
     TARGETS.into_iter().find(|arch| arch.facts().machine == machine)

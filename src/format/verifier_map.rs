@@ -7,10 +7,12 @@ pub const VERSION: u8 = 2;
 
 /// The entries of two identical functions that share one copy.
 pub const FOLDS: u64 = 1;
-/// The start and length of new code that stands, as a whole, for one instruction of the original.
-pub const EXPANSIONS: u64 = 2;
+/// The start and length of a replacement: new code that stands for one instruction of the original, and is no copy of it.
+pub const REPLACEMENTS: u64 = 2;
 /// Present if some debug information still describes only the old code.
 pub const OLD_DEBUG_INFO: u64 = 3;
+/// The start and length of more code of a replacement, which is entered only from other code of the same one.
+pub const CONTINUATIONS: u64 = 4;
 /// The values of `__hot_start` and `__hot_end`.
 pub const HOT_BOUNDS: u64 = 16;
 /// The start-up code that the huge-page hook runs before, and the hook's address.

@@ -18,6 +18,60 @@ pub struct Code {
     pub fragments: Vec<Fragment>,
     /// The bytes of each inlined function, with the call that they replace.
     inlined: Vec<(Range<u32>, Addr)>,
+    /// The marks before this index are finished: what follows them gets a mark of its own, even with the same origin.
+    closed_marks: usize,
+}
+
+/// The new code that passes have made for one graph, until lowering copies it to where it belongs.
+#[derive(Default)]
+pub struct Snippets {
+    code: Code,
+    /// For each snippet, where its bytes, its links and its marks end.
+    ends: Vec<[u32; 3]>,
+}
+
+/// A few new instructions. They have no labels of their own, but may branch to a block's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Snippet(u32);
+
+impl Snippets {
+    /// `emit` must start by saying what its code stands for.
+    pub fn record(&mut self, emit: impl FnOnce(&mut Code)) -> Snippet {
+        self.code.close_marks();
+        emit(&mut self.code);
+        let Code { bytes, links, marks, .. } = &self.code;
+        self.ends.push([bytes.len(), links.len(), marks.len()].map(|len| len as u32));
+        Snippet(self.ends.len() as u32 - 1)
+    }
+
+    fn extent(&self, Snippet(index): Snippet, list: usize) -> Range<usize> {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before as usize][list]);
+        start as usize..self.ends[index as usize][list] as usize
+    }
+
+    pub fn bytes(&self, snippet: Snippet) -> &[u8] {
+        &self.code.bytes[self.extent(snippet, 0)]
+    }
+
+    /// Each of its links, with that one's offset in its bytes.
+    pub fn links(&self, snippet: Snippet) -> impl Iterator<Item = (u32, &Link)> {
+        let start = self.extent(snippet, 0).start as u32;
+        self.code.links[self.extent(snippet, 1)].iter().map(move |link| (link.at - start, link))
+    }
+
+    /// How many links all the snippets have.
+    pub fn link_count(&self) -> usize {
+        self.code.links.len()
+    }
+
+    pub fn append_to(&self, snippet: Snippet, code: &mut Code) {
+        let (from, to) = (self.extent(snippet, 0).start as u32, code.bytes.len() as u32);
+        for mark in &self.code.marks[self.extent(snippet, 2)] {
+            code.mark_at(to + (mark.at - from), mark.origin);
+        }
+        code.links.extend(self.links(snippet).map(|(offset, link)| Link { at: to + offset, ..*link }));
+        code.put(self.bytes(snippet));
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -172,6 +226,7 @@ impl Code {
             address: OutAddr(0),
             temperature,
         });
+        self.close_marks();
     }
 
     /// What follows is a copy of the input from `address` on.
@@ -189,9 +244,21 @@ impl Code {
         self.mark(Origin { replaced: len, ..Origin::added(address) });
     }
 
-    /// The bytes from `start` on are a function that has been inlined at `call`.
-    pub fn inlined(&mut self, start: usize, call: Addr) {
-        self.inlined.push((start as u32..self.bytes.len() as u32, call));
+    /// What follows, up to [`Code::end_inlined`], has its origins in a function that has been inlined at `call`.
+    pub fn start_inlined(&mut self, call: Addr) {
+        self.close_marks();
+        self.inlined.push((self.bytes.len() as u32..u32::MAX, call));
+    }
+
+    pub fn end_inlined(&mut self) {
+        self.close_marks();
+        if let Some((bytes, _)) = self.inlined.last_mut() {
+            bytes.end = self.bytes.len() as u32;
+        }
+    }
+
+    fn close_marks(&mut self) {
+        self.closed_marks = self.marks.len();
     }
 
     /// From here on, added code has changed the frame like this.
@@ -207,9 +274,11 @@ impl Code {
     }
 
     fn mark(&mut self, origin: Origin) {
-        let at = self.bytes.len() as u32;
-        let first = self.fragments.last().map_or(0, |last| last.marks.end as usize);
-        if let Some(last) = self.marks[first..].last_mut() {
+        self.mark_at(self.bytes.len() as u32, origin);
+    }
+
+    fn mark_at(&mut self, at: u32, origin: Origin) {
+        if let Some(last) = self.marks[self.closed_marks..].last_mut() {
             if last.origin.advanced(at - last.at) == origin {
                 return;
             }

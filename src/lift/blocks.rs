@@ -35,17 +35,7 @@ impl Lifter<'_> {
         let mut cfg = Cfg {
             blocks: Vec::with_capacity(leaders.len()),
             edges: Vec::with_capacity(leaders.len() * 2),
-            sites: Vec::new(),
-            tables: Vec::new(),
-            computed: Vec::new(),
-            splices: Vec::new(),
-            bodies: Vec::new(),
-            frame: None,
-            ports: Vec::new(),
-            entry_follows: false,
-            labels_follow: false,
-            never_leads_to_old_code: false,
-            old_body_from: None,
+            ..Cfg::default()
         };
         // Tracers patch the no-ops at these addresses, so the no-ops must be copied.
         let kept: Vec<_> = self.references.iter().filter(|it| it.is_listed()).map(|it| it.target).collect();
@@ -99,16 +89,11 @@ impl Lifter<'_> {
                 cfg.edges.push(edge(dest(next, last.end())));
             }
             cfg.blocks.push(Block {
-                start,
-                len: (end - start) as u32,
                 prefix,
-                last,
-                exit,
                 entry_kind: listing.states[first].entry_kind,
-                exclusive: false,
                 sites: first_site..cfg.sites.len() as u32,
                 edges: first_edge..cfg.edges.len() as u32,
-                count: 0,
+                ..Block::new(start, (end - start) as u32, last, exit)
             });
         }
         cfg

@@ -9,11 +9,11 @@ use super::instrument::{Counting, instrument};
 use super::lower::lower;
 use super::measure::{DynoStats, HotFunction, print_cfg};
 use super::passes::{
-    ChangeCounts, Folds, Leaves, align_blocks, change, drop_unreachable, has_pads_after_calls, leave_cold,
+    ChangeCounts, Editor, Folds, Leaves, align_blocks, change, drop_unreachable, has_pads_after_calls, leave_cold,
     reorder_blocks, split,
 };
 use crate::base::UnitId;
-use crate::ir::cfg::{Addition, Arrangement, Cfg};
+use crate::ir::cfg::{Arrangement, Cfg};
 use crate::ir::{Frame, Obstacle, Pin};
 use crate::lift::lift;
 use crate::lift::liveness::Liveness;
@@ -115,13 +115,17 @@ impl Pipeline<'_> {
             let before = DynoStats::measure(program, cfg, &Arrangement::whole(cfg.ids().collect()));
             report.dyno_stats = Some(Box::new([before, DynoStats::default()]));
         }
-        report.changes = change(program, cfg, heat.as_ref(), self.leaves, &options.changes);
-        if let Some(heat) = heat {
-            let inlined = heat.calls.extract_if(.., |call| is_inlined(cfg, call));
-            plan.inlined = inlined.filter(|_| options.changes.discount_inlined).collect();
-            for call in heat.calls.iter_mut().chain(&mut plan.inlined) {
-                call.callee = self.folds.kept(call.callee);
-            }
+        let mut no_calls = Vec::new();
+        let calls = heat.as_mut().map_or(&mut no_calls, |heat| &mut heat.calls);
+        let (leaves, how) = (self.leaves, &options.changes);
+        let mut editor = Editor { program, cfg, calls, leaves, how, counts: ChangeCounts::default() };
+        let mut inlined = change(&mut editor);
+        report.changes = editor.counts;
+        for call in calls.iter_mut().chain(&mut inlined) {
+            call.callee = self.folds.kept(call.callee);
+        }
+        if options.changes.discount_inlined {
+            plan.inlined = inlined;
         }
     }
 
@@ -198,9 +202,4 @@ impl Pipeline<'_> {
         }
         sum
     }
-}
-
-fn is_inlined(cfg: &Cfg, call: &Call) -> bool {
-    let found = cfg.splices.binary_search_by_key(&(call.block, call.at), |splice| (splice.block, splice.at));
-    found.is_ok_and(|index| matches!(cfg.splices[index].what, Addition::Inline { .. }))
 }

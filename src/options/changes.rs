@@ -28,6 +28,8 @@ pub struct Changes {
     pub drop_unreachable: bool,
     /// Put a trap after each indirect tail call, which stops the processor from speculating into the bytes that follow.
     pub trap_after_tail_calls: bool,
+    /// Leave the no-ops out of the blocks that ran, unless something needs them.
+    pub remove_nops: bool,
 }
 
 impl Default for Changes {
@@ -45,6 +47,7 @@ impl Default for Changes {
             drop_useless_branches: false,
             drop_unreachable: true,
             trap_after_tail_calls: false,
+            remove_nops: false,
         }
     }
 }

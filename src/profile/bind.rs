@@ -149,7 +149,7 @@ impl Binder<'_> {
         match (block.exit, self.starting_at(to)) {
             (Exit::Stop, _) => self.at_least(id, count),
             (Exit::Indirect, Some(label)) if label != Cfg::ENTRY => {
-                self.cfg.computed.push((id, Edge { to: Dest::Block(label), count }))
+                self.cfg.implicit.push((id, Edge { to: Dest::Block(label), count }))
             }
             (Exit::Indirect, _) => {
                 *called = called.saturating_add(count);
@@ -221,7 +221,7 @@ impl Binder<'_> {
         let (mut inflow, mut outflow) = (vec![0_u64; cfg.blocks.len()], vec![0_u64; cfg.blocks.len()]);
         inflow[0] = self.heat.entries;
         let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
-        for (from, edge) in direct.chain(cfg.computed.iter().copied()) {
+        for (from, edge) in direct.chain(cfg.implicit.iter().copied()) {
             outflow[from.index()] = outflow[from.index()].saturating_add(edge.count);
             if let Some(to) = edge.to.block() {
                 inflow[to.index()] = inflow[to.index()].saturating_add(edge.count);

@@ -85,7 +85,7 @@ impl Recorder<'_> {
         let numbers = if self.is_depth_first { depth_first(cfg) } else { cfg.ids().map(|id| id.0).collect() };
         let (mut inflow, mut outflow) = (vec![0_u64; cfg.blocks.len()], vec![0_u64; cfg.blocks.len()]);
         let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
-        for (from, edge) in direct.chain(cfg.computed.iter().copied()).filter(|_| !self.is_sampled) {
+        for (from, edge) in direct.chain(cfg.implicit.iter().copied()).filter(|_| !self.is_sampled) {
             let (block, Dest::Block(to)) = (cfg.block(from), edge.to) else { continue };
             outflow[from.index()] = outflow[from.index()].saturating_add(edge.count);
             inflow[to.index()] = inflow[to.index()].saturating_add(edge.count);

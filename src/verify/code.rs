@@ -37,7 +37,7 @@ impl<'a> Checker<'a> {
     fn advance(&mut self, cursor: &mut Cursor<'a>, run: Run) -> Result<()> {
         let Subject { original, output, checked, .. } = self.subject;
         let (at, origin) = (cursor.at, run.origin_of(cursor.at));
-        let expansion = (!run.is_copy).then(|| self.subject.map.expansion_at(at)).flatten();
+        let replacement = if run.is_copy { None } else { self.subject.map.replacement_holding(at) };
         let step = self.new_step(at, Some(run));
         let falls_through = cursor.expected.is_some();
         if let Some(old) = cursor.expected.take()
@@ -45,10 +45,17 @@ impl<'a> Checker<'a> {
         {
             self.edge(old, at)?;
         }
-        if let Some(code) = expansion {
-            ensure!(code.end <= cursor.fragment.code.end && cursor.widened.is_none(), "the map misplaces an expansion");
-            checked.insert(at);
-            (cursor.at, cursor.expected) = (code.end, Some(self.expansion(code, origin)?));
+        if let Some(code) = replacement {
+            let is_in_place = code.start == at && code.end <= cursor.fragment.code.end && cursor.widened.is_none();
+            ensure!(is_in_place, "the map misplaces a replacement");
+            cursor.at = code.end;
+            if self.subject.map.starts_replacement(at) {
+                checked.insert(at);
+                cursor.expected = self.replacement(code, origin)?;
+            } else {
+                // It is checked when the replacement is followed from its start, so nothing else may lead here.
+                ensure!(!falls_through, "control runs into the middle of a replacement");
+            }
             return Ok(());
         }
         // Nothing may lead to a trap that was added, so it is not counted among the checked.

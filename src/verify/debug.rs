@@ -55,7 +55,7 @@ impl Subject<'_> {
         }
         let Ok(before) = DebugSections::read(self.original.bytes) else { return Ok(()) };
         let after = DebugSections::read(self.output.bytes).context("its debug information")?;
-        let copied = self.checked.iter().filter(|&at| !self.map.is_in_expansion(at));
+        let copied = self.checked.iter().filter(|&at| self.map.replacement_holding(at).is_none());
         let copied = copied.filter_map(|at| Some([at, self.map.run_in(self.map.fragment_at(at)?, at).origin_of(at)]));
         let mut pairs: Vec<_> = copied.chain(inlined).collect();
         // Sort by original address, so that each thread has to parse only its own share of the compilation units.

@@ -27,13 +27,13 @@ pub struct Checker<'a> {
     /// The last one looked at. Most branches stay within their own.
     fragment: Option<&'a Fragment>,
     pub verdict: Verdict,
-    /// Instructions of expansions, each with the one of the original whose source line it should have.
-    pub expanded: Vec<[Addr; 2]>,
+    /// Instructions of replacements, each with the one of the original whose source line it should have.
+    pub replaced: Vec<[Addr; 2]>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(subject: &'a Subject<'a>, decoder: Decoder<'a>) -> Self {
-        Self { subject, decoder, fragment: None, verdict: Verdict::default(), expanded: Vec::new() }
+        Self { subject, decoder, fragment: None, verdict: Verdict::default(), replaced: Vec::new() }
     }
 
     pub fn run_at(&mut self, address: Addr) -> Option<Run> {
@@ -99,7 +99,7 @@ impl<'a> Checker<'a> {
                 );
                 return Ok(Some((NOWHERE, None)));
             }
-            if run.is_some_and(|run| !run.is_copy) && self.subject.map.expansion_at(address).is_some() {
+            if run.is_some_and(|run| !run.is_copy) && self.subject.map.starts_replacement(address) {
                 return Ok(Some((address, run)));
             }
             match self.new_step(address, run) {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::placement::Claims;
 use super::reuse::Reuse;
 use crate::base::Addr;
-use crate::format::verifier_map::{EXPANSIONS, FOLDS, OLD_DEBUG_INFO, SECTION, VERSION};
+use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION, VERSION};
 use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
 /// The most bytes that one patch in old code may claim. No jump or reference is longer.
@@ -39,8 +39,10 @@ pub struct Map {
     pub ports: Vec<Range<Addr>>,
     /// For each folded function, its entry in the original and that of the identical function which was kept.
     pub folds: Vec<[Addr; 2]>,
-    /// The ranges of new code that each replace one call or jump as a whole, in address order.
-    expansions: Vec<Range<Addr>>,
+    /// The new code that stands for an instruction without being a copy of it, by address. Control enters each of the
+    /// first list from anywhere, and each of the second only from other code that stands for the same instruction.
+    replacements: Vec<Range<Addr>>,
+    continuations: Vec<Range<Addr>>,
 }
 
 pub struct Fragment {
@@ -164,22 +166,25 @@ impl Map {
             match tag {
                 OLD_DEBUG_INFO => self.has_old_debug_info = true,
                 FOLDS => self.folds.push([first, second]),
-                EXPANSIONS if first < first + second.0 => self.expansions.push(first..first + second.0),
+                REPLACEMENTS if first < first + second.0 => self.replacements.push(first..first + second.0),
+                CONTINUATIONS if first < first + second.0 => self.continuations.push(first..first + second.0),
                 OVERWRITTEN | SHARED_TRAP => self.reuse.record(tag, [first, second])?,
                 _ => self.placement.record(tag, [first, second])?,
             }
         }
-        self.expansions.sort_by_key(|code| code.start);
+        self.replacements.sort_by_key(|code| code.start);
+        self.continuations.sort_by_key(|code| code.start);
         Some(())
     }
 
-    pub fn is_in_expansion(&self, address: Addr) -> bool {
-        holding(&self.expansions, address).is_some()
+    /// The stretch of a replacement that holds an address.
+    pub fn replacement_holding(&self, address: Addr) -> Option<Range<Addr>> {
+        holding(&self.replacements, address).or_else(|| holding(&self.continuations, address)).cloned()
     }
 
-    /// The replacement for a call or jump that starts at `address`, if there is one.
-    pub fn expansion_at(&self, address: Addr) -> Option<Range<Addr>> {
-        holding(&self.expansions, address).filter(|code| code.start == address).cloned()
+    /// Whether control enters a replacement here.
+    pub fn starts_replacement(&self, address: Addr) -> bool {
+        holding(&self.replacements, address).is_some_and(|code| code.start == address)
     }
 
     fn fragment(&mut self, input: &mut ByteReader<'_>) -> Option<Fragment> {

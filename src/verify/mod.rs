@@ -12,7 +12,6 @@ mod code;
 mod debug;
 mod decode;
 mod exceptions;
-mod expansions;
 mod file;
 mod flow;
 mod folds;
@@ -23,6 +22,7 @@ mod image;
 mod map;
 mod old;
 mod placement;
+mod replacements;
 mod reuse;
 mod structure;
 mod tables;
@@ -144,12 +144,12 @@ impl Subject<'_> {
 
         // Tasks are taken in order, and each that is taken is finished. So the failure with the lowest index is the
         // same on every run.
-        let (mut verdict, mut expanded, mut failures) = (Verdict::default(), Vec::new(), Vec::new());
+        let (mut verdict, mut replaced, mut failures) = (Verdict::default(), Vec::new(), Vec::new());
         for outcome in outcomes {
             match outcome {
                 Ok((part, more)) => {
                     verdict.add(&part);
-                    expanded.extend(more);
+                    replaced.extend(more);
                 }
                 Err(failure) => failures.push(failure),
             }
@@ -164,7 +164,7 @@ impl Subject<'_> {
             );
         }
         verdict.overwritten_bytes = map.reuse.spans.iter().map(|span| span.end - span.start).sum();
-        self.compare_debug_info(expanded, &mut verdict)
+        self.compare_debug_info(replaced, &mut verdict)
             .context("its debug information is wrong (-update-debug-sections=0 leaves it out)")?;
         Ok(verdict)
     }
@@ -176,7 +176,7 @@ impl Subject<'_> {
         let mut checker = Checker::new(self, Decoder::new(self.reader, &capstone).map_err(unstarted)?);
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(task) = tasks.get(index) else { return Ok((checker.verdict, checker.expanded)) };
+            let Some(task) = tasks.get(index) else { return Ok((checker.verdict, checker.replaced)) };
             let outcome = match *task {
                 Task::Stretch(stretch) => checker.stretch(stretch),
                 Task::Fragments(all) => {

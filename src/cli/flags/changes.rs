@@ -83,6 +83,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
         "Turn a conditional branch to a tail call into one conditional jump [default: true]",
         |s, on| s.options.changes.conditional_tail_calls = on,
     ),
+    switch("remove-nops", "Leave the no-ops out of the blocks that ran, unless a tracer or an erratum needs them", |s, on| {
+        s.options.changes.remove_nops = on
+    }),
     switch("eliminate-unreachable", "Drop the blocks that simplified branches no longer lead to [default: true]", |s, on| {
         s.options.changes.drop_unreachable = on
     }),

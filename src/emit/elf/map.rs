@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    EXPANSIONS, FOLDS, HOT_BOUNDS, OLD_DEBUG_INFO, OVERWRITTEN, SECTION, SHARED_TRAP, START_HOOK, VERSION,
+    CONTINUATIONS, FOLDS, HOT_BOUNDS, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK, VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;
@@ -113,10 +113,18 @@ fn put_patches(out: &mut Vec<u8>, layout: &Layout<'_>, patches: &Patches) {
 /// What the passes did besides copying code.
 fn put_pass_records(out: &mut Vec<u8>, layout: &Layout<'_>, folds: &Folds) {
     put_record(out, FOLDS, folds.pairs().flat_map(|pair| [pair.0, pair.1]).map(|unit| layout.program.entry(unit).0));
-    let expansions = layout.map.moved().iter().flat_map(|Moved { lowered, .. }| {
-        lowered.expansions.iter().map(|labels| labels.map(|label| lowered.code.address(label)))
-    });
-    put_record(out, EXPANSIONS, expansions.flat_map(|[start, end]| [start.0, end - start]));
+    for (tag, is_first) in [(REPLACEMENTS, true), (CONTINUATIONS, false)] {
+        let mut starts_and_lengths = Vec::new();
+        for Moved { lowered, .. } in layout.map.moved() {
+            for replacement in lowered.replacements.iter().filter(|it| it.is_first == is_first) {
+                let (start, end) = (lowered.code.address(replacement.start), lowered.code.address(replacement.end));
+                if start < end {
+                    starts_and_lengths.extend([start.0, end - start]);
+                }
+            }
+        }
+        put_record(out, tag, starts_and_lengths);
+    }
 }
 
 /// What placement did besides moving code.

@@ -10,7 +10,8 @@ pub use tables::{Addresses, Sizes, tables};
 
 use self::flow::{Counter, Flow};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, EntryKind, Exit, Splice};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Exit, Site};
+use crate::ir::code::Target;
 use crate::ir::{Insn, Kind, Obstacle, Pin};
 use crate::lift::endings;
 use crate::lift::liveness::Liveness;
@@ -72,10 +73,9 @@ pub fn instrument(
                 (stub, cfg.block(stub).start, free)
             }
         };
-        cfg.splices.push(Splice { block, at, what: Addition::Count { counter, free, is_gated } });
+        cfg.insert(block, at, |code| program.arch.count(code, Target::Counter(counter), free, is_gated));
     }
     call_runtime(program, cfg, &mut counting);
-    cfg.splices.sort_by_key(|splice| (splice.block, splice.at));
     let inline = (0..original).flat_map(|index| [Some(BlockId::new(index)), following[index]]).flatten();
     Ok((Arrangement::whole(inline.chain(stubs).collect()), counting))
 }
@@ -92,7 +92,7 @@ fn split_edge(program: Program<'_>, cfg: &mut Cfg, block: BlockId, edge: usize) 
             &mut insns,
         );
         if let Some(&pad) = insns.first().filter(|insn| insn.kind == Kind::LandingPad) {
-            cfg.splices.push(Splice { block: stub, at: cfg.block(stub).start, what: Addition::LandingPad(pad) });
+            cfg.insert(stub, cfg.block(stub).start, |code| code.put(program.image.code(pad.addr..pad.end())));
         }
     }
     stub
@@ -105,22 +105,25 @@ fn call_runtime(program: Program<'_>, cfg: &mut Cfg, counting: &mut Counting) {
     let labels = cfg.blocks.iter().filter(|block| block.entry_kind == EntryKind::Open).count() as u64;
     let is_ending =
         |insn: &Insn| insn.is_direct() && program.is_plt(insn.target) && program.callee(insn.target).ends_process;
-    let mut added = Vec::new();
-    for (id, block) in cfg.ids().zip(&cfg.blocks) {
-        let sites =
-            cfg.sites(block).iter().filter(|site| site.insn.kind != Kind::IndirectJump || block.exit == Exit::Indirect);
-        let jump = (block.exit == Exit::Jump).then_some((block.last, false));
-        for (insn, ends_process) in sites.map(|site| (site.insn, site.ends_process)).chain(jump) {
-            let mut add = |what| added.push(Splice { block: id, at: insn.addr, what });
+    let mut sites = Vec::new();
+    for id in cfg.ids() {
+        let block = cfg.block(id);
+        // A switch's targets are its edges, which have counters.
+        let is_switch = |insn: &Insn| insn.kind == Kind::IndirectJump && block.exit != Exit::Indirect;
+        sites.extend(cfg.sites(block).iter().filter(|site| !is_switch(&site.insn)));
+        if block.exit == Exit::Jump {
+            sites.push(Site { insn: block.last, ends_process: false });
+        }
+        for Site { insn, ends_process } in sites.drain(..) {
             if matches!(insn.kind, Kind::IndirectCall | Kind::IndirectJump) {
-                add(Addition::RecordTarget { site: counting.sites.len() as u32, insn });
+                let (site, bytes) = (Target::Site(counting.sites.len() as u32), program.image.code(insn.addr..insn.end()));
+                cfg.insert(id, insn.addr, |code| program.arch.record_target(code, site, &insn, bytes));
                 counting.sites.push(insn.addr);
                 counting.targets += TARGETS_PER_CALL + if insn.is_call() { 0 } else { labels - 1 };
             }
             if ends_process || is_ending(&insn) {
-                add(Addition::Dump);
+                cfg.insert(id, insn.addr, |code| program.arch.dump(code));
             }
         }
     }
-    cfg.splices.extend(added);
 }

@@ -1,6 +1,5 @@
-//! Lays a unit's blocks end to end: copies their bytes, and replaces their jumps to suit the new order.
+//! Lays a unit's blocks end to end: emits their pieces, and replaces their jumps to suit the new order.
 
-mod additions;
 mod relax;
 
 use std::ops::Range;
@@ -11,10 +10,11 @@ use rustc_hash::FxHashMap;
 use self::relax::relax_within;
 use crate::arch::Arch;
 use crate::base::{Addr, BlockId, OutAddr};
-use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, EntryKind, Exit, Site, Splice};
+use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, EntryKind, Exit, Piece, Provenance, Site};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Dispatch, Frame, Insn, Kind, LinkKind, Operand};
 use crate::program::Program;
+use crate::program::elf::Image;
 
 /// A unit's new code, and the little of its graph that is needed after that is gone.
 pub struct Lowered {
@@ -26,13 +26,21 @@ pub struct Lowered {
     pub ports: Vec<Port>,
     /// The links of kind [`LinkKind::Fragile`].
     pub fragile: Vec<u32>,
-    /// The start and end of the code for each call or jump that was replaced by more.
-    pub expansions: Vec<[Label; 2]>,
+    pub replacements: Vec<Replacement>,
     /// The old code that still runs in place of a copy, in order.
     pub left: Vec<Range<Addr>>,
     pub entry_follows: bool,
     pub labels_follow: bool,
     pub never_leads_to_old_code: bool,
+}
+
+/// New code that stands for one instruction of the input without being a copy of it, which the verifier is told of.
+#[derive(Clone, Copy)]
+pub struct Replacement {
+    pub start: Label,
+    pub end: Label,
+    /// Whether control enters here. A replacement of several blocks has one of these for each, and they may lie apart.
+    pub is_first: bool,
 }
 
 pub struct TableCopy {
@@ -63,14 +71,12 @@ struct Lowering<'a> {
     shared: FxHashMap<Addr, u32>,
     /// The guarded dispatches, whose original sequences go at the end.
     fallbacks: Vec<(Label, BlockId, Addr)>,
-    /// Where each promoted call is made in its original form, and where that comes back to.
-    other_calls: Vec<(Label, Insn, Label)>,
-    expansions: Vec<[Label; 2]>,
+    replacements: Vec<Replacement>,
 }
 
 pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
-    let size = cfg.blocks.iter().map(|block| block.size() as usize + 4).sum::<usize>() + 32 * cfg.splices.len();
-    let code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.splices.len());
+    let size = cfg.blocks.iter().map(|block| block.size() as usize + 4).sum::<usize>();
+    let code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.snippets.link_count());
     let mut lowering = Lowering {
         program,
         cfg: &cfg,
@@ -78,22 +84,22 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         tables: Vec::new(),
         shared: FxHashMap::default(),
         fallbacks: Vec::new(),
-        other_calls: Vec::new(),
-        expansions: Vec::new(),
+        replacements: Vec::new(),
     };
     let count = arrangement.fragments().count();
     for (index, blocks) in arrangement.fragments().enumerate() {
         for (position, &id) in blocks.iter().enumerate() {
-            arrangement.boundary(id).into_iter().for_each(|boundary| lowering.code.pad(boundary));
+            if let Some(boundary) = arrangement.boundary(id) {
+                lowering.code.pad(boundary);
+            }
             lowering.block(id, blocks.get(position + 1).copied());
         }
-        lowering.other_calls();
         if index + 1 == count {
             lowering.fallbacks();
         }
         lowering.code.end_fragment(arrangement.temperature(index));
     }
-    let Lowering { mut code, tables, expansions, .. } = lowering;
+    let Lowering { mut code, tables, replacements, .. } = lowering;
     let fragile = mark_fragile(program.arch, &mut code);
     relax_within(program.image, &mut code);
     code.shrink_to_fit();
@@ -116,7 +122,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         entry_points,
         ports,
         fragile,
-        expansions,
+        replacements,
         left,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
@@ -148,6 +154,32 @@ impl Lowered {
     }
 }
 
+    /// Emits the input's instructions, with a link for each of those `sites` that needs one.
+    pub fn copy_instructions(code: &mut Code, image: &Image<'_>, sites: &[Site], range: Range<Addr>) {
+        let bytes = image.code(range.clone());
+        let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
+        let mut copied = 0;
+        for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
+            let link = match (insn.kind, insn.operand) {
+                (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
+                (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
+                (_, Operand::Memory | Operand::High) => {
+                    Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
+                }
+                (_, Operand::Displaced) => None,
+                _ => continue,
+            };
+            let start = (insn.addr - range.start) as usize;
+            code.put(&bytes[copied..start]);
+            copied = start + usize::from(insn.len);
+            match link {
+                Some((kind, target)) => code.link(kind, &bytes[start..copied], target),
+                None => code.put(image.code(insn.target..insn.target + insn.len.into())),
+            }
+        }
+        code.put(&bytes[copied..]);
+    }
+
 fn target(dest: Dest) -> Target {
     match dest {
         Dest::Block(block) => Target::Label(Label(block.0)),
@@ -160,22 +192,45 @@ impl<'a> Lowering<'a> {
         self.program.image.code(insn.addr..insn.end())
     }
 
+    /// `next` is the block that will follow it, and so needs no jump.
     fn block(&mut self, id: BlockId, next: Option<BlockId>) {
-        let (cfg, block) = (self.cfg, self.cfg.block(id));
         self.code.bind(Label(id.0));
-        let splices = &cfg.splices[cfg.splices.partition_point(|splice| splice.block < id)..];
-        let splices = &splices[..splices.iter().take_while(|splice| splice.block == id).count()];
-        let mut at = block.start;
-        if let Exit::Table(table) = block.exit {
-            let load = cfg.tables[table as usize].dispatch.load.addr;
-            let (before, after) = splices.split_at(splices.partition_point(|splice| splice.at <= load));
-            at = self.splices(block, before, at);
-            at = self.dispatch(id, table, at);
-            at = self.splices(block, after, at);
+        if let Provenance::Inlined { call, is_first } = self.cfg.provenance(self.cfg.block(id)) {
+            self.code.start_inlined(call);
+            self.replacement(is_first, |this| this.contents(id, next));
+            self.code.end_inlined();
         } else {
-            at = self.splices(block, splices, at);
+            self.contents(id, next);
         }
-        self.copy(block, at..block.span_end());
+    }
+
+    fn replacement(&mut self, is_first: bool, emit: impl FnOnce(&mut Self)) {
+        let (start, end) = (self.code.new_label(), self.code.new_label());
+        self.code.bind(start);
+        emit(self);
+        self.code.bind(end);
+        self.replacements.push(Replacement { start, end, is_first });
+    }
+
+    fn contents(&mut self, id: BlockId, next: Option<BlockId>) {
+        let (cfg, block) = (self.cfg, self.cfg.block(id));
+        for piece in cfg.pieces(block) {
+            match piece {
+                Piece::Copied { mut start, len } => {
+                    let end = start + len.into();
+                    if let Exit::Table(table) = block.exit
+                        && (start..end).contains(&cfg.tables[table as usize].dispatch.load.addr)
+                    {
+                        start = self.dispatch(id, table, start);
+                    }
+                    self.copy(block, start..end);
+                }
+                Piece::Added { snippet, .. } => cfg.snippets.append_to(snippet, &mut self.code),
+                Piece::Replacement { snippet, .. } => {
+                    self.replacement(true, |this| cfg.snippets.append_to(snippet, &mut this.code));
+                }
+            }
+        }
 
         let (branch, jump) = cfg.jumps(id, next);
         if let Some(Branch { edge, inverted }) = branch {
@@ -197,46 +252,12 @@ impl<'a> Lowering<'a> {
         self.code.link(LinkKind::Jump, self.program.arch.jump(), target);
     }
 
-    /// Copies a block from `at` through these splices, and returns where that ends.
-    fn splices(&mut self, block: &Block, splices: &[Splice], at: Addr) -> Addr {
-        splices.iter().fold(at, |at, splice| {
-            self.copy(block, at..splice.at);
-            self.splice(splice)
-        })
-    }
-
     /// Copies part of a block's span.
     fn copy(&mut self, block: &Block, range: Range<Addr>) {
         if !range.is_empty() {
             self.code.copying(range.start);
-            self.put(self.cfg.sites(block), range);
+            copy_instructions(&mut self.code, self.program.image, self.cfg.sites(block), range);
         }
-    }
-
-    /// Emits the input's instructions, with a link for each of those `sites` that needs one.
-    fn put(&mut self, sites: &[Site], range: Range<Addr>) {
-        let bytes = self.program.image.code(range.clone());
-        let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
-        let mut copied = 0;
-        for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
-            let link = match (insn.kind, insn.operand) {
-                (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
-                (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
-                (_, Operand::Memory | Operand::High) => {
-                    Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
-                }
-                (_, Operand::Displaced) => None,
-                _ => continue,
-            };
-            let start = (insn.addr - range.start) as usize;
-            self.code.put(&bytes[copied..start]);
-            copied = start + usize::from(insn.len);
-            match link {
-                Some((kind, target)) => self.code.link(kind, &bytes[start..copied], target),
-                None => self.code.put(self.program.image.code(insn.target..insn.target + insn.len.into())),
-            }
-        }
-        self.code.put(&bytes[copied..]);
     }
 
     /// Copies a block from `at` through the instructions that read its table, and returns where that ends.

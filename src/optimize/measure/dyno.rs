@@ -2,8 +2,10 @@
 
 use std::ops::AddAssign;
 
-use crate::ir::Kind;
-use crate::ir::cfg::{Addition, Arrangement, Cfg, Dest, Exit};
+use crate::base::{Addr, BlockId};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, Exit, Piece};
+use crate::ir::code::{Snippet, Target};
+use crate::ir::{Effect, Kind, LinkKind, Op};
 use crate::program::Program;
 
 /// Profile-weighted counts of instructions and branches, under llvm-bolt's labels.
@@ -69,58 +71,69 @@ impl DynoStats {
     }
 
     pub(crate) fn measure(program: Program<'_>, cfg: &Cfg, arrangement: &Arrangement) -> Self {
-        let (mut stats, mut effects) = (Self::default(), Vec::new());
-        for block in cfg.blocks.iter().filter(|block| block.count > 0) {
-            effects.clear();
-            program.arch.effects(program.image.code(block.start..block.span_end()), block.start, &mut effects);
-            for effect in &effects {
-                stats.add(Stat::Instructions, block.count);
-                stats.add(Stat::Loads, block.count * u64::from(effect.loads));
-                stats.add(Stat::Stores, block.count * u64::from(effect.stores));
-            }
-            for call in cfg.calls(block) {
-                stats.call(program, block.count, (call.kind == Kind::Call).then_some(call.target));
+        let mut stats = Self::default();
+        for id in cfg.ids().filter(|&id| cfg.block(id).count > 0) {
+            let block = cfg.block(id);
+            let mut count = block.count;
+            for piece in cfg.pieces(block) {
+                match piece {
+                    Piece::Copied { start, len } => {
+                        let range = start..start + len.into();
+                        stats.instructions(program, program.image.code(range.clone()), count);
+                        for call in cfg.calls(block).filter(|call| range.contains(&call.addr)) {
+                            stats.call(program, count, (call.kind == Kind::Call).then_some(call.target));
+                        }
+                    }
+                    Piece::Replacement { snippet, .. } => count = stats.replacement(program, cfg, id, snippet, count),
+                    // In an optimized file this is a trap, which never runs.
+                    Piece::Added { .. } => {}
+                }
             }
             match block.exit {
-                Exit::Table(_) => stats.add(Stat::TableJumps, block.count),
-                Exit::Indirect => stats.add(Stat::UnknownJumps, block.count),
+                Exit::Table(_) => stats.add(Stat::TableJumps, count),
+                Exit::Indirect => stats.add(Stat::UnknownJumps, count),
                 _ => {}
             }
         }
         stats.branches(program, cfg, arrangement);
-        cfg.splices.iter().for_each(|splice| stats.addition(splice.what, cfg.block(splice.block).count));
         stats
     }
 
-    fn remove(&mut self, stat: Stat, count: u64) {
-        self.0[stat as usize] = self.0[stat as usize].saturating_sub(count);
+    /// Counts straight code, and returns its effects.
+    fn instructions(&mut self, program: Program<'_>, bytes: &[u8], count: u64) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        program.arch.effects(bytes, Addr(0), &mut effects);
+        for effect in &effects {
+            self.add(Stat::Instructions, count);
+            self.add(Stat::Loads, count * u64::from(effect.loads));
+            self.add(Stat::Stores, count * u64::from(effect.stores));
+        }
+        effects
     }
 
-    /// An inlined body's own instructions are still counted with its function.
-    fn addition(&mut self, what: Addition, count: u64) {
-        let (avoided, hits, taken) = match what {
-            Addition::Inline { .. } => {
-                self.remove(Stat::Calls, count);
-                return self.remove(Stat::Instructions, count.saturating_mul(2));
+    /// Counts new code that is entered `count` times, and returns how often it runs to its end.
+    fn replacement(&mut self, program: Program<'_>, cfg: &Cfg, id: BlockId, snippet: Snippet, mut count: u64) -> u64 {
+        let effects = self.instructions(program, cfg.snippets.bytes(snippet), count);
+        for (_, link) in cfg.snippets.links(snippet) {
+            if let (LinkKind::Branch { .. }, Target::Label(label)) = (link.kind, link.target) {
+                let implicit = cfg.implicit.iter().filter(|(from, _)| *from == id).map(|(_, edge)| edge);
+                let mut edges = cfg.edges(cfg.block(id)).iter().chain(implicit);
+                let taken = edges.find(|edge| edge.to == Dest::Block(BlockId(label.0))).map_or(0, |edge| edge.count.min(count));
+                self.add(Stat::Forward, count);
+                self.add(Stat::TakenForward, taken);
+                count -= taken;
             }
-            Addition::Stub { .. } => {
-                self.remove(Stat::PltCalls, count);
-                return self.add(Stat::IndirectCalls, count);
-            }
-            Addition::Promote { hits, .. } => {
-                self.add(Stat::Unconditional, count.saturating_sub(hits));
-                (Stat::IndirectCalls, hits, count.saturating_sub(hits))
-            }
-            Addition::Shortcut { hits, .. } => (Stat::TableJumps, hits, hits),
-            _ => return,
-        };
-        self.remove(avoided, hits);
-        self.add(Stat::Forward, count);
-        self.add(Stat::TakenForward, taken.min(count));
-        self.add(Stat::Instructions, count.saturating_mul(3));
+        }
+        let is_direct = cfg.snippets.links(snippet).any(|(_, link)| link.kind == LinkKind::Call);
+        if is_direct {
+            self.add(Stat::Calls, count);
+        } else if effects.iter().any(|effect| effect.op == Op::Call(None)) {
+            self.call(program, count, None);
+        }
+        count
     }
 
-    fn call(&mut self, program: Program<'_>, count: u64, target: Option<crate::base::Addr>) {
+    fn call(&mut self, program: Program<'_>, count: u64, target: Option<Addr>) {
         self.add(Stat::Calls, count);
         match target {
             None => self.add(Stat::IndirectCalls, count),

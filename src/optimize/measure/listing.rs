@@ -53,7 +53,7 @@ impl Printer<'_> {
             };
             writeln!(self.text, "\n.B{}: count {}{entry_kind}", id.0, block.count)?;
             self.instructions(block)?;
-            let computed = cfg.computed.iter().filter(|(from, _)| *from == id).map(|(_, edge)| edge);
+            let computed = cfg.implicit.iter().filter(|(from, _)| *from == id).map(|(_, edge)| edge);
             let edges: Vec<_> = cfg.edges(block).iter().chain(computed).map(|edge| self.edge(edge)).collect();
             if let Exit::Table(table) = block.exit {
                 let table = &cfg.tables[table as usize];

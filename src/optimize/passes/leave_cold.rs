@@ -4,12 +4,14 @@
 //! control back, so a block can be left only if each of its successors is left too, or has room for a port.
 
 use crate::base::{BlockId, UnitId};
-use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Port};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Port, Provenance};
 use crate::options::{Options, SplitStrategy};
 use crate::program::Program;
 
-/// Less than this in a unit is not worth the scattering, and nor is any if little moves in all.
+/// Cold blocks stay at their old address only if a unit has this many bytes of them. For fewer, the extra jumps cost more
+/// than the copy.
 const LEAST_BYTES: u64 = 128;
+/// If less code than this moves in all, the copies of its cold blocks add too little to the file to be worth saving.
 const LEAST_MOVED: u64 = 256 << 10;
 
 /// Unless the options say otherwise, cold blocks are copied if the output has source lines. Left where they are, they
@@ -33,8 +35,11 @@ pub fn leave_cold(cfg: &mut Cfg, arrangement: &mut Arrangement, port_size: u8) {
     if size(&mut arrangement.order[cut..].iter().copied()) < LEAST_BYTES {
         return;
     }
-    // Parts other than the first may lie below it.
-    let is_intact = |id: BlockId| !(cfg.block(Cfg::ENTRY).start..from).contains(&cfg.block(id).start);
+    // Whether the old code at a block's address is that block's, and is clear of the jump that is written at the entry.
+    let is_intact = |id: BlockId| {
+        let block = cfg.block(id);
+        cfg.provenance(block) == Provenance::Lifted && !(cfg.block(Cfg::ENTRY).start..from).contains(&block.start)
+    };
     let mut is_left = vec![false; cfg.blocks.len()];
     arrangement.order[cut..].iter().for_each(|&id| is_left[id.index()] = is_intact(id));
 

@@ -12,7 +12,7 @@ mod split;
 mod split_warm;
 
 pub use align_blocks::align_blocks;
-pub use changes::{ChangeCounts, Leaves, change, drop_unreachable};
+pub use changes::{ChangeCounts, Editor, Leaves, change, drop_unreachable};
 pub use fold::{Duplicate, Folds};
 pub use leave_cold::{leave_cold, may_leave_cold};
 pub use order_file::{OrderFile, write_order};

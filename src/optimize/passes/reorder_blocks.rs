@@ -31,21 +31,25 @@ fn keep_exclusive_loops(cfg: &Cfg, order: &[BlockId]) -> Vec<BlockId> {
 
 fn choose(cfg: &Cfg, detail: Detail, wanted: BlockOrder, rng: &mut Rng) -> Vec<BlockId> {
     let algorithm = match wanted {
-        BlockOrder::Reverse => return cfg.ids().take(1).chain(cfg.ids().rev().take(cfg.blocks.len() - 1)).collect(),
+        BlockOrder::Reverse => {
+            let mut order = cfg.input_order();
+            order[1..].reverse();
+            return order;
+        }
         BlockOrder::Random => {
             let mut order: Vec<_> = cfg.ids().collect();
             rng.shuffle(&mut order[1..]);
             return order;
         }
-        _ if detail == Detail::Nothing || cfg.blocks.len() <= 2 => return cfg.ids().collect(),
-        BlockOrder::None => return cfg.ids().collect(),
+        _ if detail == Detail::Nothing || cfg.blocks.len() <= 2 => return cfg.input_order(),
+        BlockOrder::None => return cfg.input_order(),
         BlockOrder::ExtTsp => order::ext_tsp,
         BlockOrder::Greedy => order::greedy,
         BlockOrder::GreedyForward => order::greedy_forward,
     };
     let nodes: Vec<_> = cfg.blocks.iter().map(|block| Node { size: block.size(), count: block.count }).collect();
     let direct = cfg.ids().flat_map(|id| cfg.edges(cfg.block(id)).iter().map(move |edge| (id, *edge)));
-    let jumps = direct.chain(cfg.computed.iter().copied());
+    let jumps = direct.chain(cfg.implicit.iter().copied());
     let jumps: Vec<_> = jumps
         .filter_map(|(from, edge)| Some(Jump { from: from.0, to: edge.to.block()?.0, count: edge.count }))
         .collect();

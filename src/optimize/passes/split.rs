@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rustc_hash::FxHashSet;
 
 use crate::base::BlockId;
-use crate::ir::cfg::{Arrangement, Cfg, Cut, EntryKind};
+use crate::ir::cfg::{Arrangement, Cfg, Cut, EntryKind, Provenance};
 use crate::options::{Options, SplitStrategy, Splitting};
 use crate::profile::Detail;
 
@@ -53,8 +53,12 @@ pub fn has_pads_after_calls(cfg: &Cfg, arrangement: &Arrangement, options: &Opti
     for blocks in arrangement.fragments() {
         let blocks = || blocks.iter().map(|&id| cfg.block(id));
         too_low.extend(blocks().next().map(|first| first.start));
-        let mut pads =
-            blocks().flat_map(|block| cfg.frame.iter().flat_map(|it| it.pads_within(block.start..block.end() + 1)));
+        let origins = blocks().map(|block| match cfg.provenance(block) {
+            Provenance::Inlined { call, .. } => call..call + 1,
+            // The jump that may be added after a block has the origin of the next instruction.
+            _ => block.start..block.end() + 1,
+        });
+        let mut pads = origins.flat_map(|origin| cfg.frame.iter().flat_map(move |it| it.pads_within(origin.clone())));
         if pads.any(|pad| too_low.contains(&pad)) {
             return false;
         }
@@ -78,4 +82,34 @@ fn by_profile(cfg: &Cfg, order: Vec<BlockId>, how: Splitting) -> Arrangement {
         return Arrangement::whole(order);
     }
     Arrangement { cuts: vec![Cut::cold(hot.len())], ..Arrangement::whole([hot, cold].concat()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::cfg::testing::Builder;
+
+    /// A branch that never goes to block 1, which has `cold_len` bytes.
+    fn diamond(cold_len: u32) -> Cfg {
+        Builder::at(0).block(8, 5, &[(2, 5), (1, 0)]).block(cold_len, 0, &[(2, 0)]).block(8, 5, &[]).finish()
+    }
+
+    fn fragments(cfg: &Cfg) -> Vec<Vec<u32>> {
+        let how = Splitting { all_cold: true, ..Splitting::default() };
+        let arrangement = split(cfg, cfg.input_order(), Detail::Exact, how, &mut Rng::with_seed(0));
+        arrangement.fragments().map(|blocks| blocks.iter().map(|id| id.0).collect()).collect()
+    }
+
+    #[test]
+    fn a_cold_block_is_split_off_only_if_that_saves_more_than_the_longer_branch_costs() {
+        assert_eq!(fragments(&diamond(20)), [vec![0, 2], vec![1]]);
+        assert_eq!(fragments(&diamond(0)), [[0, 1, 2]]);
+    }
+
+    #[test]
+    fn what_a_pass_has_added_to_a_block_is_weighed_too() {
+        let mut cfg = diamond(0);
+        cfg.insert(BlockId(1), cfg.blocks[1].start, |code| code.put(&[0; 20]));
+        assert_eq!(fragments(&cfg), [vec![0, 2], vec![1]]);
+    }
 }

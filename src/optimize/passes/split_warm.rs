@@ -60,7 +60,7 @@ impl HotFragment {
             offsets.push(offsets[position] + cfg.block(id).size());
         }
         let edges = hot.iter().flat_map(|&id| cfg.edges(cfg.block(id)).iter().map(move |&edge| (id, edge)));
-        let jumps = edges.chain(cfg.computed.iter().copied()).filter_map(|(from, edge)| {
+        let jumps = edges.chain(cfg.implicit.iter().copied()).filter_map(|(from, edge)| {
             Some((positions[from.index()]?, positions[edge.to.block()?.index()]?, edge.count as f64))
         });
         let calls = heat.calls.iter().filter_map(|it| Some((positions[it.block.index()]?, it.callee, it.count as f64)));

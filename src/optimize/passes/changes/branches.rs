@@ -1,8 +1,9 @@
 //! Sends branches past the jumps that they lead to, and drops those that decide nothing.
 
+use super::Editor;
 use crate::base::BlockId;
 use crate::ir::LinkKind;
-use crate::ir::cfg::{Addition, Block, Cfg, Dest, Edge, EntryKind, Exit, Splice};
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, EntryKind, Exit};
 use crate::optimize::lower::ELSEWHERE;
 use crate::options::Changes;
 use crate::program::Program;
@@ -10,8 +11,8 @@ use crate::program::Program;
 /// Ends the search in a loop of jumps. Compilers leave no chain nearly as long.
 const LONGEST_CHAIN: usize = 8;
 
-/// Gives the number of changes.
-pub fn simplify(program: Program<'_>, cfg: &mut Cfg, how: &Changes) -> u64 {
+pub fn simplify(editor: &mut Editor<'_>) {
+    let (program, cfg, how) = (editor.program, &mut *editor.cfg, editor.how);
     let mut changes = 0;
     for id in cfg.ids() {
         let block = cfg.block(id).clone();
@@ -32,7 +33,7 @@ pub fn simplify(program: Program<'_>, cfg: &mut Cfg, how: &Changes) -> u64 {
             changes += 1;
         }
     }
-    changes
+    editor.counts.branches = changes;
 }
 
 fn shorten(program: Program<'_>, cfg: &mut Cfg, from: &Block, edge: usize, how: &Changes) -> bool {
@@ -81,7 +82,38 @@ pub fn drop_unreachable(cfg: &Cfg, order: &mut Vec<BlockId>) {
     order.retain(|id| is_reached[id.index()]);
 }
 
-pub fn add_traps(cfg: &mut Cfg) {
-    let jumps = cfg.ids().zip(&cfg.blocks).filter(|(_, block)| block.exit == Exit::Indirect);
-    cfg.splices.extend(jumps.map(|(block, it)| Splice { block, at: it.span_end(), what: Addition::Trap }));
+/// Puts a trap after each indirect tail call, which stops the processor from decoding what follows it.
+pub fn add_traps(editor: &mut Editor<'_>) {
+    let facts = editor.program.arch.facts();
+    for id in editor.cfg.ids().filter(|_| editor.how.trap_after_tail_calls) {
+        let &Block { exit, last, .. } = editor.cfg.block(id);
+        if exit == Exit::Indirect {
+            editor.cfg.insert(id, last.end(), |code| {
+                // A function's last instruction may be the last that has an unwind row.
+                code.adding(last.addr);
+                code.put(&[facts.filler; 4][..facts.code_alignment as usize]);
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::cfg::testing::Builder;
+
+    #[test]
+    fn only_a_bare_jump_that_nothing_leads_to_is_dropped() {
+        let cfg = Builder::at(0)
+            .block(4, 1, &[(2, 1)])
+            .block(0, 0, &[(4, 0)])
+            .block(0, 1, &[(4, 1)])
+            .block(0, 0, &[(4, 0)])
+            .with(|label| label.entry_kind = EntryKind::Open)
+            .block(4, 1, &[])
+            .finish();
+        let mut order = cfg.input_order();
+        drop_unreachable(&cfg, &mut order);
+        assert_eq!(order, [0, 2, 3, 4].map(BlockId));
+    }
 }

@@ -3,15 +3,16 @@
 //! A leaf that touches neither the stack pointer nor the return address cannot tell whether it was called. Its copy
 //! runs with the unwind row and the exception handler of the call that it replaces.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
+use super::Editor;
 use crate::base::{Addr, BlockId, UnitId};
-use crate::ir::cfg::{Addition, Body, Cfg, EntryKind, Exit, Splice};
+use crate::ir::cfg::{Cfg, EntryKind, Exit};
 use crate::ir::{Effect, Insn, Kind, LinkKind, RegSet};
 use crate::lift::{lift, scratch};
 use crate::optimize::passes::reorder_blocks;
 use crate::options::{BlockOrder, Inlining, Options};
-use crate::profile::{Detail, Profile, bind};
+use crate::profile::{Heat, Profile, bind};
 use crate::program::Program;
 use crate::program::survey::How;
 
@@ -21,7 +22,40 @@ pub struct Leaves<'a> {
     profile: Option<&'a Profile>,
     order: BlockOrder,
     /// By unit, for those that are worth a look. Empty if nothing is inlined.
-    bodies: Vec<Option<OnceLock<Option<Arc<Body>>>>>,
+    bodies: Vec<Option<OnceLock<Option<Box<Body>>>>>,
+}
+
+/// A leaf function, ready to be inlined.
+struct Body {
+    cfg: Cfg,
+    /// The first block on the way in that has any code.
+    first: BlockId,
+    order: Vec<BlockId>,
+    /// How often the profile saw it entered, from anywhere.
+    entries: u64,
+}
+
+/// Inlines the calls that ran, or all of them if there is no profile.
+pub fn inline_leaves(editor: &mut Editor<'_>) {
+    let Editor { cfg, leaves, counts, .. } = editor;
+    for id in cfg.ids().filter(|_| !leaves.bodies.is_empty()) {
+        let block = cfg.block(id);
+        if block.exclusive || (block.count == 0 && leaves.profile.is_some()) {
+            continue;
+        }
+        let calls: Vec<_> = cfg.calls(block).filter_map(|call| Some((*call, leaves.body_for(call)?))).collect();
+        let count = block.count;
+        // Each graft splits the block, so the last call goes first and the others stay in it.
+        for (call, body) in calls.into_iter().rev() {
+            // The callee's counts are shared out evenly among its calls. A block that ran at all stays hot.
+            let scale = |own: u64| match body.entries {
+                0 => count,
+                entries => (u128::from(own) * u128::from(count)).div_ceil(entries.into()).try_into().unwrap_or(u64::MAX),
+            };
+            cfg.graft(id, &call, (&body.cfg, body.first, &body.order), scale);
+            counts.inlined += 1;
+        }
+    }
 }
 
 impl<'a> Leaves<'a> {
@@ -47,33 +81,17 @@ impl<'a> Leaves<'a> {
         leaves
     }
 
-    /// Inlines the calls that ran, or all of them if there is no profile, and gives their number.
-    pub fn inline(&self, cfg: &mut Cfg) -> u64 {
-        if self.bodies.is_empty() {
-            return 0;
-        }
-        let blocks = cfg.ids().zip(&cfg.blocks).filter(|(_, block)| block.count > 0 || self.profile.is_none());
-        let calls = blocks.flat_map(|(id, block)| cfg.calls(block).map(move |&call| (id, call)));
-        let found: Vec<_> = calls.filter_map(|(block, call)| Some((block, call, self.body_for(&call)?))).collect();
-        for (block, call, body) in found {
-            let what = Addition::Inline { call, body: cfg.bodies.len() as u32 };
-            cfg.splices.push(Splice { block, at: call.addr, what });
-            cfg.bodies.push(body);
-        }
-        cfg.bodies.len() as u64
-    }
-
-    fn body_for(&self, call: &Insn) -> Option<Arc<Body>> {
+    fn body_for(&self, call: &Insn) -> Option<&Body> {
         let program = self.program;
         let unit =
             program.unit_at(call.target).filter(|&it| call.kind == Kind::Call && program.entry(it) == call.target)?;
-        let body = self.bodies[unit.index()].as_ref()?.get_or_init(|| self.prepare(unit)).clone()?;
+        let body = self.bodies[unit.index()].as_ref()?.get_or_init(|| self.prepare(unit)).as_deref()?;
         let link = effects(program, call.addr, call.end()).iter().fold(RegSet::NONE, |set, it| set | it.kills);
         let is_ordinary = (link & !program.arch.facts().call_state).is_empty();
         (is_ordinary && !scratch::is_read_at(program, call.end(), link)).then_some(body)
     }
 
-    fn prepare(&self, unit: UnitId) -> Option<Arc<Body>> {
+    fn prepare(&self, unit: UnitId) -> Option<Box<Body>> {
         let program = self.program;
         let mut cfg = lift(program, unit).ok()?;
         let range = program.parts(unit).next()?.range();
@@ -81,10 +99,11 @@ impl<'a> Leaves<'a> {
         if is_traced || !cfg.frame.as_ref().is_none_or(|frame| frame.is_plain()) || !is_self_contained(program, &cfg) {
             return None;
         }
-        let detail = self.profile.map_or(Detail::Nothing, |profile| bind(program, unit, &mut cfg, profile).detail);
+        let first = first_with_code(&cfg)?;
+        let Heat { detail, entries, .. } = self.profile.map_or(Heat::NONE, |it| bind(program, unit, &mut cfg, it));
         let mut random = fastrand::Rng::with_seed(program.entry(unit).0);
         let order = reorder_blocks(&cfg, detail, self.order, &mut random);
-        Some(Arc::new(Body { cfg, order }))
+        Some(Box::new(Body { cfg, first, order, entries }))
     }
 }
 
@@ -112,22 +131,22 @@ fn is_self_contained(program: Program<'_>, cfg: &Cfg) -> bool {
         let (kind, template) = (LinkKind::Operand { field: insn.field }, program.image.code(insn.addr..insn.end()));
         arch.reach(kind, template).without_scratch >= 1 << 30
     };
-    blocks_fit && leaves_code(cfg) && cfg.sites.iter().all(|site| site.insn.is_pc_relative() && reaches(&site.insn))
+    blocks_fit && cfg.sites.iter().all(|site| site.insn.is_pc_relative() && reaches(&site.insn))
 }
 
-/// Whether a copy is sure to hold an instruction that can stand for the call. Jumps and the return do not count,
+/// The block whose first instruction can stand for the call, if there is one. Jumps and the return do not count,
 /// because the order of the blocks may remove them all. A leaf that can loop on jumps alone is refused too: the
 /// verifier looks past jumps for the next instruction, and would find none.
-fn leaves_code(cfg: &Cfg) -> bool {
+fn first_with_code(cfg: &Cfg) -> Option<BlockId> {
     let successor = |&id: &BlockId| match cfg.edges(cfg.block(id)) {
         [only] => only.to.block(),
         _ => None,
     };
     let straight_path = |start| std::iter::successors(Some(start), successor);
     if cfg.ids().any(|id| straight_path(id).nth(cfg.blocks.len()).is_some()) {
-        return false;
+        return None;
     }
-    straight_path(Cfg::ENTRY).any(|id| {
+    straight_path(Cfg::ENTRY).find(|&id| {
         let block = cfg.block(id);
         let start = block.start + if id == Cfg::ENTRY { block.prefix.into() } else { 0 };
         let end = if block.exit == Exit::Stop { block.last.addr } else { block.span_end() };

@@ -4,6 +4,7 @@
 
 mod branches;
 mod inline;
+mod nops;
 mod plt;
 mod promote;
 
@@ -14,7 +15,7 @@ pub use inline::Leaves;
 
 use crate::ir::cfg::Cfg;
 use crate::options::Changes;
-use crate::profile::Heat;
+use crate::profile::Call;
 use crate::program::Program;
 
 /// How often each change to the code was made.
@@ -43,23 +44,43 @@ impl AddAssign for ChangeCounts {
     }
 }
 
-pub fn change(
-    program: Program<'_>,
-    cfg: &mut Cfg,
-    heat: Option<&Heat>,
-    leaves: &Leaves<'_>,
-    how: &Changes,
-) -> ChangeCounts {
-    let counts = ChangeCounts {
-        folded: 0,
-        branches: branches::simplify(program, cfg, how),
-        inlined: leaves.inline(cfg),
-        plt_calls: plt::bypass(program, cfg, how.plt_calls),
-        promoted: heat.map_or(0, |heat| promote::promote(program, cfg, heat, how)),
-    };
-    if how.trap_after_tail_calls {
-        branches::add_traps(cfg);
+/// What a pass works with.
+pub struct Editor<'a> {
+    pub program: Program<'a>,
+    pub cfg: &'a mut Cfg,
+    /// The calls that the profile saw.
+    pub calls: &'a mut Vec<Call>,
+    pub leaves: &'a Leaves<'a>,
+    pub how: &'a Changes,
+    pub counts: ChangeCounts,
+}
+
+/// The passes, in the order in which they run. Each looks in the options for whether it is wanted.
+const PASSES: &[fn(&mut Editor<'_>)] = &[
+    branches::simplify,
+    inline::inline_leaves,
+    plt::bypass,
+    promote::promote,
+    branches::add_traps,
+    nops::remove_nops,
+];
+
+/// Runs every pass, and returns those of the profile's calls that are gone because they were inlined.
+pub fn change(editor: &mut Editor<'_>) -> Vec<Call> {
+    let mut inlined = Vec::new();
+    for pass in PASSES {
+        let blocks_before = editor.cfg.blocks.len();
+        pass(editor);
+        if editor.cfg.blocks.len() > blocks_before {
+            editor.calls.retain_mut(|call| {
+                let block = editor.cfg.block_holding(call.block, call.at);
+                match block {
+                    Some(block) => call.block = block,
+                    None => inlined.push(*call),
+                }
+                block.is_some()
+            });
+        }
     }
-    cfg.splices.sort_by_key(|splice| (splice.block, splice.at));
-    counts
+    inlined
 }

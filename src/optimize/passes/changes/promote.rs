@@ -4,14 +4,15 @@
 //! can count on what such an entry overwrites. Of those registers, only one that the function never mentions is used,
 //! and only where the code on either side is not seen to read it or the flags.
 
-use std::cell::LazyCell;
+use std::cmp::Reverse;
 
+use super::Editor;
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Addition, Block, Cfg, Exit, Splice};
-use crate::ir::{Insn, Kind, Reg, RegSet};
+use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit};
+use crate::ir::code::{Code, Label, Target};
+use crate::ir::{Insn, Kind, LinkKind, Reg, RegSet, TargetTest};
 use crate::lift::scratch::is_read_at;
-use crate::options::Changes;
-use crate::profile::Heat;
+use crate::profile::Call;
 use crate::program::Program;
 
 /// The test pays only if it mostly succeeds.
@@ -19,26 +20,55 @@ fn is_usual(count: u64, total: u64) -> bool {
     count > 0 && count >= total - total / 3
 }
 
-/// Gives the number of tests that were added.
-pub fn promote(program: Program<'_>, cfg: &mut Cfg, heat: &Heat, how: &Changes) -> u64 {
-    let calls = if how.promote_calls { calls(program, cfg, heat) } else { Vec::new() };
-    let switches = if how.promote_switches { switches(cfg) } else { Vec::new() };
-    let spare = LazyCell::new(|| spare_register(program, cfg));
+pub fn promote(editor: &mut Editor<'_>) {
+    let (program, cfg, how) = (editor.program, &mut *editor.cfg, editor.how);
+    let mut candidates = if how.promote_calls { calls(program, cfg, editor.calls) } else { Vec::new() };
+    if how.promote_switches {
+        candidates.extend(switches(cfg));
+    }
+    candidates.retain(|it| program.arch.can_test_target(program.image.code(it.insn.addr..it.insn.end())));
+    let Some(scratch) = candidates.first().and_then(|_| spare_register(program, cfg)) else { return };
     let flags = program.arch.facts().plt_clobbers & !RegSet::GENERAL;
-    let splices: Vec<_> = (calls.into_iter().chain(switches))
-        .filter(|it| program.arch.can_test_target(program.image.code(it.insn.addr..it.insn.end())))
-        .filter_map(|Candidate { block, insn, usual, hits, neighbours }| {
-            let scratch = (*spare)?;
-            let is_free = !neighbours.into_iter().any(|address| is_read_at(program, address, flags | scratch));
-            let what = match usual {
-                Usual::Callee(callee) => Addition::Promote { call: insn, callee, scratch, hits },
-                Usual::Case(case) => Addition::Shortcut { jump: insn, case, scratch, hits },
-            };
-            is_free.then_some(Splice { block, at: insn.addr, what })
-        })
-        .collect();
-    cfg.splices.extend(&splices);
-    splices.len() as u64
+    // Promoting a call splits its block, so the last candidate in each goes first and the others stay in it.
+    candidates.sort_by_key(|it| Reverse((it.block, it.insn.addr)));
+    for Candidate { block, insn, usual, hits, neighbours } in candidates {
+        if neighbours.into_iter().any(|address| is_read_at(program, address, flags | scratch)) {
+            continue;
+        }
+        let bytes = program.image.code(insn.addr..insn.end());
+        let test = |code: &mut Code, expected, if_equal, to: BlockId| {
+            let test = TargetTest { insn: &insn, bytes, expected, scratch, if_equal, to: Label(to.0) };
+            program.arch.test_target(code, &test);
+        };
+        match usual {
+            Usual::Callee(callee) => {
+                let (usual_call, other_call) = fork_call(cfg, block, &insn, hits);
+                cfg.replace(usual_call, insn.addr..insn.end(), |code| {
+                    test(code, Target::Pointer(callee), false, other_call);
+                    code.link(LinkKind::Call, program.arch.call(), Target::Code(callee));
+                });
+            }
+            Usual::Case(case) => {
+                cfg.replace(block, insn.addr..insn.addr, |code| test(code, Target::Label(Label(case.0)), true, case));
+            }
+        }
+        editor.counts.promoted += 1;
+    }
+}
+
+/// Puts a call in a block of its own, and gives that a clone for the times that the call goes elsewhere than usual.
+fn fork_call(cfg: &mut Cfg, block: BlockId, call: &Insn, hits: u64) -> (BlockId, BlockId) {
+    cfg.split_block(block, call.end());
+    let usual = cfg.split_block(block, call.addr);
+    let other = cfg.clone_block(usual);
+    let misses = cfg.block(usual).count.saturating_sub(hits);
+    cfg.blocks[other.index()].count = misses;
+    for (block, count) in [(usual, hits), (other, misses)] {
+        let onward = cfg.block(block).edges.start as usize;
+        cfg.edges[onward].count = count;
+    }
+    cfg.implicit.push((usual, Edge { to: Dest::Block(other), count: misses }));
+    (usual, other)
 }
 
 struct Candidate {
@@ -55,8 +85,8 @@ enum Usual {
     Case(BlockId),
 }
 
-fn calls(program: Program<'_>, cfg: &Cfg, heat: &Heat) -> Vec<Candidate> {
-    let mut seen = heat.calls.clone();
+fn calls(program: Program<'_>, cfg: &Cfg, seen: &[Call]) -> Vec<Candidate> {
+    let mut seen = seen.to_vec();
     seen.sort_unstable_by_key(|call| (call.block, call.at, call.callee));
     let sites = seen.chunk_by(|a, b| (a.block, a.at) == (b.block, b.at)).filter_map(|seen| {
         let (id, at, block) = (seen[0].block, seen[0].at, cfg.block(seen[0].block));
@@ -66,7 +96,7 @@ fn calls(program: Program<'_>, cfg: &Cfg, heat: &Heat) -> Vec<Candidate> {
         let (count, callee) = counts.max()?;
         let callee = program.entry(callee);
         let is_wanted =
-            is_usual(count, block.count) && !program.is_plt(callee) && !returns_to_pad(program, &insn, block);
+            is_usual(count, block.count) && !block.exclusive && !program.is_plt(callee) && !returns_to_pad(program, &insn, block);
         is_wanted.then(|| Candidate {
             block: id,
             insn,

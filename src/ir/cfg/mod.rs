@@ -1,12 +1,27 @@
-//! A unit's control-flow graph. A block is a span of input bytes, and the few instructions in it that need attention.
+//! A unit's control-flow graph.
+//!
+//! Lifting makes each block a span of the input's bytes, and lists the few instructions in it that need attention.
+//! Passes then change it through the methods of `edit.rs`.
 
+mod arrangement;
+mod edit;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZeroU32;
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::code::{Boundary, Temperature};
-use super::{Dispatch, Frame, Insn, Reg, RegSet};
+pub use arrangement::{Arrangement, Cut};
+pub use edit::{Piece, Provenance};
+
+use self::edit::Edit;
+use super::code::Snippets;
+use super::{Dispatch, Frame, Insn};
 use crate::base::{Addr, BlockId};
 
+#[derive(Default)]
 pub struct Cfg {
     /// The entry first, then the other lifted blocks by part and address, then any that passes have added.
     pub blocks: Vec<Block>,
@@ -15,12 +30,12 @@ pub struct Cfg {
     /// Every other instruction is copied unseen.
     pub sites: Vec<Site>,
     pub tables: Vec<Table>,
-    /// Computed gotos that the profile saw. They guide layout, and need no code.
-    pub computed: Vec<(BlockId, Edge)>,
-    /// Code that passes have added, sorted by block and address.
-    pub splices: Vec<Splice>,
-    /// The functions that are inlined.
-    pub bodies: Vec<Arc<Body>>,
+    /// The edges that guide layout but need no jump from lowering: computed gotos that the profile saw, and branches
+    /// inside new code.
+    pub implicit: Vec<(BlockId, Edge)>,
+    /// What passes have done to blocks, and the new code that they have made.
+    pub edits: Vec<Edit>,
+    pub snippets: Snippets,
     pub frame: Option<Frame>,
     /// Where old code may be patched with a jump to new code.
     pub ports: Vec<Port>,
@@ -34,16 +49,10 @@ pub struct Cfg {
     pub old_body_from: Option<Addr>,
 }
 
-/// A leaf function, ready to be inlined.
-pub struct Body {
-    pub cfg: Cfg,
-    pub order: Vec<BlockId>,
-}
-
 #[derive(Debug, Clone)]
 pub struct Block {
     pub start: Addr,
-    /// The length of what is copied. It leaves out a final direct jump or branch, and alignment padding.
+    /// The length of its span of the input. It leaves out a final direct jump or branch, and alignment padding.
     pub len: u32,
     /// How many leading bytes must stay first: a landing-pad instruction, or a tracer's no-ops.
     pub prefix: u16,
@@ -55,7 +64,14 @@ pub struct Block {
     pub sites: Range<u32>,
     pub edges: Range<u32>,
     pub count: u64,
+    /// Its place in [`Cfg::edits`], counted from 1, if it has been edited or added.
+    pub edit: Option<NonZeroU32>,
+    /// How many bytes the edits have added.
+    pub growth: i32,
 }
+
+// The graphs of all hot functions are in memory at once.
+const _: () = assert!(size_of::<Block>() <= 80);
 
 /// How a block ends, and so what its edges mean.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,59 +142,6 @@ impl Table {
     }
 }
 
-/// Code added before the instruction at `at`, or at the end of the block's span.
-#[derive(Debug, Clone, Copy)]
-pub struct Splice {
-    pub block: BlockId,
-    pub at: Addr,
-    pub what: Addition,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Addition {
-    /// Increments the unit's counter of this number, and may overwrite the `free` registers.
-    Count {
-        counter: u32,
-        free: RegSet,
-        /// Whether the main thread takes its own copy.
-        is_gated: bool,
-    },
-    /// Records where this indirect call or jump is about to go, in the unit's site of this number.
-    RecordTarget {
-        site: u32,
-        insn: Insn,
-    },
-    /// A copy of the landing-pad instruction that the block leads to.
-    LandingPad(Insn),
-    /// Writes the profile.
-    Dump,
-    Trap,
-    /// Replaces the call with the unit's body of this number.
-    Inline {
-        call: Insn,
-        body: u32,
-    },
-    /// Replaces the call with its PLT entry, whose final jump becomes a call.
-    Stub {
-        call: Insn,
-        jump: Insn,
-    },
-    /// Replaces the indirect call with a direct one, for the `hits` times that it would go there.
-    Promote {
-        call: Insn,
-        callee: Addr,
-        scratch: Reg,
-        hits: u64,
-    },
-    /// Branches to a case, if the switch's jump would go there.
-    Shortcut {
-        jump: Insn,
-        case: BlockId,
-        scratch: Reg,
-        hits: u64,
-    },
-}
-
 /// A place in old code that may be overwritten with a jump to the same place in new code.
 #[derive(Debug, Clone, Copy)]
 pub struct Port {
@@ -190,7 +153,13 @@ pub struct Port {
 }
 
 impl Block {
-    /// The end of what is copied.
+    /// A block that has no sites, edges or count yet, and that only its graph's edges lead to.
+    pub fn new(start: Addr, len: u32, last: Insn, exit: Exit) -> Self {
+        let (entry_kind, sites, edges) = (EntryKind::None, 0..0, 0..0);
+        Self { start, len, prefix: 0, last, exit, entry_kind, exclusive: false, sites, edges, count: 0, edit: None, growth: 0 }
+    }
+
+    /// The end of its span.
     pub fn span_end(&self) -> Addr {
         self.start + self.len.into()
     }
@@ -200,9 +169,9 @@ impl Block {
         self.last.end()
     }
 
-    /// The size that layout should reckon with.
+    /// The size that layout should reckon with: its pieces, and the jump or branch that ends it.
     pub fn size(&self) -> u64 {
-        u64::from(self.len) + if matches!(self.exit, Exit::Jump | Exit::Branch) { self.last.len.into() } else { 0 }
+        u64::from(self.len.wrapping_add_signed(self.growth)) + if matches!(self.exit, Exit::Jump | Exit::Branch) { self.last.len.into() } else { 0 }
     }
 }
 
@@ -268,81 +237,5 @@ impl Cfg {
             _ => return (None, None),
         };
         (branch, Some(onward).filter(|&edge| !is_next(edge)))
-    }
-
-    /// Puts an empty block on an edge of a branch or a table, and returns it.
-    pub fn split_edge(&mut self, from: BlockId, edge: usize) -> BlockId {
-        let id = BlockId::new(self.blocks.len());
-        let source = self.block(from);
-        // The jump changes no register that unwinding needs, so its row holds on the edge too.
-        let last = source.last;
-        let edge = source.edges.start as usize + edge;
-        let onward = self.edges[edge];
-        self.edges[edge].to = Dest::Block(id);
-        self.edges.push(onward);
-        let edges = self.edges.len() as u32 - 1..self.edges.len() as u32;
-        self.blocks.push(Block {
-            start: last.addr,
-            len: 0,
-            prefix: 0,
-            last: Insn { len: 0, ..last },
-            exit: Exit::FallThrough,
-            entry_kind: EntryKind::None,
-            exclusive: false,
-            sites: 0..0,
-            edges,
-            count: onward.count,
-        });
-        id
-    }
-}
-
-/// The order of a unit's blocks, and where it is cut into fragments.
-#[derive(Debug, Clone)]
-pub struct Arrangement {
-    pub order: Vec<BlockId>,
-    /// Where each fragment after the first starts, in rising order. The first fragment is hot.
-    pub cuts: Vec<Cut>,
-    /// The blocks that start on a boundary, by id.
-    pub boundaries: Vec<(BlockId, Boundary)>,
-    /// The cold blocks that get no copy, and run where they are.
-    pub left: Vec<BlockId>,
-}
-
-/// The start of a fragment.
-#[derive(Debug, Clone, Copy)]
-pub struct Cut {
-    /// The position of its first block in the order.
-    pub at: usize,
-    pub temperature: Temperature,
-}
-
-impl Cut {
-    pub fn cold(at: usize) -> Self {
-        Self { at, temperature: Temperature::Cold }
-    }
-}
-
-impl Arrangement {
-    pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new(), boundaries: Vec::new(), left: Vec::new() }
-    }
-
-    /// How many blocks the first fragment has.
-    pub fn first_len(&self) -> usize {
-        self.cuts.first().map_or(self.order.len(), |cut| cut.at)
-    }
-
-    pub fn temperature(&self, fragment: usize) -> Temperature {
-        fragment.checked_sub(1).map_or(Temperature::Hot, |cut| self.cuts[cut].temperature)
-    }
-
-    pub fn boundary(&self, id: BlockId) -> Option<Boundary> {
-        self.boundaries.binary_search_by_key(&id, |it| it.0).ok().map(|index| self.boundaries[index].1)
-    }
-
-    pub fn fragments(&self) -> impl Iterator<Item = &[BlockId]> {
-        let ends = self.cuts.iter().map(|cut| cut.at).chain([self.order.len()]);
-        ends.scan(0, |start, end| Some(&self.order[std::mem::replace(start, end)..end]))
     }
 }

@@ -1,4 +1,9 @@
-//! Checks the code that stands, as a whole, for one call or jump of the original.
+//! Checks replacements: new code that stands for one instruction of the original without being a copy of it.
+//!
+//! The map makes one claim for all of them, that these new bytes stand for the instruction at that address, and does
+//! not say which pass made them. Two equivalences can bear a claim out. A call is the same as the callee's own code,
+//! which may lie anywhere in any order. An indirect branch is the same as a test for one target that leads there, or
+//! else to the original branch.
 
 use std::ops::Range;
 
@@ -15,45 +20,60 @@ use crate::base::Addr;
 const LONGEST_TEST: usize = 4;
 
 impl<'a> Checker<'a> {
-    /// Gives the address in the original that the code after it must stand for.
-    pub fn expansion(&mut self, code: Range<Addr>, source: Addr) -> Result<Addr> {
-        let Subject { map, .. } = self.subject;
-        let mut runs = map.runs[map.runs.partition_point(|run| run.end() <= code.start)..].iter();
-        let mut inside = runs.by_ref().take_while(|run| run.start < code.end);
-        ensure!(inside.all(|run| !run.is_copy && run.origin == source), "the map gives an expansion two origins");
+    /// Checks the replacement that is entered at `code`, for the original's instruction at `source`. If control runs off
+    /// the end of `code` unchecked, gives the address in the original that the next instruction must stand for.
+    pub fn replacement(&mut self, code: Range<Addr>, source: Addr) -> Result<Option<Addr>> {
+        self.has_one_origin(&code, source)?;
         let old = self.old_step(source).context("the original does not decode")?;
+        if old.op == Op::Call {
+            self.callee_in_place(code.start, source, &old)?;
+            return Ok(None);
+        }
+        self.replaced.push([code.start, source]);
+        if self.tested_target(code.clone(), source)? == Tested::Jump {
+            return Ok(Some(source));
+        }
         let next = source + old.len.into();
-        let first = self.expanded.len();
-        let is_leaf = old.op == Op::Call && self.callee_in_place(code.clone(), &old)?;
-        if !is_leaf {
-            self.expanded.splice(first.., [[code.start, source]]);
-        }
-        if old.op != Op::Call && self.tested_target(code.clone(), source)? == Tested::Jump {
-            return Ok(source);
-        }
         self.keeps_return_pad(source, next, code.end)?;
-        Ok(next)
+        Ok(Some(next))
     }
 
-    /// The code does what the callee does, and neither can see that no call was made. Says whether the callee is a
-    /// leaf, and not a stub that goes on elsewhere.
-    fn callee_in_place(&mut self, code: Range<Addr>, call: &Step) -> Result<bool> {
-        let Subject { original, output, reader, .. } = self.subject;
+    fn has_one_origin(&self, code: &Range<Addr>, source: Addr) -> Result<()> {
+        let runs = &self.subject.map.runs;
+        let from_start = runs[runs.partition_point(|run| run.end() <= code.start)..].iter();
+        let mut inside = from_start.take_while(|run| run.start < code.end);
+        ensure!(inside.all(|run| !run.is_copy && run.origin == source), "the map gives a replacement two origins");
+        Ok(())
+    }
+
+    /// Follows the callee of the `call` at `call_at` and the new code from `start` side by side. They must do the same,
+    /// neither may see that no call was made, and each return must lead to what followed the call.
+    fn callee_in_place(&mut self, start: Addr, call_at: Addr, call: &Step) -> Result<()> {
+        let Subject { original, output, reader, map, .. } = self.subject;
+        let (after_call, first_line) = (call_at + call.len.into(), self.replaced.len());
         let entry = self.settle_old(call.target, true).context("the callee is an endless loop")?;
-        let (mut pending, mut seen, mut is_leaf) = (vec![(entry, code.start)], FxHashSet::default(), true);
+        let (mut pending, mut seen) = (vec![(entry, start)], FxHashSet::default());
+        let mut stretches = FxHashSet::default();
         while let Some((source, at)) = pending.pop() {
             let source = self.settle_old(source, false).context("the callee has an endless loop")?;
-            let at = self.settle_within(&code, at)?;
+            let old = self.old_step(source).context("the callee does not decode")?;
+            let line = if old.is_unknown { Line::default() } else { self.line(original, source)? };
+            if !old.is_unknown && reader.returns_from(call, &line) {
+                // A callee that does nothing leaves only no-ops, and its start must not be taken for the call again.
+                let at = if seen.is_empty() { self.skip_jumps(at, call_at)? } else { at };
+                self.edge(after_call, at)?;
+                continue;
+            }
+            let at = self.skip_jumps(at, call_at)?;
             if !seen.insert((source, at)) {
                 continue;
             }
-            let old = self.old_step(source).context("the callee does not decode")?;
-            self.verdict.unknown_instructions += u64::from(old.is_unknown);
-            let line = if old.is_unknown { Line::default() } else { self.line(original, source)? };
-            if at == code.end {
-                ensure!(reader.returns_from(call, &line), "it ends where the callee goes on to {source}");
-                continue;
+            let code = map.replacement_holding(at);
+            let code = code.with_context(|| format!("it ends where the callee goes on to {source}"))?;
+            if stretches.insert(code.start) {
+                self.has_one_origin(&code, call_at)?;
             }
+            self.verdict.unknown_instructions += u64::from(old.is_unknown);
             ensure!(
                 old.is_unknown || !reader.sees_call(&line),
                 "the callee's `{}` at {source} needs a real call",
@@ -62,18 +82,21 @@ impl<'a> Checker<'a> {
             let mut new = self.step_within(&code, at, false)?;
             let (old_next, mut is_same) = (source + old.len.into(), self.is_same(source, &old, at, &new));
             if old.stops && !is_same {
-                let call = self.line(output, at)?;
-                is_same = reader.capabilities().plt_bypass.is_some_and(|it| it.calls_for_jump(&line, &call))
-                    && call.end() == code.end;
-                if is_same {
-                    is_leaf = false;
+                // The callee is a stub that jumps on, as a PLT entry does. The new code calls where that goes.
+                let new_call = self.line(output, at)?;
+                let plt_bypass = reader.capabilities().plt_bypass;
+                if plt_bypass.is_some_and(|it| it.calls_for_jump(&line, &new_call)) && new_call.end() == code.end {
+                    // All of it has the source line of the call.
+                    self.replaced.splice(first_line.., [[start, call_at]]);
+                    self.edge(after_call, code.end)?;
+                    self.keeps_return_pad(call_at, after_call, code.end)?;
                     continue;
                 }
             } else if !is_same {
                 new = self.step_within(&code, at, true)?;
                 is_same = self.is_same(source, &old, at, &new);
             }
-            self.expanded.push([at, source]);
+            self.replaced.push([at, source]);
             let next = at + new.len.into();
             match new.op {
                 _ if !is_same || new.stops => return Err(self.difference(source, at)),
@@ -86,7 +109,20 @@ impl<'a> Checker<'a> {
                 _ => bail!("the callee makes a call of its own at {source}"),
             }
         }
-        Ok(is_leaf)
+        Ok(())
+    }
+
+    /// The first instruction from here on that does something, or that does not stand for the call at `call_at`.
+    fn skip_jumps(&mut self, mut at: Addr, call_at: Addr) -> Result<Addr> {
+        for _ in 0..MOST_JUMPS {
+            let run = self.run_at(at).filter(|run| !run.is_copy && run.origin == call_at);
+            match run.and_then(|run| self.new_step(at, Some(run))) {
+                Some(Step { op: Op::Nop | Op::Pad, len, .. }) => at = at + len.into(),
+                Some(Step { op: Op::Jump, target, .. }) => at = target,
+                _ => return Ok(at),
+            }
+        }
+        bail!("it loops for ever")
     }
 
     /// The target is compared with a constant. If they are equal, control goes where that leads, and otherwise to the
