@@ -206,8 +206,8 @@ fn extent_taken(clues: &Clues<'_>, group: &[(Taken, Role)]) -> Extent {
     // Old start-up code gives gprof the entry point for the start of the text.
     let start = find(&|target, role| role == Role::ImageStart || target == image.entry());
     let text_end = find(&|target, role| {
-        let ends_section = image.section_at(target.offset(-1)).is_some_and(|section| section.end() == target);
-        role == Role::Bound && ends_section
+        let ends_code = image.section_at(target.offset(-1)).is_some_and(|it| it.is_code() && it.end() == target);
+        role == Role::Bound && ends_code
     });
     // In a library, an array may be the first thing after the code. In a program the start-up files come first.
     let span_end = clues.functions.span.end;
