@@ -88,9 +88,9 @@ fn functions_are_ordered_by_their_hot_size_or_their_whole_size() {
     let build = r"cat >extra.s <<'END'
         .globl mostly_cold, small
         .type mostly_cold, @function; .type small, @function
-        mostly_cold: test %edi, %edi; jne 1f; ret; 1: .rept 300; movabs $1, %rax; .endr; ret
+        mostly_cold: .cfi_startproc; test %edi, %edi; jne 1f; ret; 1: .rept 300; movabs $1, %rax; .endr; ret; .cfi_endproc
         .size mostly_cold, . - mostly_cold
-        small: test %edi, %edi; jne 1f; ret; 1: inc %eax; ret
+        small: .cfi_startproc; test %edi, %edi; jne 1f; ret; 1: inc %eax; ret; .cfi_endproc
         .size small, . - small
 END
         $CC -O2 $MAIN extra.s -o prog -Wl,--emit-relocs,-z,noexecstack";

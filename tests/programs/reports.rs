@@ -4,7 +4,8 @@ use crate::harness::{Arch, Case, Program, assert_matches, with_native};
 
 /// The `plain` case, with a function that must stay, and both that and a hot one under hostile names.
 fn with_hostile_names(test: impl Fn(&Program)) {
-    let build = "echo '.globl odd; .type odd, @function; odd: call 1f; 1: pop %rax; ret; .size odd, . - odd' >odd.s
+    let build = "echo '.globl odd; .type odd, @function; odd: .cfi_startproc; call 1f; 1: pop %rax; ret
+        .cfi_endproc; .size odd, . - odd' >odd.s
         $CC -O2 $MAIN odd.s -o prog -Wl,--emit-relocs,-z,noexecstack
         objcopy --redefine-sym 'step=<script>document.write(1)</script>' --redefine-sym 'odd=<img>' prog";
     Case { arches: vec![Arch::X86_64], ..Case::load("plain").built_by(build) }.each_arch(|program| {

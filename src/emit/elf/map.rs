@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    CONTINUATIONS, FOLDS, HOT_BOUNDS, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK, VERSION,
+    CONTINUATIONS, FOLDS, HOT_BOUNDS, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK,
+    VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;

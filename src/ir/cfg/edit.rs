@@ -189,7 +189,11 @@ impl Cfg {
         let edge = self.block(from).edges.start as usize + edge;
         let onward = self.edges[edge];
         let edges = self.add_edges([onward]);
-        let block = Block { edges, count: onward.count, ..Block::new(last.addr, 0, Insn { len: 0, ..last }, Exit::FallThrough) };
+        let block = Block {
+            edges,
+            count: onward.count,
+            ..Block::new(last.addr, 0, Insn { len: 0, ..last }, Exit::FallThrough)
+        };
         let edit = Edit { pieces: SmallVec::new(), provenance: Provenance::Added, follows: None, rest: None };
         let id = self.add_block(block, edit);
         self.edges[edge].to = Dest::Block(id);
@@ -278,7 +282,9 @@ impl Cfg {
     fn size_of(&self, piece: Piece) -> u32 {
         match piece {
             Piece::Copied { len, .. } => len,
-            Piece::Added { snippet, .. } | Piece::Replacement { snippet, .. } => self.snippets.bytes(snippet).len() as u32,
+            Piece::Added { snippet, .. } | Piece::Replacement { snippet, .. } => {
+                self.snippets.bytes(snippet).len() as u32
+            }
         }
     }
 

@@ -156,7 +156,20 @@ impl Block {
     /// A block that has no sites, edges or count yet, and that only its graph's edges lead to.
     pub fn new(start: Addr, len: u32, last: Insn, exit: Exit) -> Self {
         let (entry_kind, sites, edges) = (EntryKind::None, 0..0, 0..0);
-        Self { start, len, prefix: 0, last, exit, entry_kind, exclusive: false, sites, edges, count: 0, edit: None, growth: 0 }
+        Self {
+            start,
+            len,
+            prefix: 0,
+            last,
+            exit,
+            entry_kind,
+            exclusive: false,
+            sites,
+            edges,
+            count: 0,
+            edit: None,
+            growth: 0,
+        }
     }
 
     /// The end of its span.
@@ -171,7 +184,8 @@ impl Block {
 
     /// The size that layout should reckon with: its pieces, and the jump or branch that ends it.
     pub fn size(&self) -> u64 {
-        u64::from(self.len.wrapping_add_signed(self.growth)) + if matches!(self.exit, Exit::Jump | Exit::Branch) { self.last.len.into() } else { 0 }
+        u64::from(self.len.wrapping_add_signed(self.growth))
+            + if matches!(self.exit, Exit::Jump | Exit::Branch) { self.last.len.into() } else { 0 }
     }
 }
 

@@ -116,7 +116,8 @@ fn call_runtime(program: Program<'_>, cfg: &mut Cfg, counting: &mut Counting) {
         }
         for Site { insn, ends_process } in sites.drain(..) {
             if matches!(insn.kind, Kind::IndirectCall | Kind::IndirectJump) {
-                let (site, bytes) = (Target::Site(counting.sites.len() as u32), program.image.code(insn.addr..insn.end()));
+                let (site, bytes) =
+                    (Target::Site(counting.sites.len() as u32), program.image.code(insn.addr..insn.end()));
                 cfg.insert(id, insn.addr, |code| program.arch.record_target(code, site, &insn, bytes));
                 counting.sites.push(insn.addr);
                 counting.targets += TARGETS_PER_CALL + if insn.is_call() { 0 } else { labels - 1 };

@@ -154,31 +154,31 @@ impl Lowered {
     }
 }
 
-    /// Emits the input's instructions, with a link for each of those `sites` that needs one.
-    pub fn copy_instructions(code: &mut Code, image: &Image<'_>, sites: &[Site], range: Range<Addr>) {
-        let bytes = image.code(range.clone());
-        let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
-        let mut copied = 0;
-        for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
-            let link = match (insn.kind, insn.operand) {
-                (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
-                (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
-                (_, Operand::Memory | Operand::High) => {
-                    Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
-                }
-                (_, Operand::Displaced) => None,
-                _ => continue,
-            };
-            let start = (insn.addr - range.start) as usize;
-            code.put(&bytes[copied..start]);
-            copied = start + usize::from(insn.len);
-            match link {
-                Some((kind, target)) => code.link(kind, &bytes[start..copied], target),
-                None => code.put(image.code(insn.target..insn.target + insn.len.into())),
+/// Emits the input's instructions, with a link for each of those `sites` that needs one.
+pub fn copy_instructions(code: &mut Code, image: &Image<'_>, sites: &[Site], range: Range<Addr>) {
+    let bytes = image.code(range.clone());
+    let sites = &sites[sites.partition_point(|site| site.insn.addr < range.start)..];
+    let mut copied = 0;
+    for insn in sites.iter().map(|site| &site.insn).take_while(|insn| insn.addr < range.end) {
+        let link = match (insn.kind, insn.operand) {
+            (Kind::Call, _) => Some((LinkKind::Call, Target::Code(insn.target))),
+            (_, Operand::Address) => Some((LinkKind::Operand { field: insn.field }, Target::Pointer(insn.target))),
+            (_, Operand::Memory | Operand::High) => {
+                Some((LinkKind::Operand { field: insn.field }, Target::Fixed(insn.target)))
             }
+            (_, Operand::Displaced) => None,
+            _ => continue,
+        };
+        let start = (insn.addr - range.start) as usize;
+        code.put(&bytes[copied..start]);
+        copied = start + usize::from(insn.len);
+        match link {
+            Some((kind, target)) => code.link(kind, &bytes[start..copied], target),
+            None => code.put(image.code(insn.target..insn.target + insn.len.into())),
         }
-        code.put(&bytes[copied..]);
     }
+    code.put(&bytes[copied..]);
+}
 
 fn target(dest: Dest) -> Target {
     match dest {

@@ -118,7 +118,8 @@ impl DynoStats {
             if let (LinkKind::Branch { .. }, Target::Label(label)) = (link.kind, link.target) {
                 let implicit = cfg.implicit.iter().filter(|(from, _)| *from == id).map(|(_, edge)| edge);
                 let mut edges = cfg.edges(cfg.block(id)).iter().chain(implicit);
-                let taken = edges.find(|edge| edge.to == Dest::Block(BlockId(label.0))).map_or(0, |edge| edge.count.min(count));
+                let taken =
+                    edges.find(|edge| edge.to == Dest::Block(BlockId(label.0))).map_or(0, |edge| edge.count.min(count));
                 self.add(Stat::Forward, count);
                 self.add(Stat::TakenForward, taken);
                 count -= taken;

@@ -327,8 +327,11 @@ impl CodeScanner<'_> {
     fn trace<T>(&self, region: Region<'_>, work: impl FnOnce(&Tracer<'_>) -> T) -> T {
         let accesses_arguments = &|callee: Addr| {
             self.functions.starting_at(callee).is_some_and(|callee| {
-                let mut names = self.functions.plain_names(self.image, self.functions.get(callee));
-                names.any(|name| ACCESS_ARGUMENTS.iter().any(|known| known.as_bytes() == name))
+                let callee = self.functions.get(callee);
+                // A static program reaches `memcpy` and its kin through PLT entries that have no name.
+                let is_ifunc_stub = callee.evidence == Evidence::Plt(0);
+                let mut names = self.functions.plain_names(self.image, callee);
+                is_ifunc_stub || names.any(|name| ACCESS_ARGUMENTS.iter().any(|known| known.as_bytes() == name))
             })
         };
         work(&Tracer { arch: self.image.arch, bytes: region.bytes, start: region.start, accesses_arguments })

@@ -50,7 +50,9 @@ pub fn inline_leaves(editor: &mut Editor<'_>) {
             // The callee's counts are shared out evenly among its calls. A block that ran at all stays hot.
             let scale = |own: u64| match body.entries {
                 0 => count,
-                entries => (u128::from(own) * u128::from(count)).div_ceil(entries.into()).try_into().unwrap_or(u64::MAX),
+                entries => {
+                    (u128::from(own) * u128::from(count)).div_ceil(entries.into()).try_into().unwrap_or(u64::MAX)
+                }
             };
             cfg.graft(id, &call, (&body.cfg, body.first, &body.order), scale);
             counts.inlined += 1;

@@ -56,14 +56,8 @@ pub struct Editor<'a> {
 }
 
 /// The passes, in the order in which they run. Each looks in the options for whether it is wanted.
-const PASSES: &[fn(&mut Editor<'_>)] = &[
-    branches::simplify,
-    inline::inline_leaves,
-    plt::bypass,
-    promote::promote,
-    branches::add_traps,
-    nops::remove_nops,
-];
+const PASSES: &[fn(&mut Editor<'_>)] =
+    &[branches::simplify, inline::inline_leaves, plt::bypass, promote::promote, branches::add_traps, nops::remove_nops];
 
 /// Runs every pass, and returns those of the profile's calls that are gone because they were inlined.
 pub fn change(editor: &mut Editor<'_>) -> Vec<Call> {

@@ -72,7 +72,12 @@ mod tests {
                 .block(8, 9, &[(0, 9)])
                 .finish();
             let probe = Addr(8);
-            remove(&mut cfg, arch, |range| &code[range.start.0 as usize..range.end.0 as usize], |it| it.contains(&probe));
+            remove(
+                &mut cfg,
+                arch,
+                |range| &code[range.start.0 as usize..range.end.0 as usize],
+                |it| it.contains(&probe),
+            );
             let blocks = [0, 1, 2].map(|id| describe(&cfg, id));
             assert_eq!(blocks, ["0..4 8..12 B2*9 B1*0", "20..28 B2*0", "B0*9"]);
             assert_eq!(cfg.blocks[0].size(), 12);

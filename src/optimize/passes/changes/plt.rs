@@ -24,7 +24,9 @@ pub fn bypass(editor: &mut Editor<'_>) {
         let calls = cfg.calls(block).filter(|call| call.kind == Kind::Call && program.is_plt(call.target));
         let calls: Vec<_> = calls.filter_map(|call| Some((*call, final_jump(program, call)?))).collect();
         for (call, (jump, as_call)) in calls {
-            cfg.replace(id, call.addr..call.end(), |code| emit_entry(program, code, call.target, &jump, as_call.bytes()));
+            cfg.replace(id, call.addr..call.end(), |code| {
+                emit_entry(program, code, call.target, &jump, as_call.bytes())
+            });
             editor.counts.plt_calls += 1;
         }
     }

@@ -95,8 +95,10 @@ fn calls(program: Program<'_>, cfg: &Cfg, seen: &[Call]) -> Vec<Candidate> {
         let counts = counts.map(|it| (it.iter().map(|it| it.count).fold(0, u64::saturating_add), it[0].callee));
         let (count, callee) = counts.max()?;
         let callee = program.entry(callee);
-        let is_wanted =
-            is_usual(count, block.count) && !block.exclusive && !program.is_plt(callee) && !returns_to_pad(program, &insn, block);
+        let is_wanted = is_usual(count, block.count)
+            && !block.exclusive
+            && !program.is_plt(callee)
+            && !returns_to_pad(program, &insn, block);
         is_wanted.then(|| Candidate {
             block: id,
             insn,

@@ -53,6 +53,8 @@ enum Role {
     LabelledEntry,
     /// A function's entry from which something is subtracted. That is a bound only if a lower one is taken with it.
     Minuend,
+    /// In a library, the end of the code where an array starts too. That is a bound only together with the start of the file.
+    EndOrArray,
     /// The start of the whole file. That is a bound only together with the end of the code: alone, it leads to the headers.
     ImageStart,
     /// The end of the whole file, which new code lies beyond.
@@ -88,7 +90,7 @@ pub fn pin(
         pair_up(clues, group, &mut ranges);
         extent = extent.max(extent_taken(clues, group));
     }
-    ranges.extend(functions_with_end_markers(clues));
+    ranges.extend(functions_with_end_markers(clues, instructions));
     let starts: FxHashSet<_> = ranges.iter().map(|range| range.start).collect();
     for pair in bounds.windows(2).filter(|pair| pair[1] - pair[0] <= LARGEST_GUESSED_RANGE) {
         ranges.push(pair[0]..pair[1]);
@@ -139,6 +141,9 @@ fn role(clues: &Clues<'_>, Taken { target, purpose, .. }: Taken, instructions: &
         _ if purpose == Purpose::Read || clues.data_in_code.contains(target) => false,
         None if !ends_code && !image.section_at(target).is_some_and(|section| section.is_code()) => false,
         _ if purpose == Purpose::Bound => true,
+        None if image.role() == elf::Role::Library && image.section_at(target).is_some_and(|it| !it.is_code()) => {
+            return Role::EndOrArray;
+        }
         None => ends_code || instructions.is_padding(target),
         Some(function) if function.start == target && function.evidence != Evidence::Label => {
             return match purpose {
@@ -178,7 +183,7 @@ fn pair_up(clues: &Clues<'_>, group: &[(Taken, Role)], ranges: &mut Vec<Range<Ad
         match role {
             Role::Minuend if last_bound.is_some() => ranges.extend(last_bound.map(|start| start..target + 1)),
             Role::Plain | Role::Minuend => last_entry = functions.starting_at(target).map(|_| target).or(last_entry),
-            Role::ImageStart | Role::ImageEnd => {}
+            Role::EndOrArray | Role::ImageStart | Role::ImageEnd => {}
             Role::Bound | Role::LabelledEntry => {
                 let is_near = |&entry: &Addr| role == Role::Bound && target - entry <= LARGEST_RANGE_FROM_ENTRY;
                 ranges.extend(last_bound.or(last_entry.filter(is_near)).map(|start| start..target));
@@ -207,7 +212,7 @@ fn extent_taken(clues: &Clues<'_>, group: &[(Taken, Role)]) -> Extent {
     let start = find(&|target, role| role == Role::ImageStart || target == image.entry());
     let text_end = find(&|target, role| {
         let ends_code = image.section_at(target.offset(-1)).is_some_and(|it| it.is_code() && it.end() == target);
-        role == Role::Bound && ends_code
+        matches!(role, Role::Bound | Role::EndOrArray) && ends_code
     });
     // In a library, an array may be the first thing after the code. In a program the start-up files come first.
     let span_end = clues.functions.span.end;
@@ -226,18 +231,16 @@ fn extent_taken(clues: &Clues<'_>, group: &[(Taken, Role)]) -> Extent {
 
 /// C has no way to name a function's end but by an empty function after it. A table that pairs the two, and that is not
 /// a longer run of function pointers as a vtable is, gives the sizes of templates.
-fn functions_with_end_markers(clues: &Clues<'_>) -> Vec<Range<Addr>> {
+fn functions_with_end_markers(clues: &Clues<'_>, instructions: &Instructions<'_>) -> Vec<Range<Addr>> {
     /// A return, with a landing pad or a no-op.
     const LARGEST_MARKER: u64 = 8;
     let Clues { functions, survey, pointers, .. } = *clues;
     let is_row = |place: Addr| {
         let [first, second] = [place, place + 8].map(|place| functions.starting_at(pointers.at(place)?));
         first.zip(second).is_some_and(|(function, marker)| {
-            let (behaviour, marker_code) = (survey.behaviour(marker), functions.get(marker));
             function.index() + 1 == marker.index()
-                && behaviour.is_leaf
-                && !behaviour.is_called
-                && marker_code.end - marker_code.start <= LARGEST_MARKER
+                && !survey.behaviour(marker).is_called
+                && instructions.only_returns(functions.get(marker).start)
         })
     };
     let mut ranges = Vec::new();

@@ -70,6 +70,17 @@ impl<'a> Instructions<'a> {
         self.one(address).is_some_and(|insn| insn.is_padding(self.image.code(insn.addr..insn.end())))
     }
 
+    /// Whether the code here is that of an empty function: a return, with perhaps landing pads and no-ops before it.
+    pub fn only_returns(&self, mut address: Addr) -> bool {
+        while let Some(insn) = self.one(address) {
+            match insn.kind {
+                Kind::Nop | Kind::LandingPad => address = insn.end(),
+                kind => return kind == Kind::Return,
+            }
+        }
+        false
+    }
+
     fn one(&self, address: Addr) -> Option<Insn> {
         const LONGEST: u64 = 16;
         let section = self.image.section_at(address).filter(|section| section.is_code())?;
