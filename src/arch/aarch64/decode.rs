@@ -80,8 +80,17 @@ pub fn kind(word: Word) -> Kind {
 /// code is read in address order, without following branches, so the results are guesses.
 pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Guess)) {
     let Some(start) = swept.insns.first().map(|insn| insn.addr) else { return };
+    // A register keeps its page here when it is overwritten, since a branch may lead around the write.
     let mut pages = [None; Reg::GENERAL];
-    for insn in swept.insns.iter().filter(|insn| insn.kind == Kind::Plain || insn.is_direct()) {
+    // The registers that have received a whole address since the last jump or return, and so hold no page.
+    let mut completed = [false; Reg::GENERAL];
+    for insn in swept.insns {
+        if !insn.falls_through() {
+            completed.fill(false);
+        }
+        if insn.kind != Kind::Plain && !insn.is_direct() {
+            continue;
+        }
         let word = first(&swept.bytes[(insn.addr - start) as usize..]);
         if insn.is_direct() {
             // If a branch leads to the second half of an `adrp` and `add`, the two cannot be rewritten as one, so their
@@ -96,8 +105,15 @@ pub fn split_addresses(swept: &Swept<'_>, visit: &mut dyn FnMut(Addr, Addr, Gues
             }
         } else if insn.operand != Operand::None {
             pages[word.rd().index()] = (insn.operand == Operand::High).then_some(insn.target);
+            completed[word.rd().index()] = insn.operand == Operand::Address;
         } else if let (Some(page), Some(low)) = (pages[word.rn().index()], word.addend().or(word.memory_offset())) {
-            visit(insn.addr, page + low, if word.addend().is_some() { Guess::Likely } else { Guess::Accessed });
+            if word.addend().is_some() {
+                visit(insn.addr, page + low, Guess::Likely);
+                completed[word.rd().index()] = true;
+            } else if !completed[word.rn().index()] || swept.code.contains(&(page + low)) {
+                // A wrong guess about data would credit this load with whatever function's address lies there.
+                visit(insn.addr, page + low, Guess::Accessed);
+            }
             if word.rd() == word.rn() {
                 pages[word.rn().index()] = None;
             }
@@ -155,4 +171,33 @@ pub fn starts_erratum_843419(bytes: &[u8]) -> bool {
     let (page, mut following) = (first(bytes), words(bytes).skip(1));
     let uses_page = |word: Word| word.memory_offset().is_some() && word.rn() == page.rd();
     page.is_adrp() && following.next().is_some_and(Word::is_load_or_store) && following.take(2).any(uses_page)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::Arch;
+    use crate::arch::aarch64::AArch64;
+
+    fn accessed(words: &[u32]) -> Vec<Addr> {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let (mut insns, mut found) = (Vec::new(), Vec::new());
+        AArch64.decode(&bytes, Addr(0), &mut insns);
+        let swept =
+            Swept { bytes: &bytes, insns: &insns, trusted: true, fixed_address: false, code: Addr(0)..Addr(64) };
+        split_addresses(&swept, &mut |_, target, guess| found.extend((guess == Guess::Accessed).then_some(target)));
+        found
+    }
+
+    #[test]
+    fn a_load_through_a_whole_address_is_not_paired_with_an_earlier_page() {
+        const ADRP_X1: u32 = 0xb000_0001;
+        const ADRP_X21: u32 = 0xb000_0015;
+        const NOP: u32 = 0xd503_201f;
+        const ADD_X1_X21: u32 = 0x911a_02a1;
+        const RET: u32 = 0xd65f_03c0;
+        const LDR_X1_X1_96: u32 = 0xf940_3021;
+        assert_eq!(accessed(&[ADRP_X1, ADRP_X21, NOP, ADD_X1_X21, LDR_X1_X1_96]), []);
+        assert_eq!(accessed(&[ADRP_X1, ADRP_X21, NOP, ADD_X1_X21, RET, LDR_X1_X1_96]), [Addr(0x1060)]);
+    }
 }
