@@ -216,6 +216,7 @@ fn the_overview_fits_one_screen_and_leads_to_every_tool_and_topic() {
         let text = help(&format!("--help={}", topic.name));
         assert!(mentions(topic.name) && topic.specs().all(|spec| text.contains(spec.name())), "{}", topic.name);
     }
+    assert!(help("--help=icp").contains("indirect-call-promotion"));
     assert!(!help("perf2bolt --help").contains("reorder-blocks"));
     assert_eq!(help("llvm-bolt --help"), help("--help=all"));
 }

@@ -145,7 +145,10 @@ pub fn topic_help(name: &OsStr) -> Result<String> {
     if name == "all" {
         return Ok(help(Tool::Bolt));
     }
-    let topic = TOPICS.iter().find(|topic| name == topic.name).with_context(|| {
+    // The name of a flag leads to the topic that has it.
+    let has_flag = |topic: &&flags::Topic| topic.specs().flat_map(Spec::all_names).any(|flag| name == flag);
+    let topic = TOPICS.iter().find(|topic| name == topic.name).or_else(|| TOPICS.iter().find(has_flag));
+    let topic = topic.with_context(|| {
         let names: Vec<_> = TOPICS.iter().map(|topic| topic.name).collect();
         format!("there is no help on {name:?}; the topics are all, {}", names.join(", "))
     })?;
