@@ -46,7 +46,7 @@ pub struct Spill {
 
 /// Enough words for each site to reach every function and label, with the tables half empty.
 fn capacity(tables: Tables<'_>) -> usize {
-    let targets = tables.function_count() + tables.list(Field::Entrances).len() / 16 + 1;
+    let targets = tables.function_count() + tables.list(Field::EntryPoints).len() / 16 + 1;
     let wanted = tables.site_count().saturating_mul(targets).saturating_mul(4);
     let most = MOST_WORDS.min(system::address_space_limit() / LIMIT_DIVISOR / 8);
     let (mut total, mut next) = (0, 2 * tables.get(Field::Overflow) as usize);

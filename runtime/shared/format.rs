@@ -65,7 +65,7 @@ pub enum Field {
     /// For each function in address order: its address (8 bytes), size (4), and the offset of its name (4).
     Functions,
     /// For each address at which new code can be entered, in order: that address (8 bytes), and its old one (8).
-    Entrances,
+    EntryPoints,
     /// For each indirect call or jump, its old address (8).
     Sites,
     /// For each unit, and once more at the end: its first counter (4), and the offset of its description (4).

@@ -60,7 +60,7 @@ impl<'a> Tables<'a> {
 
     /// The old address for an entry point of new code. Any other address is returned unchanged.
     pub fn original(self, address: u64) -> u64 {
-        self.search(Field::Entrances, address)
+        self.search(Field::EntryPoints, address)
             .filter(|(_, entry)| long(*entry, 0) == address)
             .map_or(address, |(_, entry)| long(entry, 8))
     }

@@ -140,7 +140,7 @@ pub fn tables(
     }
     entry_points.par_sort_unstable();
     tables
-        .list(Field::Entrances)
+        .list(Field::EntryPoints)
         .extend(entry_points.iter().flat_map(|(new, old)| [new.0, old.0]).flat_map(u64::to_le_bytes));
     tables.list(Field::Sites).extend(units.iter().flat_map(|unit| &unit.sites).flat_map(|site| site.0.to_le_bytes()));
     let (list, mut counter, mut offset) = (tables.list(Field::Units), 0, 0);

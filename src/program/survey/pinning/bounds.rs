@@ -32,12 +32,12 @@ const LARGEST_HEADER: u64 = 8;
 #[derive(Debug, Clone, Copy)]
 pub struct Taken {
     pub target: Addr,
-    pub holder: Holder,
+    pub at: TakenAt,
     pub purpose: Purpose,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Holder {
+pub enum TakenAt {
     /// An instruction of this unit, or one that lies before every function.
     Code(Option<UnitId>),
     /// The word at this place.
@@ -80,13 +80,13 @@ pub fn pin(
     let sections: RangeSet = sections.map(|section| section.address..section.end() + 1).collect();
     let taken = taken.iter().filter(|taken| !sections.contains(taken.target));
     let mut taken: Vec<_> = taken.map(|&taken| (taken, role(clues, taken, instructions))).collect();
-    taken.sort_unstable_by_key(|(taken, _)| (taken.holder, taken.target));
+    taken.sort_unstable_by_key(|(taken, _)| (taken.at, taken.target));
 
     let mut bounds: Vec<_> = taken.iter().filter(|it| it.1.is_bound()).map(|it| it.0.target).collect();
     bounds.sort_unstable();
     bounds.dedup();
     let (mut ranges, mut extent) = (Vec::new(), Extent::NotTaken);
-    for group in taken.chunk_by(|a, b| are_together(a.0.holder, b.0.holder)) {
+    for group in taken.chunk_by(|a, b| are_together(a.0.at, b.0.at)) {
         pair_up(clues, group, &mut ranges);
         extent = extent.max(extent_taken(clues, group));
     }
@@ -122,9 +122,9 @@ pub fn pin(
     }
 }
 
-fn are_together(first: Holder, next: Holder) -> bool {
+fn are_together(first: TakenAt, next: TakenAt) -> bool {
     match (first, next) {
-        (Holder::Data(first), Holder::Data(next)) => next - first <= NEIGHBOURING_WORDS,
+        (TakenAt::Data(first), TakenAt::Data(next)) => next - first <= NEIGHBOURING_WORDS,
         _ => first == next,
     }
 }
@@ -168,7 +168,7 @@ fn pair_up(clues: &Clues<'_>, group: &[(Taken, Role)], ranges: &mut Vec<Range<Ad
     let mut points: Vec<_> = group.iter().map(|(taken, role)| (taken.target, *role)).collect();
     for (taken, _) in group.iter().filter(|it| it.1 == Role::Bound) {
         // Plain entries in data are too many to list, so they are looked up beside each bound.
-        if let Holder::Data(place) = taken.holder {
+        if let TakenAt::Data(place) = taken.at {
             let neighbours = [-16, -8, 8].into_iter().filter_map(|distance| clues.pointers.at(place.offset(distance)));
             let entries = neighbours.filter(|&target| functions.starting_at(target).is_some());
             points.extend(entries.map(|entry| (entry, Role::Plain)));

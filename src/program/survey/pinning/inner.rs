@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::bounds::{Holder, Taken};
+use super::bounds::{Taken, TakenAt};
 use super::instructions::Instructions;
 use super::{Clues, Pins};
 use crate::base::{Addr, FuncId, UnitId};
@@ -145,11 +145,10 @@ impl Rule<'_, '_> {
     fn mentioned(&mut self, mention: &Mention) {
         let &Mention { site, target, purpose, may_be_number } = mention;
         let clues = self.clues;
-        let holder = clues.unit_at(site);
+        let unit = clues.unit_at(site);
         let is_entry = clues.functions.starting_at(target).is_some();
         // A function's own labels, constants and end are the business of its control-flow graph.
-        if holder
-            .is_some_and(|unit| clues.unit_at(target) == Some(unit) || (!is_entry && clues.belongs_to(target, unit)))
+        if unit.is_some_and(|unit| clues.unit_at(target) == Some(unit) || (!is_entry && clues.belongs_to(target, unit)))
         {
             return;
         }
@@ -160,7 +159,7 @@ impl Rule<'_, '_> {
             // It may be a constant that lies there. If it is an instruction, lifting finds that out.
             Some(_) if purpose == Purpose::Read => {}
             Some(function) => self.pin(function, target),
-            None => self.taken.push(Taken { target, holder: Holder::Code(holder), purpose }),
+            None => self.taken.push(Taken { target, at: TakenAt::Code(unit), purpose }),
         }
     }
 
@@ -202,8 +201,8 @@ impl Rule<'_, '_> {
             match self.interior(word.target) {
                 Some(function) => self.pin(function, word.target),
                 None => {
-                    let holder = Holder::Data(word.place);
-                    self.taken.push(Taken { target: word.target, holder, purpose: Purpose::Passed });
+                    let at = TakenAt::Data(word.place);
+                    self.taken.push(Taken { target: word.target, at, purpose: Purpose::Passed });
                 }
             }
         }
