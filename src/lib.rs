@@ -52,5 +52,6 @@ pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
 pub use profile::merge::{Merged, merge};
 pub use profile::recording::{RecordingReport, convert};
+pub use report::{Candidate, CandidateResult, Comparison, Finding, Timing, TimingMethod, Tuning};
 pub use report::{ChangedFunction, Pinned, ProfileReport, Report, UnmatchedPatterns, demangle, percent};
 pub use verify::{Verdict, verify};

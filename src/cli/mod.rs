@@ -47,6 +47,8 @@ pub enum Request {
     Inspect(Box<Invocation>),
     Pgo(pgo::Pgo),
     Bisect(Box<bisect::Bisect>),
+    /// Run one timed command for `pgo`, which has started this process.
+    Supervise(trials::Supervisor),
     Heatmap(Box<heatmap::Heatmap>),
     Diff(Box<diff::Diff>),
     Link(linker::Link),
@@ -77,6 +79,9 @@ pub struct Invocation {
 
 /// Reads a command line. `args` starts with the program's name, as [`std::env::args_os`] does.
 pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
+    if args.first().is_some_and(|program| program == trials::SUPERVISOR_NAME) {
+        return trials::Supervisor::parse(args.split_off(1)).map(Request::Supervise);
+    }
     let named = args.first().and_then(|program| Tool::of_program(program));
     args.drain(..args.len().min(1));
     if named == Some(Tool::Linker) {

@@ -3,13 +3,51 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, demangle};
+use super::{Candidate, CandidateResult, Comparison, Report, Timing, Tuning, demangle};
 use crate::optimize::measure::DynoStats;
 
 const VERSION: u32 = 1;
 
 fn dyno_stats(stats: &DynoStats) -> Value {
     stats.rows().map(|(label, count)| (label.replace([' ', '-'], "_"), count)).collect()
+}
+
+fn comparison(comparison: &Comparison) -> Value {
+    let [before, after] = [0, 1].map(|side| comparison.rounds.iter().map(|round| round[side]).collect::<Value>());
+    json!({
+        "rounds": comparison.rounds.len(),
+        "seconds": { "before": before, "after": after },
+        "ratio": comparison.ratio(),
+        "interval": comparison.interval(),
+        "verdict": comparison.finding().name(),
+    })
+}
+
+fn timing(Timing { method, cpu, elapsed }: &Timing) -> Value {
+    json!({ "method": method.name(), "cpu": comparison(cpu), "elapsed": elapsed.as_ref().map(comparison) })
+}
+
+fn candidate(Candidate { flags, result }: &Candidate) -> Value {
+    let (status, reason, screening, confirmation) = match result {
+        CandidateResult::Skipped(reason) => ("skipped", Some(reason), None, None),
+        CandidateResult::Rejected(reason) => ("rejected", Some(reason), None, None),
+        CandidateResult::Timed { screening, confirmation } => ("timed", None, Some(screening), confirmation.as_ref()),
+    };
+    json!({
+        "flags": flags,
+        "status": status,
+        "reason": reason,
+        "screening": screening.map(comparison),
+        "confirmation": confirmation.map(comparison),
+    })
+}
+
+fn tuning(tuning: &Tuning) -> Value {
+    json!({
+        "method": tuning.method.name(),
+        "flags": tuning.winner().map(|winner| &winner.flags),
+        "candidates": tuning.candidates.iter().map(candidate).collect::<Value>(),
+    })
 }
 
 impl Report {
@@ -68,6 +106,9 @@ impl Report {
             "pinned": pinned.collect::<Value>(),
             "tested": self.is_tested,
             "culprits": culprits.collect::<Value>(),
+            "timing": self.timing.as_ref().map(timing),
+            "tuning": self.tuning.as_ref().map(tuning),
+            "timing_error": self.timing_error,
             "profile": profile,
             "hot_set": (!self.hot_functions.is_empty()).then(|| json!({ "before": hot_set[0], "after": hot_set[1] })),
             "dyno_stats": self.dyno_stats.map(|[old, new]| json!({ "before": dyno_stats(&old), "after": dyno_stats(&new) })),

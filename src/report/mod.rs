@@ -6,12 +6,14 @@ mod json;
 mod profile;
 mod summary;
 mod text;
+mod timing;
 
 use anyhow::{Context, bail};
 pub use changed::ChangedFunction;
 pub use profile::ProfileReport;
 pub(crate) use summary::summarize;
 pub use text::{demangle, percent};
+pub use timing::{Candidate, CandidateResult, Comparison, Finding, Timing, TimingMethod, Tuning};
 
 use crate::ir::Obstacle;
 use crate::optimize::measure::{DynoStats, HeatMap, HotFunction};
@@ -74,6 +76,12 @@ pub struct Report {
     pub culprits: Vec<ChangedFunction>,
     /// Whether a test command has passed with the output. The caller that ran the command fills this in.
     pub is_tested: bool,
+    /// How a command's time with the output compares with the original's. The caller that ran it fills this in.
+    pub timing: Option<Timing>,
+    /// The other settings that were tried on that command. The caller that ran it fills this in.
+    pub tuning: Option<Tuning>,
+    /// Why the timing or the tuning stopped early, if it did. The caller fills this in too.
+    pub timing_error: Option<String>,
     /// Whether the input has Go code, all of which stays where it is.
     pub has_go_code: bool,
     /// How the profile fitted, if there was one.

@@ -31,6 +31,7 @@ mod size;
 mod stored;
 mod survival;
 mod targets;
+mod timing;
 mod toolchains;
 mod tools;
 mod verify;

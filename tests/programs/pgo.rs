@@ -65,23 +65,14 @@ fn a_program_and_its_library_are_trained_in_their_own_places() {
 }
 
 #[test]
-fn timing_gives_an_interval() {
-    with_native("plain", |program| {
-        let log = program.rbolt("pgo original -o out -time=3 -- {}").expect_success("pgo").stdout;
-        assert_matches(
-            &log,
-            r"(less time|more time|no measurable change): .* in 3 rounds \(95% interval [+-][\d.]+% to ",
-        );
-    });
-}
-
-#[test]
 fn live_perf_can_take_the_place_of_counters() {
     with_native("lukewarm", |program| {
         program.require_perf();
         let log = program.rbolt("pgo original -o out -perf -- {}");
         assert_matches(&log.expect_success("pgo").stdout, r"^BOLT-INFO: read [1-9]\d* samples");
         program.assert_behaves("out");
+        let untimed = program.rbolt("pgo original -o out -perf -time -- ./original").expect_success("pgo");
+        assert_matches(&untimed.stderr, "the command cannot be timed with the output");
         assert_matches(&program.rbolt("pgo original -o out -perf -- true").stderr, "training never ran original");
     });
 }

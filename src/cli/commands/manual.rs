@@ -52,6 +52,7 @@ file, rbolt finds the functions whose moving breaks it, and leaves them where th
 
   rbolt pgo app -o app.fast -- {} TYPICAL-WORK
   rbolt pgo libfoo.so -o libfoo.fast.so -stand-in -- make check
+  rbolt pgo app -o app.fast -tune -time -time-together -- {} TYPICAL-WORK
 
 The optimizing starts from the settings of -O, and takes any flag of `rbolt --help=all`.";
 

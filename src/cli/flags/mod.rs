@@ -109,6 +109,21 @@ pub fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invo
     Ok(Box::new(invocation))
 }
 
+/// The flags that [`adjust`] takes: those that lay code out or change it.
+pub fn adjusting_specs() -> impl Iterator<Item = &'static Spec> {
+    definition::specs(layout::FLAGS).chain(definition::specs(changes::FLAGS))
+}
+
+/// Applies further flags to the options that a command line has made.
+pub fn adjust(options: &Options, given: &[Given]) -> Result<Options> {
+    let mut settings = Settings::new(options.clone());
+    apply(layout::FLAGS, given, &mut settings)?;
+    apply(changes::FLAGS, given, &mut settings)?;
+    settings.layout.finish(&mut settings.options, &mut settings.warnings);
+    settings.changes.finish(&mut settings.options.changes);
+    Ok(settings.options)
+}
+
 /// A faster program needs both a profile and a flag that uses it. This says which of the two is missing.
 fn hint(Invocation { options, converts, .. }: &Invocation, is_tuned: bool) -> Option<&'static str> {
     if *converts || options.instrument.is_some() {

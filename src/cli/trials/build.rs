@@ -24,6 +24,17 @@ impl Build {
     /// Makes the code that `wanted` asks for at `place`, and writes nothing anywhere else.
     pub fn new(wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
         let mut options = wanted.clone();
+        // Checks are for the real output. A trial that skips half of the functions has a poor coverage.
+        options.fitting.least_coverage = None;
+        options.fitting.most_stale = None;
+        options.fitting.stale_limit = None;
+        options.verify = false;
+        Self::checked(&options, place, always_skipped)
+    }
+
+    /// The same for code that may become the real output, and so must pass the checks that `wanted` asks for.
+    pub fn checked(wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
+        let mut options = wanted.clone();
         options.output = place;
         options.skip_addresses = always_skipped.clone();
         options.fitting.write_yaml = None;
@@ -32,11 +43,6 @@ impl Build {
         if let Some(debug_info) = &mut options.debug_info {
             debug_info.folder = None;
         }
-        // Checks and reports are for the real output. A trial that skips half of the functions has a poor coverage.
-        options.fitting.least_coverage = None;
-        options.fitting.most_stale = None;
-        options.fitting.stale_limit = None;
-        options.verify = false;
         options.print_cfg = false;
         options.dyno_stats = false;
         options.describe_heat = false;

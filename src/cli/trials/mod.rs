@@ -2,14 +2,16 @@
 //!
 //! A *trial* is a run that only has to say whether the command passes: it prints nothing and has a time limit.
 //! [`build`] makes the files, [`stage`] puts them where the command finds them, [`runner`] runs it, and [`search`]
-//! chooses what to try next.
+//! chooses what to try next. [`rounds`] times the command, with a [`supervisor`] for each run.
 
 mod build;
 mod culprits;
 mod group;
+mod rounds;
 mod runner;
 mod search;
 mod stage;
+mod supervisor;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -20,11 +22,13 @@ use anyhow::{Result, bail, ensure};
 
 pub use self::build::Build;
 pub use self::culprits::Culprits;
+pub use self::rounds::Side;
 pub use self::runner::Failure;
-use self::runner::Runner;
+use self::runner::{HeldSignals, Runner};
 use self::search::{MOST_CULPRITS, Subject, Verdict};
 use self::stage::Stage;
 pub use self::stage::file_name;
+pub use self::supervisor::{SUPERVISOR_NAME, Supervisor, Times};
 use super::flags::definition::{Flag, switch, value};
 use super::messages;
 use super::values::integer;
@@ -86,11 +90,15 @@ pub enum Ending {
 
 pub struct Trials {
     pub stage: Stage,
+    /// As the user wrote it, with `{}`.
+    command: Vec<OsString>,
     runner: Runner,
     stands_in: bool,
     chosen_limit: Option<Duration>,
     /// How long the first run that passed took.
     passing_time: Option<Duration>,
+    /// The core on which runs that are timed together take their turns, once it has been chosen.
+    shared_core: Option<usize>,
 }
 
 impl Trials {
@@ -99,7 +107,8 @@ impl Trials {
         let stage = Stage::new(inputs, flags.stand_in, flags.runner.clone())?;
         let runner = Runner::new(stage.substitute(command))?;
         let chosen_limit = flags.time_limit.map(|seconds| Duration::from_secs(seconds.into()));
-        Ok(Self { stage, runner, stands_in: flags.stand_in, chosen_limit, passing_time: None })
+        let (command, stands_in) = (command.into(), flags.stand_in);
+        Ok(Self { stage, command, runner, stands_in, chosen_limit, passing_time: None, shared_core: None })
     }
 
     /// Whether the command gets the rewritten copy of this input, and not the original.
@@ -112,6 +121,16 @@ impl Trials {
         self.runner.loses_input()
     }
 
+    /// Until the result is dropped, a signal fails the current or the next run, and does not end rbolt.
+    pub fn hold_signals(&self) -> HeldSignals {
+        self.runner.hold_signals()
+    }
+
+    /// Whether a signal has ended a run.
+    pub fn was_interrupted(&self) -> bool {
+        self.runner.was_interrupted()
+    }
+
     /// Runs the command in the user's sight, after the words of `prefix`. With no builds, it gets the originals.
     pub fn train(&mut self, builds: &[Build], prefix: &[OsString], stdout: Stdio) -> Result<Outcome> {
         let files = builds.iter().map(Build::prepare).collect::<Result<Vec<_>>>()?;
@@ -122,13 +141,9 @@ impl Trials {
         }))
     }
 
-    /// How long the command takes with these files. It must pass.
-    pub fn time(&mut self, files: &[PathBuf]) -> Result<Duration> {
-        let what = "the timed command";
-        match self.stage.with(files, || self.runner.run(&[], Stdio::null(), None, what))? {
-            Ok(time) => Ok(time),
-            Err(failure) => bail!("{what} failed ({failure})"),
-        }
+    /// The time limit of a run that may be `slowdown` times as slow as the first that passed.
+    fn limit(&self, slowdown: u32) -> Option<Duration> {
+        self.chosen_limit.or(self.passing_time.map(|time| time * slowdown + TIME_MARGIN))
     }
 
     pub fn try_originals(&mut self) -> Result<Outcome> {
@@ -138,7 +153,7 @@ impl Trials {
     pub fn try_builds(&mut self, builds: &[Build]) -> Result<Outcome> {
         let files = builds.iter().map(Build::prepare).collect::<Result<Vec<_>>>()?;
         let slowdown = if builds.iter().any(Build::is_instrumented) { MOST_COUNTING_SLOWDOWN } else { MOST_SLOWDOWN };
-        let limit = self.chosen_limit.or(self.passing_time.map(|time| time * slowdown + TIME_MARGIN));
+        let limit = self.limit(slowdown);
         let run = self.stage.with(&files, || self.runner.run_quietly(limit))?;
         Ok(run.map(|time| {
             self.passing_time.get_or_insert(time);

@@ -4,7 +4,7 @@
 //! for rbolt to end, however that happens, and then puts back whatever is still out and removes the folder.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -42,6 +42,17 @@ pub fn file_name(path: &Path) -> &Path {
     path.file_name().map_or(path, Path::new)
 }
 
+/// Replaces `{}`, and `{1}`, `{2}` and so on, with the handles.
+fn substitute(command: &[OsString], handles: &[PathBuf]) -> Vec<OsString> {
+    let numbered = handles.iter().zip(1..).map(|(handle, number)| (format!("{{{number}}}"), handle));
+    // For one file, `{1}` is more likely to be the command's own, as in `${1}`.
+    let numbered = numbered.filter(|_| handles.len() > 1);
+    let marks: Vec<_> = numbered.chain([("{}".into(), &handles[0])]).collect();
+    let replace =
+        |word: Vec<u8>, (mark, handle): &(String, &PathBuf)| word.replace(mark, handle.as_os_str().as_bytes());
+    command.iter().map(|word| OsString::from_vec(marks.iter().fold(word.as_bytes().into(), replace))).collect()
+}
+
 impl Stage {
     pub fn new(inputs: &[PathBuf], stands_in: bool, runner: Option<String>) -> Result<Self> {
         let resolve =
@@ -74,25 +85,36 @@ impl Stage {
         Ok(folder.join(file_name(&self.handles[index])))
     }
 
+    /// Makes new files with the same contents as these, one for each input.
     pub fn copy(&self, files: &[PathBuf], purpose: &str) -> Result<Vec<PathBuf>> {
         let copy = |(index, file): (usize, &PathBuf)| {
             let place = self.place(index, purpose)?;
             let mut copy = OutputFiles::default();
             copy.add_copy(&place, file)?;
             copy.commit()?;
+            // Otherwise the kernel would write the copy to disk during a timed run.
+            File::open(&place)?.sync_all().with_context(|| format!("{}: cannot write it", place.display()))?;
             Ok(place)
         };
         files.iter().enumerate().map(copy).collect()
     }
 
     pub fn substitute(&self, command: &[OsString]) -> Vec<OsString> {
-        let numbered = self.handles.iter().zip(1..).map(|(handle, number)| (format!("{{{number}}}"), handle));
-        // For one file, `{1}` is more likely to be the command's own, as in `${1}`.
-        let numbered = numbered.filter(|_| self.handles.len() > 1);
-        let marks: Vec<_> = numbered.chain([("{}".into(), &self.handles[0])]).collect();
-        let replace =
-            |word: Vec<u8>, (mark, handle): &(String, &PathBuf)| word.replace(mark, handle.as_os_str().as_bytes());
-        command.iter().map(|word| OsString::from_vec(marks.iter().fold(word.as_bytes().into(), replace))).collect()
+        substitute(command, &self.handles)
+    }
+
+    /// Gives `command` with `{}` leading to new copies of `files`. Commands with different numbers can run at once.
+    pub fn set_apart(&self, number: usize, files: &[PathBuf], command: &[OsString]) -> Result<Vec<OsString>> {
+        let mut handles = Vec::new();
+        // The numbers are padded because the length of a path moves the program's stack, which can change its speed.
+        for (index, copy) in self.copy(files, &format!("copy-{number:03}"))?.iter().enumerate() {
+            // A command that has remembered the usual handle must fail, or every side would time the same file.
+            let _ = fs::remove_file(&self.handles[index]);
+            let handle = self.place(index, &format!("side-{number:03}"))?;
+            self.lead(&handle, copy).with_context(|| format!("{}: cannot write it", handle.display()))?;
+            handles.push(handle);
+        }
+        Ok(substitute(command, &handles))
     }
 
     /// Whether a command, after substitution, gets the file that plays the part of this original.
@@ -130,8 +152,13 @@ impl Stage {
             }
             file => file.unwrap_or(original),
         };
+        self.lead(handle, program)
+    }
+
+    /// Makes `handle` start `program`.
+    fn lead(&self, handle: &Path, program: &Path) -> Result<()> {
         fs::create_dir_all(handle.parent().unwrap_or(handle))?;
-        let link = if self.runner.is_some() { suffixed(handle, ".real") } else { handle.clone() };
+        let link = if self.runner.is_some() { suffixed(handle, ".real") } else { handle.to_owned() };
         let _ = fs::remove_file(&link);
         symlink(program, link)?;
         if let Some(runner) = &self.runner {

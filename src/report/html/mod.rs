@@ -2,6 +2,7 @@
 //! program is.
 
 mod drawings;
+mod timing;
 
 use std::fmt::Write;
 
@@ -64,6 +65,9 @@ impl Report {
             number(*functions as u64),
             number(*split as u64),
         );
+        page.extend(self.timing.as_ref().map(timing::timing));
+        page.extend(self.tuning.as_ref().map(timing::tuning));
+        page.extend(self.timing_error.as_deref().map(timing::error));
         if self.hot_functions.is_empty() {
             page +=
                 "<p>No function with counts was laid out, so there is no heat to show. Give a profile with -data.</p>";

@@ -1,13 +1,16 @@
 //! `rbolt pgo`, which instruments, trains, optimizes, verifies and runs the result in one command.
 
+mod candidates;
+mod salvage;
 mod timing;
 mod training;
+mod tuning;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use rbolt::OutputFiles;
+use anyhow::{Result, bail, ensure};
+use rbolt::{OutputFiles, Report, TimingMethod};
 
 use super::finish::commit_with_reports;
 use crate::cli::flags::definition::{Flag, path, switch, value};
@@ -18,16 +21,49 @@ use crate::cli::trials::{self, Build, Culprits, Ending, Trials, file_name};
 use crate::cli::values::integer;
 use crate::cli::{Invocation, flags, invocation, messages};
 
+/// With fewer rounds, the confidence interval would be too wide to say anything.
+const LEAST_ROUNDS: u32 = 3;
+const DEFAULT_ROUNDS: &str = "10";
+
 #[derive(Debug, Default)]
 pub struct Flags {
     running: trials::Flags,
     no_rerun: bool,
     perf: bool,
     keep_profile: Option<PathBuf>,
+    /// The number of rounds for `-time`.
     time: Option<u32>,
+    /// The number of rounds in which `-tune` compares all its candidates.
+    tune: Option<u32>,
+    time_together: bool,
 }
 
 impl Flags {
+    fn check(&self) -> Result<()> {
+        for (flag, rounds) in [("-time", self.time), ("-tune", self.tune)] {
+            ensure!(rounds.is_none_or(|it| it >= LEAST_ROUNDS), "{flag} needs at least {LEAST_ROUNDS} rounds");
+        }
+        ensure!(
+            !self.perf || self.running.runner.is_none(),
+            "-perf would sample the runner, so they cannot be used together"
+        );
+        ensure!(self.tune.is_none() || !self.no_rerun, "-tune must run the command again; leave out -no-rerun");
+        ensure!(
+            !self.time_together || !self.running.stand_in,
+            "with -stand-in the command cannot run beside itself, because only one file can be in the original's \
+             place; leave out -time-together, or write {{}} for the file in the command"
+        );
+        Ok(())
+    }
+
+    fn times_command(&self) -> bool {
+        self.time.is_some() || self.tune.is_some()
+    }
+
+    fn method(&self) -> TimingMethod {
+        if self.time_together { TimingMethod::Together } else { TimingMethod::Alternating }
+    }
+
     /// Where `-keep-profile` puts the profile of `input`, which is one of `input_count` files.
     fn kept_profile(&self, input: &Path, input_count: usize) -> Option<PathBuf> {
         let path = self.keep_profile.as_ref()?;
@@ -56,10 +92,24 @@ pub static FLAGS: &[Flag<Flags>] = &[
     value(
         "time",
         "ROUNDS",
-        "After optimizing, time the command with the originals and the outputs, in turns",
+        "After optimizing, compare the command's CPU time with the originals and with the outputs, over this many rounds",
         |flags: &mut Flags, text| integer(text).map(|rounds| flags.time = Some(rounds)),
     )
-    .or_alone("10")
+    .or_alone(DEFAULT_ROUNDS)
+    .unrecorded(),
+    value(
+        "tune",
+        "ROUNDS",
+        "Time the command with a few other settings over this many rounds, and keep the fastest if it beats the default beyond the noise",
+        |flags: &mut Flags, text| integer(text).map(|rounds| flags.tune = Some(rounds)),
+    )
+    .or_alone(DEFAULT_ROUNDS)
+    .unrecorded(),
+    switch(
+        "time-together",
+        "Make -time and -tune precise to about 1%, by running the builds at once in turns on one core; the command must be able to run beside itself",
+        |flags: &mut Flags, on| flags.time_together = on,
+    )
     .unrecorded(),
 ];
 
@@ -69,6 +119,8 @@ pub struct Pgo {
     /// How each file is optimized, but for its profile.
     targets: Vec<Invocation>,
     command: Vec<OsString>,
+    /// The names of the flags that the user gave, whose settings `-tune` leaves alone.
+    chosen_flags: Vec<&'static str>,
 }
 
 /// `training` starts with `--`, if it is there.
@@ -77,11 +129,10 @@ pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> R
     flags::apply(FLAGS, given, &mut flags)?;
     flags::apply(trials::FLAGS, given, &mut flags.running)?;
     ensure!(training.len() > 1, "no training command; put one after `--`, with {{}} for the program");
-    ensure!(flags.time.is_none_or(|rounds| rounds >= 3), "-time needs at least 3 rounds");
-    ensure!(
-        !flags.perf || flags.running.runner.is_none(),
-        "-perf would sample the runner, so they cannot be used together"
-    );
+    flags.check()?;
+    if flags.time_together && flags.tune.is_none() {
+        flags.time.get_or_insert(DEFAULT_ROUNDS.parse()?);
+    }
     let outputs = given.iter().filter(|flag| flag.is("o")).filter_map(|flag| flag.value.as_ref());
     let mut outputs: Vec<_> = outputs.map(PathBuf::from).collect();
     if let [folder] = &outputs[..]
@@ -106,7 +157,8 @@ pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> R
         (options.output, options.verify) = (output, true);
         targets.push(target);
     }
-    Ok(Pgo { flags, targets, command: training[1..].into() })
+    let chosen_flags = given.iter().map(|flag| flag.spec.name()).collect();
+    Ok(Pgo { flags, targets, command: training[1..].into(), chosen_flags })
 }
 
 impl Pgo {
@@ -116,6 +168,11 @@ impl Pgo {
         let inputs: Vec<_> = self.targets.iter().map(|target| target.options.input.clone()).collect();
         self.check_destinations()?;
         let mut trials = Trials::new(&inputs, &self.flags.running, &self.command)?;
+        // Without -perf, training finds this mistake.
+        if self.flags.times_command() && self.flags.perf && !(0..inputs.len()).any(|index| trials.reaches(index)) {
+            messages::warning("the command cannot be timed with the output; write {} for it, or pass -stand-in");
+            (self.flags.time, self.flags.tune) = (None, None);
+        }
         let mut culprits = Culprits::new(inputs.len());
         let profiles =
             if self.flags.perf { self.sample(&mut trials)? } else { self.count(&mut trials, &mut culprits)? };
@@ -125,11 +182,73 @@ impl Pgo {
         let has_passed = !self.flags.no_rerun && self.try_outputs(&mut trials, &mut culprits)?;
         self.announce(&culprits)?;
 
+        if !has_passed && self.flags.tune.take().is_some() {
+            messages::warning(
+                "nothing is tuned, because the command does not pass every time with the default settings",
+            );
+        }
+        if self.flags.times_command() && trials.loses_input() {
+            messages::info("timed runs get empty standard input, because a pipe cannot be read twice");
+        }
+        self.finish(&profiles, has_passed, &mut trials, &culprits)
+    }
+
+    /// Tunes, makes the outputs, times them and commits them. `has_passed` says whether the command has passed with them.
+    fn finish(
+        &mut self,
+        profiles: &[PathBuf],
+        has_passed: bool,
+        trials: &mut Trials,
+        culprits: &Culprits,
+    ) -> Result<()> {
+        // From here on a signal ends only the timing, so that the outputs are still written.
+        let _held = self.flags.times_command().then(|| trials.hold_signals());
+        let mut stop = None;
+        let tuning = self.flags.tune.and_then(|rounds| {
+            self.tune(rounds, trials, culprits).map_err(|error| stop = Some(error.context("tuning stopped"))).ok()
+        });
+        let (mut reports, files) = self.make_outputs(profiles, culprits)?;
+        // The reports hold the times and an output may replace its input, so this comes before any file appears.
+        let timing = self.flags.time.filter(|_| stop.is_none()).and_then(|rounds| {
+            self.time(rounds, trials, culprits).map_err(|error| stop = Some(error.context("timing stopped"))).ok()
+        });
+        let is_in_doubt = stop.is_some() && !trials.was_interrupted();
+        if let Some(error) = &stop {
+            self.clear_outputs_of_blame(error, profiles, trials, culprits)?;
+        }
+
+        for (index, report) in reports.iter_mut().enumerate() {
+            report.is_tested = has_passed && !is_in_doubt && trials.reaches(index);
+            (report.timing, report.tuning) = (timing.clone(), tuning.clone());
+            report.timing_error = stop.as_ref().map(|error| format!("{error:#}"));
+        }
+        commit_with_reports(files, &reports, &self.targets[0].talk, &self.targets[0].options.input, || {
+            for (report, target) in reports.iter().zip(&self.targets) {
+                messages::report(report, target);
+            }
+        })?;
+        for (report, target) in reports.iter().zip(&self.targets) {
+            messages::summary(report, &target.options);
+        }
+        if let Some(tuning) = &tuning {
+            tuning::announce(tuning);
+        }
+        if let Some(timing) = &timing {
+            timing::announce(timing);
+        }
+        match stop {
+            Some(error) => bail!("{error:#}; the output is written all the same"),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the real outputs and the profiles to keep, which do not appear until they are committed.
+    fn make_outputs(&mut self, profiles: &[PathBuf], culprits: &Culprits) -> Result<(Vec<Report>, OutputFiles)> {
         let (mut reports, mut files) = (Vec::new(), OutputFiles::default());
         for (index, (target, profile)) in self.targets.iter_mut().zip(profiles).enumerate() {
-            match self.flags.kept_profile(&target.options.input, inputs.len()) {
+            match self.flags.kept_profile(&target.options.input, profiles.len()) {
                 Some(path) if path.extension().is_some_and(|it| it == "fdata") => {
-                    let merged = rbolt::merge(std::slice::from_ref(&profile))?;
+                    let merged = rbolt::merge(std::slice::from_ref(profile))?;
                     files.add(&path, Some(&target.options.input), &merged.profile)?;
                 }
                 Some(path) => target.options.fitting.write_yaml = Some(path),
@@ -141,23 +260,9 @@ impl Pgo {
                 messages::with_progress(&target.options.input, || rbolt::rewrite_uncommitted(&target.options))?;
             files.append(written);
             report.culprits = culprits.of(index).to_vec();
-            report.is_tested = has_passed && trials.reaches(index);
             reports.push(report);
         }
-        // Timing runs the command, which may fail, so it too comes before any file appears.
-        let timing = self.flags.time.map(|rounds| self.time(rounds, &mut trials, &culprits)).transpose()?;
-        commit_with_reports(files, &reports, &self.targets[0].talk, &inputs[0], || {
-            for (report, target) in reports.iter().zip(&self.targets) {
-                messages::report(report, target);
-            }
-        })?;
-        for (report, target) in reports.iter().zip(&self.targets) {
-            messages::summary(report, &target.options);
-        }
-        if let Some(timing) = timing {
-            messages::info(timing);
-        }
-        Ok(())
+        Ok((reports, files))
     }
 
     fn file_uses(&self) -> FileUses {
@@ -181,14 +286,6 @@ impl Pgo {
             builds.push(Build::new(&target.options, place, culprits.addresses(index))?);
         }
         Ok(builds)
-    }
-
-    /// Times the command with copies of the originals and of the outputs, and says how they compare.
-    fn time(&self, rounds: u32, trials: &mut Trials, culprits: &Culprits) -> Result<String> {
-        let inputs: Vec<_> = self.targets.iter().map(|target| target.options.input.clone()).collect();
-        let outputs: Vec<_> = self.scratch_builds(trials, culprits)?.iter().map(|it| it.path().to_owned()).collect();
-        let sides = [trials.stage.copy(&inputs, "old")?, trials.stage.copy(&outputs, "new")?];
-        timing::compare(rounds, |side| Ok(trials.time(&sides[side])?.as_secs_f64()))
     }
 
     /// Runs the command on scratch copies of the outputs, and adds to `culprits` until it passes. Says whether it did.

@@ -1,51 +1,46 @@
-//! Says whether the outputs are faster, and does not claim more than the noise allows.
+//! `-time`, which says whether the outputs are faster than the originals.
+
+use std::time::Duration;
 
 use anyhow::Result;
+use rbolt::{Comparison, Finding, Timing, TimingMethod};
 
-/// `run` takes 0 for the originals or 1 for the outputs, and gives seconds.
-pub fn compare(rounds: u32, mut run: impl FnMut(usize) -> Result<f64>) -> Result<String> {
-    let mut pairs = Vec::new();
-    // Each goes first in turn, so that drift hits both alike. The first round only warms caches.
-    for round in 0..=rounds as usize {
-        let mut pair = [0.0; 2];
-        for side in [round % 2, 1 - round % 2] {
-            pair[side] = run(side)?;
-        }
-        pairs.extend((round > 0).then_some(pair));
+use super::Pgo;
+use crate::cli::messages;
+use crate::cli::trials::{Build, Culprits, Side, Times, Trials};
+
+impl Pgo {
+    pub(super) fn time(&self, rounds: u32, trials: &mut Trials, culprits: &Culprits) -> Result<Timing> {
+        let [original, output] = self.original_and_output(trials, culprits)?;
+        let method = self.flags.method();
+        messages::info(format_args!("timing {rounds} rounds, with the original and the output run {method}"));
+        let times = trials.time(&[&original, &output], method, rounds)?;
+        let elapsed = (method == TimingMethod::Alternating).then(|| compare(&times, 1, |times| times.elapsed));
+        Ok(Timing { method, cpu: compare(&times, 1, |times| times.cpu), elapsed })
     }
-    Ok(verdict(&pairs))
+
+    pub(super) fn original_and_output(&self, trials: &Trials, culprits: &Culprits) -> Result<[Side; 2]> {
+        let originals = self.targets.iter().map(|target| target.options.input.clone()).collect();
+        let original = Side { name: "the original".into(), files: originals };
+        Ok([original, side("the optimized output", &self.scratch_builds(trials, culprits)?)])
+    }
 }
 
-/// Student's interval for the mean logarithm of each round's ratio.
-fn verdict(pairs: &[[f64; 2]]) -> String {
-    let (count, logs) = (pairs.len() as f64, pairs.iter().map(|[before, after]| (after / before).ln()));
-    let mean = logs.clone().sum::<f64>() / count;
-    let variance = logs.map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    // A series for the 97.5% quantile, which is within 1% from two degrees of freedom up.
-    let quantile = [1.59, 2.56, 2.82, 2.37, 1.96].into_iter().fold(0.0, |sum, term| sum / (count - 1.0) + term);
-    let margin = quantile * (variance / count).sqrt();
-    let [low, change, high] = [mean - margin, mean, mean + margin].map(|log| 100.0 * log.exp_m1());
-    let finding = match (low, high) {
-        (_, ..0.0) => format!("{:.1}% less time", -change),
-        (0.0.., _) if low > 0.0 => format!("{change:.1}% more time"),
-        _ => "no measurable change".into(),
-    };
-    let [before, after] = [0, 1].map(|side| pairs.iter().map(|pair| pair[side]).sum::<f64>() / count);
-    format!(
-        "{finding}: {before:.3} s before and {after:.3} s after, in {count} rounds (95% interval {low:+.1}% to {high:+.1}%)"
-    )
+pub fn side(name: &str, builds: &[Build]) -> Side {
+    Side { name: name.into(), files: builds.iter().map(|build| build.path().to_owned()).collect() }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Compares one side of some rounds with their first side.
+pub fn compare(rounds: &[Vec<Times>], side: usize, measure: fn(&Times) -> Duration) -> Comparison {
+    Comparison { rounds: rounds.iter().map(|round| [0, side].map(|at| measure(&round[at]).as_secs_f64())).collect() }
+}
 
-    #[test]
-    fn only_a_change_beyond_the_noise_is_claimed() {
-        let said = |after: [f64; 4]| verdict(&after.map(|after| [1.0, after]));
-        assert!(said([0.9, 0.91, 0.89, 0.9]).starts_with("10.0% less time"));
-        assert!(said([1.2, 1.21, 1.19, 1.2]).starts_with("20.0% more time"));
-        assert!(said([0.8, 1.1, 0.85, 0.95]).starts_with("no measurable change"));
-        assert!(said([1.0; 4]).starts_with("no measurable change"));
+pub fn announce(timing: &Timing) {
+    messages::info(format_args!("by CPU time, {}", timing.cpu));
+    if let Some(elapsed) = &timing.elapsed {
+        messages::info(format_args!("by elapsed time, {elapsed}"));
+    }
+    if timing.method == TimingMethod::Alternating && timing.cpu.finding() == Finding::Inconclusive {
+        messages::info("if the command can run beside itself, -time-together gives a narrower interval");
     }
 }

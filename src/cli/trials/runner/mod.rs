@@ -1,13 +1,13 @@
 //! Runs the user's command, and says how it went wrong.
 
+mod input;
+mod timed;
+
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::File;
-use std::io::{PipeReader, Read, Seek, SeekFrom};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::io::{PipeReader, PipeWriter, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -17,14 +17,16 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use self::input::Input;
+pub use self::timed::{HeldSignals, TimedRun};
 use super::group::Group;
 use crate::cli::messages;
 
-const ENDING: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+pub const ENDING: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 /// How often a run that has a time limit is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a command that is over its limit gets between SIGTERM and SIGKILL, so that a script can clean up.
-const CLEANUP_TIME: Duration = Duration::from_secs(1);
+pub const CLEANUP_TIME: Duration = Duration::from_secs(1);
 /// How much of the end of a trial's standard error is kept, and how many lines of that are shown.
 const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 5;
@@ -75,44 +77,14 @@ fn advice(error: &std::io::Error) -> &'static str {
     if is_foreign { "; a program for another processor needs -runner" } else { "" }
 }
 
-/// What rbolt's standard input is, which decides whether a second run can have it too.
-enum Input {
-    /// A file, and the offset that every run starts from.
-    File(File, u64),
-    /// A pipe or a socket, which the first run may drain.
-    Stream,
-    /// A terminal or another device.
-    Device,
-}
-
-impl Input {
-    fn find() -> Result<Self> {
-        let mut file = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        let kind = file.metadata()?.file_type();
-        Ok(if kind.is_file() {
-            let start = file.stream_position()?;
-            Self::File(file, start)
-        } else if kind.is_fifo() || kind.is_socket() {
-            Self::Stream
-        } else {
-            Self::Device
-        })
-    }
-
-    fn rewind(&mut self) -> Result<()> {
-        if let Self::File(file, start) = self {
-            file.seek(SeekFrom::Start(*start)).context("cannot rewind standard input")?;
-        }
-        Ok(())
-    }
-}
-
 pub struct Runner {
     command: Vec<OsString>,
     input: Input,
     signals: Signals,
     /// Between commands, a signal ends rbolt as it usually does.
     is_idle: Arc<AtomicBool>,
+    /// Whether a signal has ended a run.
+    was_interrupted: bool,
 }
 
 impl Runner {
@@ -124,7 +96,12 @@ impl Runner {
         // The allocator has turned huge pages off, and the command would inherit that.
         let _ = rustix::thread::disable_transparent_huge_pages(false);
         let input = Input::find().context("cannot examine standard input")?;
-        Ok(Self { command, input, signals: Signals::new(ENDING.into_iter().chain([SIGCHLD]))?, is_idle })
+        let signals = Signals::new(ENDING.into_iter().chain([SIGCHLD]))?;
+        Ok(Self { command, input, signals, is_idle, was_interrupted: false })
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.was_interrupted
     }
 
     pub fn command(&self) -> &[OsString] {
@@ -155,16 +132,14 @@ impl Runner {
 
     /// Runs the command out of the user's sight, and then ends whatever it has left in its process group.
     pub fn run_quietly(&mut self, limit: Option<Duration>) -> Result<Run> {
-        let (reader, writer) = std::io::pipe().context("cannot make a pipe")?;
+        let (tail, writer) = Tail::new()?;
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).stdout(Stdio::null()).stderr(writer);
         if !matches!(self.input, Input::File(..)) {
             command.stdin(Stdio::null());
         }
-        let (sender, tail) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || sender.send(read_tail(reader))).context("cannot start a thread")?;
         let run = self.run_to_end(command, Some(Group::new()?), limit, "the command")?;
-        Ok(run.map_err(|failure| Failure { stderr: tail.recv_timeout(TAIL_WAIT).unwrap_or_default(), ..failure }))
+        Ok(run.map_err(|failure| Failure { stderr: tail.last_bytes(), ..failure }))
     }
 
     fn run_to_end(
@@ -179,13 +154,11 @@ impl Runner {
             group.admit(&mut command);
         }
         // From here on a signal is for the command, which may send one as soon as it starts.
-        self.is_idle.store(false, SeqCst);
-        let run = match command.spawn() {
+        let _held = self.hold_signals();
+        match command.spawn() {
             Ok(child) => self.wait(child, group.as_ref(), limit, what),
             Err(error) => Ok(Err(Failure::new(Cause::CannotStart(error)))),
-        };
-        self.is_idle.store(true, SeqCst);
-        run
+        }
     }
 
     fn wait(&mut self, mut child: Child, group: Option<&Group>, limit: Option<Duration>, what: &str) -> Result<Run> {
@@ -222,12 +195,29 @@ impl Runner {
                 std::thread::sleep(POLL_INTERVAL);
             }
         };
+        self.was_interrupted |= interruptions > 0;
         ensure!(interruptions == 0, "{what} was interrupted");
         Ok(match exceeded {
             Some(limit) => Err(Failure::new(Cause::TimeLimit(limit))),
             None if status.success() => Ok(start.elapsed()),
             None => Err(Failure::new(Cause::Status(status))),
         })
+    }
+}
+
+/// The end of what a run writes to its standard error.
+struct Tail(mpsc::Receiver<Vec<u8>>);
+
+impl Tail {
+    fn new() -> Result<(Self, PipeWriter)> {
+        let (reader, writer) = std::io::pipe().context("cannot make a pipe")?;
+        let (sender, tail) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || sender.send(read_tail(reader))).context("cannot start a thread")?;
+        Ok((Self(tail), writer))
+    }
+
+    fn last_bytes(&self) -> Vec<u8> {
+        self.0.recv_timeout(TAIL_WAIT).unwrap_or_default()
     }
 }
 
