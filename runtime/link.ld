@@ -4,7 +4,7 @@ PHDRS { image PT_LOAD FLAGS(5); }
 
 SECTIONS {
   . = 0;
-  .text : { *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) } :image
+  .text : { *(.rbolt.first) *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) *(.rbolt.last) } :image
   .eh_frame : { KEEP(*(.eh_frame)) } :image
 
   .writable : { *(.data .data.* .sdata .sdata.* .bss .bss.* .sbss .sbss.* COMMON) }

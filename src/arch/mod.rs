@@ -70,6 +70,8 @@ pub struct Facts {
     pub runtime: &'static [u8],
     /// The start-up hook that asks for huge pages, as a small ELF file.
     pub hugify: &'static [u8],
+    /// The start-up hook that asks for huge pages for the heap and for data too.
+    pub huge_heap: &'static [u8],
 }
 
 /// Where a function finds its return address on entry.

@@ -125,6 +125,8 @@ pub struct Placement {
     pub hot_at_end: bool,
     /// Whether hot code is aligned for huge pages, and asks for them.
     pub huge_pages: HugePages,
+    /// Have the output ask for huge pages for its heap and its large zero-filled data when it starts.
+    pub huge_heap: bool,
     /// Whether to define `__hot_start` and `__hot_end`. With `None`, they are defined if functions are reordered or
     /// instrumented.
     pub hot_text: Option<bool>,

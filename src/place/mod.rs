@@ -41,6 +41,8 @@ pub struct Layout<'a> {
     pub program: Program<'a>,
     /// The counting runtime, if the output is instrumented.
     pub runtime: Option<&'a Runtime>,
+    /// The start-up hook that asks for huge pages, if the output has it.
+    pub hugify: Option<Hugify>,
     pub map: AddressMap<'a>,
     pub regions: Regions,
     pub old_code: OldCode<'a>,
@@ -69,6 +71,7 @@ pub fn place<'a>(
     let hot_size = order[Temperature::Hot as usize].iter().map(|&id| map.size_of(id)).sum();
     let regions = Regions::new(program.image, hot_size, bounds.as_ref().is_some_and(Bounds::are_used), options);
     let counters = CounterNumbers::new(map.moved());
+    let hugify = Hugify::new(program.image, options);
     let demand = Demand {
         runtime: runtime.map_or(0, Runtime::size),
         data: data_size,
@@ -76,7 +79,8 @@ pub fn place<'a>(
         counters: counters.total.counters,
         is_gated: options.instrument.as_ref().is_some_and(|how| spares_main_thread(program, how)),
         jump_tables: addresses::place_jump_tables(&mut map, options.changes.jump_tables),
-        hook: Hugify::new(program.image).filter(|_| regions.wants_hook).map_or(0, |hugify| hugify.size()),
+        hook: hugify.as_ref().map_or(0, Hugify::size),
+        hook_alignment: hugify.as_ref().map_or(1, Hugify::alignment),
     };
     let mut decisions = Decisions::new(&mut map, options);
     let mut placer = Placer::new(&map, order, regions, demand, options);
@@ -103,7 +107,7 @@ pub fn place<'a>(
         bounds.give_up_beyond_reach(&hot_range(&map, &regions));
     }
     let old_code = decisions.finish(&map, &regions);
-    Ok(Layout { program, runtime, map, regions, old_code, bounds, counters })
+    Ok(Layout { program, runtime, hugify, map, regions, old_code, bounds, counters })
 }
 
 impl Layout<'_> {

@@ -38,6 +38,7 @@ pub(super) struct Demand {
     pub jump_tables: u64,
     /// The hook that asks for huge pages.
     pub hook: u64,
+    pub hook_alignment: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -57,8 +58,6 @@ pub struct Regions {
     hot_page: u64,
     /// Whether nothing else may lie among the hot code.
     pub(super) keeps_hot_apart: bool,
-    /// Whether the output is to ask the kernel for huge pages.
-    pub(super) wants_hook: bool,
     pub hot: Range<OutAddr>,
     pub warm: Range<OutAddr>,
     pub cold: Range<OutAddr>,
@@ -114,8 +113,6 @@ impl Regions {
             HugePages::AtStartUp => true,
         };
         self.hot_page = if is_huge { HUGE_PAGE } else { 1 };
-        // A seccomp filter may kill the program for the hook's system calls, so only the user can ask for it.
-        self.wants_hook = options.instrument.is_none() && placement.huge_pages == HugePages::AtStartUp;
         self.hot_alignment = self.hot_page.max(placement.align_text.map_or(1, u64::from));
         self.keeps_hot_apart = is_remapped || self.hot_alignment > 1;
         self.code_alignment = self.hot_alignment.max(self.page_size);
@@ -153,7 +150,7 @@ impl Regions {
     pub(super) fn place_rest(&mut self, end: OutAddr, demand: &Demand) {
         let sized = |start: OutAddr, size: u64| start..start + size;
         self.runtime = sized(end.align_up(if demand.runtime > 0 { Runtime::ALIGNMENT } else { 1 }), demand.runtime);
-        self.hook = sized(self.runtime.end.align_up(if demand.hook > 0 { START_ALIGNMENT } else { 1 }), demand.hook);
+        self.hook = sized(self.runtime.end.align_up(demand.hook_alignment), demand.hook);
         self.code.end = self.hook.end.max(self.hot_pages().end);
         self.padding = self.hook.end..self.code.end;
         let (mut top, mut file_end) = (self.code.end, self.code.end);

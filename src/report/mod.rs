@@ -61,10 +61,14 @@ pub struct Report {
     pub hot_bounds_stay_null: bool,
     /// Whether hot code is aligned and padded for huge pages.
     pub is_aligned_for_huge_pages: bool,
-    /// Whether the output asks the kernel for huge pages when it starts.
+    /// Whether the output asks the kernel for huge pages for its hot code when it starts.
     pub has_start_hook: bool,
-    /// Whether the output was to ask for huge pages, but has nothing at start-up that could be hooked.
+    /// Whether the output was to ask for huge pages for its hot code, but has nothing at start-up that could be hooked.
     pub lacks_start_hook: bool,
+    /// Whether the output tells glibc's malloc to ask for huge pages.
+    pub has_huge_heap: bool,
+    /// Whether the output asks for huge pages for its zero-filled data.
+    pub has_huge_data: bool,
     /// The size of the new cold code, in bytes.
     pub cold_bytes: u64,
     /// The functions that should have moved and could not, in address order.

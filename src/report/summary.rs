@@ -49,6 +49,7 @@ pub fn summarize(
     });
     let [hot, warm, cold] = [Temperature::Hot, Temperature::Warm, Temperature::Cold]
         .map(|temperature| layout.in_old_text(temperature).map(|code| code.end - code.start).sum::<u64>());
+    let huge_heap = layout.hugify.as_ref().and_then(|hugify| hugify.heap.as_ref());
     let mut report = Report {
         architecture: program.arch.facts().name,
         has_relocations: program.image.has_relocations,
@@ -71,8 +72,10 @@ pub fn summarize(
         page_size: regions.page_size,
         hot_bounds_stay_null: layout.bounds.as_ref().is_some_and(|bounds| bounds.stay_null),
         is_aligned_for_huge_pages: regions.is_aligned_for_huge_pages(),
-        has_start_hook: !regions.hook.is_empty(),
+        has_start_hook: layout.hugify.as_ref().is_some_and(|hugify| hugify.asks_for_code),
         lacks_start_hook: pipeline.options.placement.huge_pages == HugePages::AtStartUp && regions.hook.is_empty(),
+        has_huge_heap: huge_heap.is_some_and(|it| it.malloc.is_some()),
+        has_huge_data: huge_heap.is_some_and(|it| it.zero_filled.is_some()),
         cold_bytes: regions.cold.end - regions.cold.start + cold,
         profile,
         unmatched_patterns: unmatched_patterns(program, pipeline.options),

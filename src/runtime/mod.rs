@@ -2,6 +2,7 @@
 //! repository, to one small ELF image for each target.
 
 mod counting;
+pub mod huge_heap;
 pub mod hugify;
 
 pub use counting::Runtime;

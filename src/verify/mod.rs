@@ -123,11 +123,11 @@ impl Subject<'_> {
         let hook = self.check_hook()?;
         self.check_bounds()?;
         let stretches = image::compare(self, hook.clone())?;
-        let described = after.entries.iter().filter(|it| map.fragment_at(it.code.start).is_none()).count();
-        ensure!(
-            described == self.surviving_frames() + usize::from(hook.is_some()),
-            "it has another number of FDEs for old code than the original"
-        );
+        let is_new = |at| map.fragment_at(at).is_some() || hook.as_ref().is_some_and(|hook| hook.contains(&at));
+        let described = after.entries.iter().filter(|it| !is_new(it.code.start)).count();
+        let starts_fde = |at| after.before(at).is_some_and(|entry| entry.code.start == at);
+        ensure!(hook.as_ref().is_none_or(|hook| starts_fde(hook.start)), "its start-up hook has no FDE");
+        ensure!(described == self.surviving_frames(), "it has another number of FDEs for old code than the original");
         self.check_stored_addresses()?;
         let survivors = self.surviving_code();
         let tasks: Vec<_> = (map.fragments.chunks(BATCH).map(Task::Fragments))

@@ -15,6 +15,7 @@ mod dynamic_tables;
 mod files;
 mod flags;
 mod harmless;
+mod huge_heap;
 mod inference;
 mod instrumentation;
 mod manual;

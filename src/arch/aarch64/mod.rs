@@ -49,6 +49,7 @@ static FACTS: Facts = Facts {
     relative_relocation: elf::R_AARCH64_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/aarch64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-aarch64.elf"),
+    huge_heap: include_bytes!("../../../runtime/images/huge-heap-aarch64.elf"),
 };
 
 #[rustfmt::skip]

@@ -54,6 +54,7 @@ static FACTS: Facts = Facts {
     relative_relocation: elf::R_RISCV_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/riscv64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-riscv64.elf"),
+    huge_heap: include_bytes!("../../../runtime/images/huge-heap-riscv64.elf"),
 };
 
 #[rustfmt::skip]

@@ -61,6 +61,7 @@ static FACTS: Facts = Facts {
     relative_relocation: elf::R_X86_64_RELATIVE,
     runtime: include_bytes!("../../../runtime/images/x86_64.elf"),
     hugify: include_bytes!("../../../runtime/images/hugify-x86_64.elf"),
+    huge_heap: include_bytes!("../../../runtime/images/huge-heap-x86_64.elf"),
 };
 
 static CAPABILITIES: Capabilities = Capabilities {

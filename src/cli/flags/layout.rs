@@ -118,6 +118,11 @@ pub static FLAGS: &[Flag<Settings>] = &[
     }),
     switch("hugify", "Make the output ask the kernel for huge pages for its hot code when it starts", |s, on| s.layout.hugify = on),
     switch(
+        "huge-heap",
+        "Make the output ask the kernel for huge pages for its heap and its large zero-filled data, which costs memory",
+        |s, on| s.options.placement.huge_heap = on,
+    ),
+    switch(
         "hot-text",
         "Define the symbols __hot_start and __hot_end around the hot code [default: true if functions are reordered]",
         |s, on| s.options.placement.hot_text = Some(on),
@@ -172,6 +177,9 @@ impl Deferred {
         if self.has_block_boundary && !self.aligns_blocks {
             warnings.push("-block-alignment has no effect without -align-blocks".into());
         }
+        if options.placement.huge_heap && is_counting {
+            warnings.push("-huge-heap has no effect with -instrument".into());
+        }
         if self.hugify && is_counting {
             warnings.push("-hugify has no effect with -instrument".into());
         } else if self.hugify && self.no_huge_pages {
@@ -187,6 +195,7 @@ pub fn optimizes(options: &Options) -> bool {
         || options.split.is_some()
         || options.placement.align_blocks.is_some()
         || options.placement.huge_pages == HugePages::AtStartUp
+        || options.placement.huge_heap
 }
 
 /// Old releases of llvm-bolt had levels of splitting.

@@ -134,6 +134,23 @@ fn placement_lines(report: &Report, options: &rbolt::Options) {
     } else if report.is_aligned_for_huge_pages && options.instrument.is_none() {
         info("hot code is aligned for huge pages; with -hugify, the output would also ask the kernel for them");
     }
+    if options.placement.huge_heap && options.instrument.is_none() {
+        huge_heap(report);
+    }
+}
+
+fn huge_heap(report: &Report) {
+    if report.has_huge_heap {
+        info("added a start-up hook that makes the malloc of glibc 2.35 to 2.43 ask for huge pages, for -huge-heap");
+    } else {
+        warning(
+            "-huge-heap leaves the heap as it is, because this is not an executable that uses the malloc of \
+             glibc 2.35 to 2.43 and leaves brk and sbrk to it",
+        );
+    }
+    if report.has_huge_data {
+        info("added a start-up hook that calls madvise with MADV_HUGEPAGE on zero-filled data, for -huge-heap");
+    }
 }
 
 fn dyno_stats(before: &DynoStats, after: &DynoStats) {

@@ -14,17 +14,10 @@ use crate::optimize::Moved;
 use crate::optimize::passes::Folds;
 use crate::place::{AddressMap, Layout, Patches};
 use crate::program::Program;
-use crate::runtime::hugify::Hugify;
 
 /// `has_old_debug_info` says that some debug information could not be updated. The map of an instrumented file only
 /// says that it is one.
-pub fn section(
-    layout: &Layout<'_>,
-    folds: &Folds,
-    patches: &Patches,
-    hugify: Option<&Hugify>,
-    has_old_debug_info: bool,
-) -> Output {
+pub fn section(layout: &Layout<'_>, folds: &Folds, patches: &Patches, has_old_debug_info: bool) -> Output {
     let is_instrumented = layout.runtime.is_some();
     let mut out = vec![VERSION, is_instrumented.into()];
     if !is_instrumented {
@@ -33,7 +26,7 @@ pub fn section(
         put_jump_tables(&mut out, layout);
         put_patches(&mut out, layout, patches);
         put_pass_records(&mut out, layout, folds);
-        put_placement_records(&mut out, layout, hugify);
+        put_placement_records(&mut out, layout);
         if has_old_debug_info {
             put_record(&mut out, OLD_DEBUG_INFO, [0, 0]);
         }
@@ -129,12 +122,12 @@ fn put_pass_records(out: &mut Vec<u8>, layout: &Layout<'_>, folds: &Folds) {
 }
 
 /// What placement did besides moving code.
-fn put_placement_records(out: &mut Vec<u8>, layout: &Layout<'_>, hugify: Option<&Hugify>) {
+fn put_placement_records(out: &mut Vec<u8>, layout: &Layout<'_>) {
     if layout.bounds.as_ref().is_some_and(|bounds| bounds.are_used()) {
         let hot = layout.hot_range();
         put_record(out, HOT_BOUNDS, [hot.start.0, hot.end.0]);
     }
-    if let Some(hugify) = hugify {
+    if let Some(hugify) = &layout.hugify {
         put_record(out, START_HOOK, [hugify.next.0, layout.regions.hook.start.0]);
     }
     if let Some(trap) = layout.old_code.trap {

@@ -33,7 +33,6 @@ use crate::base::OutputFiles;
 use crate::optimize::passes::Folds;
 use crate::options::Options;
 use crate::place::Layout;
-use crate::runtime::hugify::Hugify;
 
 /// What only writing finds out. `T` is the result of checking the output.
 pub struct Written<T> {
@@ -58,19 +57,18 @@ pub fn write<T>(
     let input = || options.input.display().to_string();
     let (debug_sections, split_files, mut old_debug_info) =
         debug_info.map_or_else(Default::default, |update| (Some(update.sections), update.files, update.left));
-    let hugify = Hugify::new(layout.program.image).filter(|_| !layout.regions.hook.is_empty());
 
     // Describe the new code. None of this depends on where sections go in the file.
     let patches = layout.patches();
     let (verifier_map, frames) = rayon::join(
-        || map::section(layout, folds, &patches, hugify.as_ref(), !old_debug_info.is_empty()),
+        || map::section(layout, folds, &patches, !old_debug_info.is_empty()),
         || unwind::encode(layout, &patches.ports),
     );
     let bat = options.address_translation.then(|| bat::section(layout, &patches)).transpose().with_context(input)?;
     let frame_names = FrameNames::new(layout);
 
     // Fill the new segments. Each step appends to them, so the order of the steps is the order in the file.
-    let mut writer = Writer::new(layout, patches, &frame_names, hugify).with_context(input)?;
+    let mut writer = Writer::new(layout, patches, &frame_names).with_context(input)?;
     writer.add_jump_tables().with_context(input)?;
     writer.add_unwind_tables(frames).with_context(input)?;
     writer.add_counting_runtime(options).with_context(input)?;

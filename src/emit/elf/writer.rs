@@ -23,7 +23,7 @@ use crate::optimize::instrument;
 use crate::options::Options;
 use crate::place::{Layout, Patches};
 use crate::program::elf::{Image, Role};
-use crate::runtime::hugify::{Hugify, Start};
+use crate::runtime::hugify::Start;
 
 /// The most that is skipped in the file to match a gap in memory. The hole takes no disk space until the file is
 /// copied.
@@ -32,8 +32,6 @@ const HOLE_LIMIT: u64 = 1 << 30;
 pub struct Writer<'a> {
     layout: &'a Layout<'a>,
     image: &'a Image<'a>,
-    /// The start-up hook that asks for huge pages, if the output has it.
-    hugify: Option<Hugify>,
     is_interpreter: bool,
     header_space: HeaderSpace,
     old: OldBytes<'a>,
@@ -53,12 +51,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// Makes space for the new program headers, and starts the new segments.
-    pub fn new(
-        layout: &'a Layout<'a>,
-        patches: Patches,
-        frame_names: &FrameNames,
-        hugify: Option<Hugify>,
-    ) -> Result<Self> {
+    pub fn new(layout: &'a Layout<'a>, patches: Patches, frame_names: &FrameNames) -> Result<Self> {
         let (image, regions) = (layout.program.image, &layout.regions);
         let resized = frame_names.sizes(image);
         let header_space = HeaderSpace::make(layout, count_program_headers(layout), &resized);
@@ -90,7 +83,6 @@ impl<'a> Writer<'a> {
         Ok(Self {
             layout,
             image,
-            hugify,
             is_interpreter: interpreters_bss.is_some(),
             header_space,
             old: OldBytes::new(image, patches),
@@ -115,7 +107,7 @@ impl<'a> Writer<'a> {
     pub fn add_unwind_tables(&mut self, fragments: Vec<FragmentTables>) -> Result<()> {
         let (layout, regions) = (self.layout, &self.layout.regions);
         let runtime = layout.runtime.map(|runtime| (&runtime.frames, regions.runtime.start));
-        let embedded = runtime.or(self.hugify.as_ref().map(|hugify| (&hugify.frames, regions.hook.start)));
+        let embedded = runtime.or(layout.hugify.as_ref().map(|hugify| (&hugify.frames, regions.hook.start)));
         let mut storage = Vec::new();
         let surviving = unwind::surviving(layout, &mut self.old, &mut storage);
         let old = surviving.as_ref().unwrap_or(layout.program.frames);
@@ -156,7 +148,7 @@ impl<'a> Writer<'a> {
 
     /// Adds the code that asks for huge pages, and has it run in place of the first code that would have.
     pub fn add_huge_page_hook(&mut self) {
-        let (Some(hugify), regions) = (&self.hugify, &self.layout.regions) else { return };
+        let (Some(hugify), regions) = (&self.layout.hugify, &self.layout.regions) else { return };
         let (hook, next) = (regions.hook.start, self.layout.map.pointer(hugify.next));
         self.chunks.push(Chunk::Bytes(self.text.offset_of(hook), hugify.bytes(hook, regions.hot_pages(), next)));
         match &hugify.start {
