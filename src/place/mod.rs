@@ -18,7 +18,7 @@ use std::ops::Range;
 pub use address_map::AddressMap;
 pub use linker::Linker;
 pub use old_code::{Cut, OldCode, Patch, Patches};
-pub use range_index::{Mapping, RangeIndex};
+pub use range_index::{InlinedCopy, Mapping, RangeIndex};
 pub use regions::Regions;
 
 use self::addresses::Placer;

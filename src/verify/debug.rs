@@ -1,5 +1,5 @@
 //! Checks that the debug information gives each moved instruction the same file, line and chain of inlined calls as its
-//! original had.
+//! original had. An instruction that rbolt inlined must have its chain in the callee, followed by that of the call.
 //!
 //! The `addr2line` crate does the reading. The only code shared with the DWARF writer is that which decompresses
 //! sections.
@@ -16,12 +16,54 @@ use crate::format::debug_sections::DebugSections;
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// One level of the chain of inlined calls.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Level<'a> {
-    /// The offset of the function's DIE. Rewriting moves no DIE, so the offset identifies the function in both files.
-    entry: Option<usize>,
+    /// The function's name. A function with inlined calls gets a new DIE, so the DIE's offset does not identify it.
+    name: Option<&'a [u8]>,
+    place: Place<'a>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Place<'a> {
     file: Option<&'a str>,
-    line_and_column: [Option<u32>; 2],
+    line: u32,
+    column: u32,
+}
+
+impl Place<'_> {
+    /// Where the original has no place, the output may name a file, but no line.
+    fn allows(self, found: Place<'_>) -> bool {
+        self == found || (self == Place::default() && found.line == 0)
+    }
+}
+
+/// Whether the output's chain says all that was expected. It may add the name of a function that had none.
+fn agrees(expected: &[Level<'_>], found: &[Level<'_>]) -> bool {
+    let is_same = |(a, b): (&Level<'_>, &Level<'_>)| a.place.allows(b.place) && (a.name.is_none() || a.name == b.name);
+    match (expected, found) {
+        ([], _) => found.iter().all(|it| it.place.line == 0),
+        _ => expected.len() == found.len() && expected.iter().zip(found).all(is_same),
+    }
+}
+
+/// The chain for a callee's code in the place of a call. A function without debug information still counts as a level,
+/// and a callee without lines takes the line of its call.
+fn joined<'a>(callee: &[Level<'a>], call: &[Level<'a>]) -> Vec<Level<'a>> {
+    if callee.is_empty() && call.is_empty() {
+        return Vec::new();
+    }
+    let unknown = [Level::default()];
+    let [callee, call] = [callee, call].map(|chain| if chain.is_empty() { &unknown } else { chain });
+    let mut levels = [callee, call].concat();
+    if levels[0].place == Place::default() {
+        levels[0].place = call[0].place;
+    }
+    levels
+}
+
+/// Whether an address is described by a split unit, of whose chain only the innermost place can be seen.
+fn is_split(context: &Context<Reader<'_>>, address: Addr) -> bool {
+    context.find_dwarf_and_unit(address.0).skip_all_loads().is_some_and(|unit| unit.dwo_id.is_some())
 }
 
 /// Fills `levels` with the chain of inlined calls at `address`. Returns `None` if the DWARF is malformed. Split DWARF
@@ -36,14 +78,18 @@ fn chain<'a>(context: &'a Context<Reader<'a>>, address: Addr, levels: &mut Vec<L
     };
     levels.clear();
     while let Some(frame) = frames.next().ok()? {
-        let (file, line_and_column) = frame.location.map_or((None, [None; 2]), |it| (it.file, [it.line, it.column]));
-        levels.push(Level { entry: frame.dw_die_offset.map(|offset| offset.0), file, line_and_column });
+        let place = frame.location.map(|it| Place {
+            file: it.file,
+            line: it.line.unwrap_or(0),
+            column: it.line.and(it.column).unwrap_or(0),
+        });
+        levels.push(Level { name: frame.function.map(|it| it.name.slice()), place: place.unwrap_or_default() });
     }
     Some(())
 }
 
 fn describe(levels: &[Level<'_>]) -> String {
-    let places = levels.iter().map(|it| format!("{}:{}", it.file.unwrap_or("?"), it.line_and_column[0].unwrap_or(0)));
+    let places = levels.iter().map(|it| format!("{}:{}", it.place.file.unwrap_or("?"), it.place.line));
     if levels.is_empty() { "nowhere".into() } else { places.collect::<Vec<_>>().join(", inlined at ") }
 }
 
@@ -73,20 +119,40 @@ impl Subject<'_> {
             return Ok(Verdict { undescribed: pairs.len() as u64, ..verdict });
         };
         let after = Context::from_dwarf(sections[1].dwarf("")?).context("its debug information is malformed")?;
-        let (mut was, mut is) = (Vec::new(), Vec::new());
+        let (mut was, mut outer, mut is) = (Vec::new(), Vec::new(), Vec::new());
         for &[at, source] in pairs {
-            let is_read = [chain(&before, source, &mut was), chain(&after, at, &mut is)].map(|it| it.is_some());
-            match is_read {
-                [true, true] if was == is => verdict.described += u64::from(!was.is_empty()),
-                [false, _] => verdict.undescribed += 1,
-                [_, true] if is.is_empty() && self.map.has_old_debug_info => verdict.undescribed += 1,
-                [_, true] => bail!(
+            let origin = self.map.fragment_at(at).map(|fragment| self.map.run_in(fragment, at).origin_of(at));
+            let call = origin.filter(|&origin| origin != source && self.map.has_inlined_frames);
+            let is_read = chain(&before, source, &mut was).is_some()
+                && call.is_none_or(|call| chain(&before, call, &mut outer).is_some());
+            if !is_read {
+                verdict.undescribed += 1;
+                continue;
+            }
+            if chain(&after, at, &mut is).is_none() {
+                bail!("{}: its debug information is malformed", self.place(at));
+            }
+            let whole = call.map(|_| joined(&was, &outer));
+            let expected = whole.as_ref().unwrap_or(&was);
+            // A new unit is never split, so it shows levels that the original's skeleton does not.
+            let agrees_in_sight = || {
+                let has_call =
+                    || is[1..].iter().any(|it| outer.first().copied().unwrap_or_default().place.allows(it.place));
+                [Some(source), call].into_iter().flatten().any(|it| is_split(&before, it))
+                    && expected.first().zip(is.first()).is_some_and(|(a, b)| a.place == b.place)
+                    && (call.is_none() || has_call())
+            };
+            if agrees(expected, &is) || agrees_in_sight() {
+                verdict.described += u64::from(!expected.is_empty());
+            } else if self.map.has_old_debug_info && (is.is_empty() || agrees(&was, &is)) {
+                verdict.undescribed += 1;
+            } else {
+                bail!(
                     "{}: its source is {}, but the original's is {}",
                     self.place(at),
                     describe(&is),
-                    describe(&was)
-                ),
-                [_, false] => bail!("{}: its debug information is malformed", self.place(at)),
+                    describe(expected)
+                );
             }
         }
         Ok(verdict)

@@ -13,7 +13,7 @@ use super::placement::Claims;
 use super::reuse::Reuse;
 use crate::base::Addr;
 use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION, VERSION};
-use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
+use crate::format::verifier_map::{INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
 
 /// The most bytes that one patch in old code may claim. No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
@@ -23,6 +23,8 @@ pub struct Map {
     pub is_instrumented: bool,
     /// Whether some debug information could not be updated.
     pub has_old_debug_info: bool,
+    /// Whether debug information gives inlined code its caller's frames too. Early outputs give it only the callee's.
+    pub has_inlined_frames: bool,
     pub placement: Claims,
     pub reuse: Reuse,
     /// The fragments, and the runs of all of them, are in address order.
@@ -165,6 +167,7 @@ impl Map {
             let [first, second] = [address(&mut input)?, address(&mut input)?];
             match tag {
                 OLD_DEBUG_INFO => self.has_old_debug_info = true,
+                INLINED_FRAMES => self.has_inlined_frames = true,
                 FOLDS => self.folds.push([first, second]),
                 REPLACEMENTS if first < first + second.0 => self.replacements.push(first..first + second.0),
                 CONTINUATIONS if first < first + second.0 => self.continuations.push(first..first + second.0),

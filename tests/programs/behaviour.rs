@@ -64,6 +64,7 @@ cases! {
     hot_bounds
     huge_bss
     ifunc_resolvers
+    inlined_frames
     jumping_leaves
     label_base_across_call
     label_differences

@@ -17,6 +17,7 @@ mod flags;
 mod harmless;
 mod huge_heap;
 mod inference;
+mod inlined_frames;
 mod instrumentation;
 mod manual;
 mod old_text;

@@ -2,6 +2,7 @@
 //! a failure leaves the unit as it was.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use gimli::SectionId;
@@ -89,6 +90,15 @@ impl<'a> Appendix<'a> {
         self.set_addresses(&edit.addresses);
         self.section(SectionId::DebugInfo)[offset..][..edit.info.len()].copy_from_slice(&edit.info);
         Ok(())
+    }
+
+    /// Appends a new unit to `.debug_info`, and returns where it is.
+    pub fn append(&mut self, edit: Edit) -> Result<Range<usize>> {
+        let info = self.section(SectionId::DebugInfo);
+        let place = info.len()..info.len() + edit.info.len();
+        info.resize(place.end, 0);
+        self.apply(place.start, edit)?;
+        Ok(place)
     }
 
     /// Overwrites entries of `.debug_addr`. Each offset is in bounds, because its entry was read earlier.

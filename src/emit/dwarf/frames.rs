@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::base::Addr;
 use crate::format::debug_sections::DebugSections;
 use crate::format::unwind::{FrameTable, Personality};
-use crate::place::{Layout, RangeIndex};
+use crate::place::Layout;
 use crate::program::Program;
 use crate::program::read_frame;
 
@@ -17,7 +17,6 @@ pub fn update(
     program: Program<'_>,
     layout: &Layout<'_>,
     sections: &DebugSections<'_>,
-    addresses: &RangeIndex,
     left: &mut Vec<String>,
 ) -> Result<Option<Vec<u8>>> {
     let table = FrameTable::parse_debug(sections.get(SectionId::DebugFrame.name()))?;
@@ -40,7 +39,10 @@ pub fn update(
     });
 
     let mut bytes = table.bytes.to_vec();
-    let outdated = table.fdes.iter().filter(|fde| addresses.is_overwritten(&(fde.start..fde.end)));
+    let outdated = table.fdes.iter().filter(|fde| {
+        // The entry of a discarded function starts at the edge of memory, and may reach into real code.
+        program.functions.span.contains(&fde.start) && layout.old_code.overwritten.overlaps(fde.start..fde.end)
+    });
     for fde in outdated {
         table.retire(fde, &mut bytes);
     }

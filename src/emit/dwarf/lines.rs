@@ -17,26 +17,26 @@ use crate::format::debug_sections::Dwarf;
 use crate::place::{Mapping, RangeIndex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct LineTableRow<A = Addr> {
-    address: A,
-    position: SourcePosition,
-    marks: Marks,
+pub struct LineTableRow<A = Addr> {
+    pub address: A,
+    pub position: SourcePosition,
+    pub marks: Marks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct SourcePosition {
-    file: u32,
-    line: u32,
-    column: u32,
+pub struct SourcePosition {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
     discriminator: u32,
 }
 
 /// The flags of a row that tell a debugger where it may stop.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
-struct Marks {
-    starts_statement: bool,
-    ends_prologue: bool,
-    begins_epilogue: bool,
+pub struct Marks {
+    pub starts_statement: bool,
+    pub ends_prologue: bool,
+    pub begins_epilogue: bool,
 }
 
 /// A range of old code that has a new copy, and the indices of the rows of the sequence that covers it.
@@ -47,7 +47,7 @@ struct MovedRange<'a> {
 }
 
 impl LineTableRow {
-    fn of(row: &LineRow) -> Self {
+    pub fn of(row: &LineRow) -> Self {
         let column = match row.column() {
             ColumnType::LeftEdge => 0,
             ColumnType::Column(column) => column.get() as u32,
@@ -79,7 +79,7 @@ pub fn rewrite(
     let header_size = 4 + header.unit_length() - header.raw_program_buf().len();
     let bytes = dwarf.debug_line.reader().slice()[header.offset().0..][..header_size].to_vec();
     let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
-    let mut writer = LineWriter { bytes, encoding, opcode_base, last: None };
+    let mut writer = LineWriter::new(bytes, encoding, opcode_base);
 
     let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<LineTableRow>::new(), Vec::new(), 0);
     while let Some((_, row)) = reader.next_row()? {
@@ -113,14 +113,12 @@ pub fn rewrite(
         end = new.end;
     }
     writer.end_sequence(end);
-    let length = writer.bytes.len() - 4;
-    set_word(&mut writer.bytes, 0, length)?;
-    Ok(writer.bytes)
+    writer.finish()
 }
 
 /// The rows that cover `range`. If none starts exactly at its start, the row before is repeated there, without its
 /// flags.
-fn covering<'a>(rows: &'a [LineTableRow], range: &Range<Addr>) -> impl Iterator<Item = LineTableRow> + use<'a> {
+pub fn covering<'a>(rows: &'a [LineTableRow], range: &Range<Addr>) -> impl Iterator<Item = LineTableRow> + use<'a> {
     let (before, rest) = rows.split_at(rows.partition_point(|row| row.address < range.start));
     let inherited = before.last().filter(|_| rest.first().is_none_or(|row| row.address > range.start));
     let (inherited, end) =
@@ -128,7 +126,7 @@ fn covering<'a>(rows: &'a [LineTableRow], range: &Range<Addr>) -> impl Iterator<
     inherited.into_iter().chain(rest.iter().copied().take_while(move |row| row.address < end))
 }
 
-struct LineWriter {
+pub struct LineWriter {
     bytes: Vec<u8>,
     encoding: LineEncoding,
     opcode_base: u8,
@@ -137,6 +135,17 @@ struct LineWriter {
 }
 
 impl LineWriter {
+    /// `header` must give the same encoding and opcode base. Its length is filled in at the end.
+    pub fn new(header: Vec<u8>, encoding: LineEncoding, opcode_base: u8) -> Self {
+        Self { bytes: header, encoding, opcode_base, last: None }
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u8>> {
+        let length = self.bytes.len() - 4;
+        set_word(&mut self.bytes, 0, length)?;
+        Ok(self.bytes)
+    }
+
     fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
         let has_changed = addresses.has_changed(range);
         let in_output = |LineTableRow { address, position, marks }: LineTableRow| {
@@ -175,7 +184,7 @@ impl LineWriter {
         }
     }
 
-    fn row(&mut self, row: LineTableRow<OutAddr>) {
+    pub fn row(&mut self, row: LineTableRow<OutAddr>) {
         if self.last.is_some_and(|last| last.position == row.position && row.marks == Marks::default()) {
             return;
         }
@@ -222,7 +231,7 @@ impl LineWriter {
         u8::try_from(steps.checked_mul(range)?.checked_add(lines + u64::from(self.opcode_base))?).ok()
     }
 
-    fn end_sequence(&mut self, end: OutAddr) {
+    pub fn end_sequence(&mut self, end: OutAddr) {
         if self.last.is_some() {
             let steps = self.steps_to(end);
             self.set(DW_LNS_advance_pc, steps);

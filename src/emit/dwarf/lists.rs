@@ -50,7 +50,7 @@ pub struct List(usize);
 pub struct LocationEntry<'a> {
     /// `None` for the default location, which applies wherever no other does.
     pub range: Option<Range<Addr>>,
-    expression: &'a [u8],
+    pub expression: &'a [u8],
 }
 
 pub struct ListWriter {
@@ -153,6 +153,11 @@ impl ListWriter {
             Some(Some(entry)) => {
                 if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
                     new[..=first].rotate_right(1);
+                    // Blocks of an inlined function may lie just before its entry.
+                    if new[0].start < entry && addresses.entry(old[0].start).is_some() {
+                        let before = std::mem::replace(&mut new[0].start, entry)..entry;
+                        new.push(before);
+                    }
                 }
                 new.extend(old.iter().flat_map(|range| addresses.remains_in_output(range)));
             }
@@ -162,6 +167,13 @@ impl ListWriter {
             self.put_range(range);
         }
         self.scratch = new;
+        self.end(list)
+    }
+
+    /// Writes a list of ranges of the output.
+    pub fn add_output_ranges(&mut self, ranges: &[Range<OutAddr>]) -> List {
+        let list = List(self.bytes.len());
+        ranges.iter().for_each(|range| self.put_range(range));
         self.end(list)
     }
 

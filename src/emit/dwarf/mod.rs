@@ -7,14 +7,17 @@
 //!
 //! A unit in which some code has moved is patched in place to point to a new abbreviation table, line program, range
 //! lists and location lists, which are appended to their sections. Any other unit is left as it is, and so is one that
-//! cannot be understood.
+//! cannot be understood. A function into which a call was inlined needs more DIEs, so it is described afresh in a new
+//! unit, which is appended to `.debug_info`.
 
 mod abbreviations;
 mod edit;
 mod frames;
 mod indexes;
+mod inlined;
 mod lines;
 mod lists;
+mod names;
 mod split;
 mod unit;
 
@@ -25,6 +28,8 @@ use gimli::{SectionId, UnitHeader};
 use rayon::prelude::*;
 
 use self::edit::{Appendix, Edit};
+use self::indexes::AddedUnit;
+use self::inlined::NewUnit;
 pub use self::split::SplitFile;
 use self::split::{SplitFiles, SplitUnit};
 use crate::base::Addr;
@@ -73,7 +78,7 @@ fn try_update(
     update: &mut Update,
 ) -> Result<()> {
     let sections = DebugSections::read(program.image.bytes)?;
-    let (dwarf, addresses) = (sections.dwarf("")?, RangeIndex::new(layout));
+    let dwarf = sections.dwarf("")?;
     let mut headers = Vec::new();
     for header in dwarf.units() {
         match header {
@@ -83,6 +88,8 @@ fn try_update(
     }
     let package = split::open_package(options, how);
     let files = SplitFiles::new(package.as_ref(), options, how);
+    let new_units = inlined::describe(layout, &dwarf, &headers, &files, &mut update.left);
+    let addresses = RangeIndex::new(layout, &new_units.iter().flat_map(|it| it.functions.iter().copied()).collect());
     let results = headers.into_par_iter().with_max_len(1).map(|header| {
         let place = format!("the unit at {:#x}", header.offset().0);
         rewrite(&dwarf, &sections, header, &addresses, &files).context(place)
@@ -109,12 +116,18 @@ fn try_update(
         }
     }
     update.files = files.finish(split_units)?;
+    let added = new_units
+        .into_iter()
+        .map(|NewUnit { edit, ranges, sources, .. }| Ok(AddedUnit { place: appendix.append(edit)?, ranges, sources }));
+    let added = added.collect::<Result<Vec<_>>>()?;
 
     let mut changed: BTreeMap<_, _> = appendix.finish().map(|(id, bytes)| (id.name(), bytes)).collect();
+    let names = names::read(&sections, &changed, &added)?;
     let others = [
-        (SectionId::DebugAranges.name(), indexes::address_ranges(&sections, &addresses, &changed_units)),
-        (indexes::GDB_INDEX, indexes::gdb_index(&sections, &addresses, &changed_units)),
-        (SectionId::DebugFrame.name(), frames::update(program, layout, &sections, &addresses, &mut update.left)),
+        (SectionId::DebugAranges.name(), indexes::address_ranges(&sections, &addresses, &changed_units, &added)),
+        (indexes::GDB_INDEX, indexes::gdb_index(&sections, &addresses, &changed_units, &added, &names)),
+        (names::DEBUG_NAMES, names::debug_names(&sections, &added, &names)),
+        (SectionId::DebugFrame.name(), frames::update(program, layout, &sections, &mut update.left)),
     ];
     for (name, result) in others {
         match result {

@@ -6,13 +6,13 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    CONTINUATIONS, FOLDS, HOT_BOUNDS, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK,
-    VERSION,
+    CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP,
+    START_HOOK, VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;
 use crate::optimize::passes::Folds;
-use crate::place::{AddressMap, Layout, Patches};
+use crate::place::{AddressMap, Layout, Patches, RangeIndex};
 use crate::program::Program;
 
 /// `has_old_debug_info` says that some debug information could not be updated. The map of an instrumented file only
@@ -29,6 +29,9 @@ pub fn section(layout: &Layout<'_>, folds: &Folds, patches: &Patches, has_old_de
         put_placement_records(&mut out, layout);
         if has_old_debug_info {
             put_record(&mut out, OLD_DEBUG_INFO, [0, 0]);
+        }
+        if layout.map.moved().par_iter().any(RangeIndex::has_inlined_code) {
+            put_record(&mut out, INLINED_FRAMES, [0, 0]);
         }
     }
     Output::unloaded(SECTION, elf::SHT_PROGBITS, 1, out)

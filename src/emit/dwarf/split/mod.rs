@@ -9,6 +9,7 @@ mod package;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use gimli::constants::{DW_AT_GNU_dwo_name, DW_AT_dwo_name};
@@ -119,6 +120,26 @@ impl<'a> SplitFiles<'a> {
         Ok(SplitUnit { id, edit, ranges_base: skeleton.rnglists_base.0, address_base: skeleton.addr_base.0, own_file })
     }
 
+    /// Reads the split unit of a skeleton. If it is in a `.dwo` file, `file` and `sections` come to hold that.
+    pub fn read<'b>(
+        &'b self,
+        parent: &Dwarf<'b>,
+        skeleton: &Unit<'b>,
+        (file, sections): (&'b OnceLock<Input>, &'b OnceLock<DebugSections<'b>>),
+    ) -> Result<(Dwarf<'b>, Unit<'b>)> {
+        let dwarf = match &self.package {
+            Some(Ok(package)) => package.dwarf(skeleton.dwo_id.context("it is no skeleton")?, parent)?,
+            Some(Err(error)) => bail!("its package: {error:#}"),
+            None => {
+                let opened = Input::open(&self.find(skeleton, name_of(parent, skeleton)?.0))?;
+                let read = DebugSections::read(file.get_or_init(|| opened))?;
+                dwarf_of_file(sections.get_or_init(|| read), parent)?.0
+            }
+        };
+        let unit = only_unit(&dwarf, skeleton)?;
+        Ok((dwarf, unit))
+    }
+
     fn find(&self, skeleton: &Unit<'_>, name: &Path) -> PathBuf {
         let named = self.how.build_folder.as_deref().unwrap_or(compilation_folder(skeleton)).join(name);
         let beside = self.options.input.with_file_name(name.file_name().unwrap_or_default());
@@ -173,8 +194,7 @@ fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, Name
     bail!("the skeleton names no file")
 }
 
-/// Rewrites the compilation unit of a `.dwo` file. Also returns the index of its section and its offset there, since
-/// gcc gives each type unit another section of the same name.
+/// Rewrites the compilation unit of a `.dwo` file. Also returns the index of its section and its offset there.
 fn rewrite_file(
     path: &Path,
     parent: &Dwarf<'_>,
@@ -184,6 +204,13 @@ fn rewrite_file(
     ensure!(path.is_file(), "there is no such file; -comp-dir-override or -dwp can say where it is");
     let input = Input::open(path)?;
     let sections = DebugSections::read(&input)?;
+    let (dwarf, index) = dwarf_of_file(&sections, parent)?;
+    rewrite_in(&dwarf, skeleton, addresses).map(|(edit, offset)| (edit, (index, offset)))
+}
+
+/// The DWARF of a `.dwo` file, and the index of the section that holds its compilation unit. gcc gives each type unit
+/// another section of the same name.
+fn dwarf_of_file<'a>(sections: &'a DebugSections<'_>, parent: &Dwarf<'a>) -> Result<(Dwarf<'a>, usize)> {
     let mut dwarf = sections.dwarf(SUFFIX)?;
     dwarf.make_dwo(parent);
     let mut info_sections = sections.0.iter().filter(|section| section.name == ".debug_info.dwo");
@@ -192,7 +219,7 @@ fn rewrite_file(
         dwarf.units().flatten().any(|header| is_compiled(&header))
     });
     let index = unit_section.context("it has no compilation unit")?.index;
-    rewrite_in(&dwarf, skeleton, addresses).map(|(edit, offset)| (edit, (index, offset)))
+    Ok((dwarf, index))
 }
 
 fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
@@ -201,12 +228,17 @@ fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
 
 /// Rewrites the only compilation unit in `dwarf`. Also returns the unit's offset.
 fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &RangeIndex) -> Result<(Edit, usize)> {
+    let unit = only_unit(dwarf, skeleton)?;
+    Ok((unit::rewrite(dwarf, &unit, dwarf.debug_info.reader().slice(), addresses)?, unit.header.offset().0))
+}
+
+fn only_unit<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<Unit<'a>> {
     let headers: Vec<_> = dwarf.units().flatten().filter(is_compiled).collect();
     let [header] = headers[..] else { bail!("it has {} compilation units, and not one", headers.len()) };
     let mut unit = dwarf.unit(header)?;
     ensure!(unit.dwo_id == skeleton.dwo_id, "it is from another build");
     unit.copy_relocated_attributes(skeleton);
-    Ok((unit::rewrite(dwarf, &unit, dwarf.debug_info.reader().slice(), addresses)?, header.offset().0))
+    Ok(unit)
 }
 
 impl SplitUnit {
