@@ -196,7 +196,7 @@ fn mini_debug_info_follows_the_code() {
             Regex::new(r"0x[0-9a-f]+ in |\.(cold|warm)(\.\d+)?").unwrap().replace_all(&text, "").into_owned()
         };
         let expected = "#0  here ()\n#1  process ()\n#2  main ()\n".repeat(2);
-        for flags in ["-lite=0", "-lite=0 -split-functions -split-strategy=all"] {
+        for flags in ["-lite=0", "-lite=0 -split-functions -split-strategy=all", "-lite=0 -hugify"] {
             assert!(!program.rewrite("output", flags).log.stderr.contains("debug info"));
             assert_eq!(frames("output"), expected, "{flags}");
         }

@@ -16,6 +16,7 @@ use rustc_hash::FxHashSet;
 
 use super::sections::{Contents, Output, Sections};
 use super::symbols;
+use crate::base::OutAddr;
 use crate::format::debug_sections::is_debug_section;
 use crate::place::Layout;
 use crate::program::elf::{FileHeader, Image, LE, SectionHeader, Sym, Symbols, records};
@@ -27,8 +28,8 @@ const SIZE_LIMIT: u32 = 1 << 30;
 /// The highest of xz's fast presets. The default one takes about three times the memory.
 const PRESET: u32 = 3;
 
-/// `text` has the indices of the sections of new code.
-pub fn update(sections: &mut Sections<'_>, layout: &Layout<'_>, text: Range<usize>) -> Result<()> {
+/// `text` has the indices of the sections of new code, and `entry` is the output's entry point.
+pub fn update(sections: &mut Sections<'_>, layout: &Layout<'_>, text: Range<usize>, entry: OutAddr) -> Result<()> {
     let image = layout.program.image;
     let found = image.sections.iter().position(|it| it.name == SECTION.as_bytes() && !it.data.is_empty());
     let Some(index) = found else { return Ok(()) };
@@ -45,7 +46,7 @@ pub fn update(sections: &mut Sections<'_>, layout: &Layout<'_>, text: Range<usiz
     strings.extend(added_names);
 
     let mut writer = XzWriter::new(Vec::new(), XzOptions::with_preset(PRESET))?;
-    writer.write_all(&symbol_file(sections, &entries, locals, strings))?;
+    writer.write_all(&symbol_file(sections, entry, &entries, locals, strings))?;
     sections.list[index].set_bytes(writer.finish()?);
     Ok(())
 }
@@ -94,7 +95,7 @@ fn add_moved_exports(entries: &mut Vec<Sym>, strings: &mut Vec<u8>, layout: &Lay
 }
 
 /// An ELF file that holds only these symbols. Loaded sections come first in the output, so they have the same numbers.
-fn symbol_file(sections: &Sections<'_>, entries: &[Sym], locals: usize, strings: Vec<u8>) -> Vec<u8> {
+fn symbol_file(sections: &Sections<'_>, entry: OutAddr, entries: &[Sym], locals: usize, strings: Vec<u8>) -> Vec<u8> {
     let loaded: Vec<_> =
         sections.order().into_iter().map(|index| &sections.list[index]).filter(|it| it.is_loaded()).collect();
     // The null section and the loaded ones are followed by the symbols, their names, and the sections' names.
@@ -138,6 +139,8 @@ fn symbol_file(sections: &Sections<'_>, entries: &[Sym], locals: usize, strings:
     }
 
     let mut header = *sections.image.header;
+    // gdb finds no symbol by its address unless the two files have the same entry point.
+    header.e_entry.set(LE, entry.0);
     header.e_phoff.set(LE, 0);
     header.e_phnum.set(LE, 0);
     header.e_shoff.set(LE, file.len() as u64);

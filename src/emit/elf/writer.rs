@@ -231,7 +231,7 @@ impl<'a> Writer<'a> {
 
     /// Sections must have their numbers. After an error, the input's MiniDebugInfo stays as it is.
     pub fn update_mini_debug_info(&mut self) -> Result<()> {
-        mini_debug_info::update(&mut self.sections, self.layout, self.code_sections.clone())
+        mini_debug_info::update(&mut self.sections, self.layout, self.code_sections.clone(), self.places.entry)
     }
 
     /// Whether the program headers end up at the end of the file, where they do not survive strip.
