@@ -84,9 +84,6 @@ impl Lifter<'_> {
     /// Whether all references to the unit's labels can be redirected to the new code. Either all are or none is, since
     /// a program may compare or subtract labels.
     pub(super) fn labels_follow(&self) -> bool {
-        let image = self.program.image;
-        // In position-independent code every stored label has a dynamic relocation.
-        let all_known = image.has_relocations || image.is_position_independent();
         let anchored_here =
             self.jumps.values().filter_map(Jump::table).any(|table| self.listing.contains(table.dispatch.anchor));
         let follows = |it: &Reference| match it.how {
@@ -96,7 +93,7 @@ impl Lifter<'_> {
             How::Maybe | How::Unexplained | How::Export => false,
             _ => true,
         };
-        all_known
+        self.program.image.shows_addresses()
             && self.has_unproved_jump()
             && !anchored_here
             && !self.has_unknown_labels()

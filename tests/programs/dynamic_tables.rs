@@ -95,7 +95,9 @@ fn linkers_see_a_rewritten_library_as_they_saw_the_original() {
                      for library in original optimized; do
                        $CC -fuse-ld={linker} -no-pie main.o unused.a ./$library -Wl,--fatal-warnings,-s,--build-id=none -o with-$library
                      done
-                     cmp with-original with-optimized"
+                     # mold copies a function's size, which is now that of its hot part, to the import.
+                     describe() {{ readelf -aW $1 | sed -E 's/ +[0-9]+ FUNC/ FUNC/'; readelf -x .text -x .data $1; }}
+                     diff <(describe with-original) <(describe with-optimized)"
                 ));
                 assert_eq!(log.stderr, "", "{linker}");
             }
@@ -105,13 +107,13 @@ fn linkers_see_a_rewritten_library_as_they_saw_the_original() {
 
 #[test]
 fn an_unversioned_definition_still_interposes_the_import_whose_version_is_borrowed() {
-    let build = r#"echo 'int puts(const char *); int greet(void) { return puts("libc") < 0; }' >greet.c
+    let build = r#"echo 'int puts(const char *); int greet(void) { return puts("libc") < 0 ? puts("again") : 0; }' >greet.c
         echo 'int greet(void); int main(void) { return greet(); }' >main.c
         echo 'int printf(const char *, ...); int puts(const char *s) { return printf("not %s.", s); }' >preload.c
         $CC -O2 -fPIC -shared greet.c -o libgreet.so; $CC -fPIC -shared preload.c -o preload.so
         $CC main.c ./libgreet.so -o prog"#;
     special("names", "libgreet.so", build).each_arch(|program| {
-        program.rewrite("output", "-lite=0");
+        program.rewrite("output", "-lite=0 -split-functions -split-strategy=all");
         assert_matches(&program.shell("readelf -W --dyn-syms output").stdout, "UND greet@GLIBC");
         let log = program.shell("rm -f libgreet.so; cp output libgreet.so; LD_PRELOAD=./preload.so ./prog");
         assert_eq!(log.stdout, "not libc.");
@@ -136,11 +138,11 @@ fn an_empty_table_moves_with_the_others_so_that_eu_strip_keeps_the_notes() {
 /// Before glibc 2.31, ldconfig took the address of the string table for its offset in the file.
 #[test]
 fn ldconfig_finds_the_name_of_a_library_whose_symbols_outgrow_their_place() {
-    let build = r#"for n in $(seq 300); do echo "int f$n(int x) { return x * $n; }"; done >many.c
+    let build = r#"for n in $(seq 300); do echo "int f$n(volatile int *x) { if (*x) *x = $n; return *x; }"; done >many.c
         $CC -O1 -fPIC -shared -Wl,-soname,libnames.so.1 $SRC/library.c many.c -o libnames.so.1
         $CC $MAIN libnames.so.1 -Wl,-rpath,'$ORIGIN' -o prog"#;
     special("names", "libnames.so.1", build).each_arch(|program| {
-        let output = program.rewrite("output", "-lite=0").elf;
+        let output = program.rewrite("output", "-lite=0 -split-functions -split-strategy=all").elf;
         assert!(output.section(".dynsym").start > output.section(".text").start);
         let strings = output.section_bytes(".dynstr");
         assert!(output.bytes[output.section(".dynstr").start as usize..].starts_with(strings));

@@ -84,7 +84,10 @@ fn pinned_lines(report: &Report) -> Vec<String> {
 fn advice(report: &Report) -> Vec<String> {
     let is_stale = report.profile.as_ref().is_some_and(|profile| profile.staleness() >= 5.0);
     let tips = [
-        (!report.has_relocations, "Link with -Wl,--emit-relocs, so that function pointers lead straight to new code."),
+        (
+            !report.has_relocations,
+            "Link with -Wl,--emit-relocs, so that more function pointers lead straight to new code.",
+        ),
         (!report.has_symbols, "Strip after rbolt, not before: with names, a profile outlives the build."),
         (report.has_debug_info, "Its debug information is kept by pgo, by -O and by -update-debug-sections."),
         (is_stale, "Train again, or store the profile as YAML with -w, which -O carries over to new builds."),

@@ -97,7 +97,7 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
         How::Taken(_) | How::Maybe | How::Unexplained | How::Pins(_) => false,
         How::Listed(_) | How::Call | How::Jump | How::Branch | How::Export | How::TableEntry => true,
     };
-    program.image.has_relocations
+    program.image.shows_addresses()
         && !starts_section
         && !has_label
         && possible_alignment(program, function.start) <= LARGEST_ALIGNMENT

@@ -147,6 +147,17 @@ impl<'a> Image<'a> {
         self.header.e_type.get(LE) == elf::ET_DYN
     }
 
+    /// Whether every whole address of code that the file holds can be found. In position-independent code each has a
+    /// dynamic relocation or is a pc-relative operand.
+    pub fn shows_addresses(&self) -> bool {
+        self.has_relocations || self.is_position_independent()
+    }
+
+    /// Whether it shows its addresses, but has no static relocations to say which of its numbers are offsets to code.
+    pub fn lacks_only_offsets(&self) -> bool {
+        self.shows_addresses() && !self.has_relocations
+    }
+
     pub fn role(&self) -> Role {
         let marked = self.dynamic.value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         // Old linkers do not set `DF_1_PIE`, so an interpreter also marks an executable. A library that has an

@@ -125,6 +125,8 @@ struct CodeScanner<'a> {
     data_in_code: &'a RangeSet,
     callers: &'a [Callers],
     head: Range<Addr>,
+    /// What an immediate may be an offset from, unless static relocations tell.
+    offset_origins: &'a [Addr],
     insns: Vec<Insn>,
     found: CodeScan,
 }
@@ -148,6 +150,7 @@ pub fn scan(input: ScanInput<'_>) -> CodeScan {
     let ScanInput { image, functions, wanted, pointers, data_in_code } = input;
     let callers: Vec<_> = functions.ids().map(|_| Callers([u32::MAX, 0].map(AtomicU32::new))).collect();
     let head = super::data::head(image);
+    let offset_origins = if image.lacks_only_offsets() { super::offsets::origins(image) } else { Vec::new() };
     let scanner = || CodeScanner {
         image,
         functions,
@@ -156,6 +159,7 @@ pub fn scan(input: ScanInput<'_>) -> CodeScan {
         data_in_code,
         callers: &callers,
         head: head.clone(),
+        offset_origins: &offset_origins,
         insns: Vec::new(),
         found: CodeScan::default(),
     };
@@ -398,6 +402,14 @@ impl CodeScanner<'_> {
         if high.target + LOW_BITS_REACH <= span.start || high.target >= span.end + LOW_BITS_REACH {
             return;
         }
+        // The low bits may be added where the tracer does not look, and only a static relocation would show them.
+        if self.image.lacks_only_offsets() {
+            let (all, lowest) = (self.functions.all(), Addr(high.target.0.saturating_sub(LOW_BITS_REACH / 2)));
+            let from_lowest = &all[all.partition_point(|function| function.start < lowest)..];
+            for function in from_lowest.iter().take_while(|function| function.start < high.target + LOW_BITS_REACH) {
+                self.refer(function.start, high.addr, How::Maybe);
+            }
+        }
         for completion in self.trace(region, |tracer| tracer.completions(high)) {
             let (site, target, purpose) = (completion.site, completion.target, completion.purpose);
             if self.functions.around(target).is_some() {
@@ -439,6 +451,11 @@ impl CodeScanner<'_> {
     fn operand(&mut self, insn: &Insn, region: Region<'_>) {
         let (target, site) = (insn.target, insn.addr);
         if !insn.is_pc_relative() && self.image.is_position_independent() {
+            for &origin in self.offset_origins {
+                if self.functions.starting_at(origin + target.0).is_some() {
+                    self.refer(origin + target.0, site, How::Maybe);
+                }
+            }
             return;
         }
         let is_doubtful = self.is_doubtful(site, region);
@@ -475,7 +492,12 @@ impl CodeScanner<'_> {
             self.found.bases.extend(region.owner.filter(|_| insn.operand != Operand::Memory).map(|id| (target, id)));
             return;
         }
-        let usage = if stays { Usage::Arithmetic } else { self.usage(target, purpose) };
+        // A file without static relocations is usually a finished build, which may come with a snapshot of its heap, as
+        // Emacs does. That holds the old addresses of functions, which work for calls but must still compare equal.
+        let must_stay_equal = purpose == Purpose::Compared
+            && self.image.lacks_only_offsets()
+            && self.functions.starting_at(target).is_some();
+        let usage = if stays || must_stay_equal { Usage::Arithmetic } else { self.usage(target, purpose) };
         match insn.operand {
             _ if is_doubtful && enclosing != region.owner => self.refer(target, site, How::Maybe),
             Operand::Address => {

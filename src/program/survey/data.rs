@@ -93,7 +93,7 @@ fn lists_traps(section: &Section<'_>) -> bool {
     section.name == b".kcfi_traps"
 }
 
-fn holds_data(section: &Section<'_>) -> bool {
+pub fn holds_data(section: &Section<'_>) -> bool {
     let kinds = [elf::SHT_PROGBITS, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
     kinds.contains(&section.kind) && !section.is_code() && !describes_frames(section)
 }

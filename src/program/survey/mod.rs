@@ -7,6 +7,7 @@
 mod code;
 mod contents;
 mod data;
+mod offsets;
 pub mod pinning;
 mod spare;
 #[cfg(test)]
@@ -158,6 +159,9 @@ impl Survey {
         let in_code = personalities.filter(|address| functions.span.contains(address));
         references.extend(in_code.map(|address| Reference::new(address, Addr(0), How::Maybe)));
         references.extend(data::table_entries(image, functions, &code.bases, &code.behaviours));
+        if image.lacks_only_offsets() {
+            references.extend(offsets::in_data(image, functions, &code.bases));
+        }
         sort(&mut references);
         let mut head_references = code.head_references;
         head_references.extend(data.head_references);

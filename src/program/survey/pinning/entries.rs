@@ -37,7 +37,7 @@ pub fn pin(clues: &Clues<'_>, instructions: &mut Instructions<'_>, pins: &mut Pi
         pins.add(id, why.at(mention.target));
     }
 
-    // Without static relocations pointers keep the old entry. Each indirect call would take one more jump, and a program
+    // Without static relocations pointers may keep the old entry. Each indirect call would take one more jump, and a program
     // counter in the new copy would not equal a stored pointer.
     if !image.has_relocations {
         for id in functions.ids().filter(|&id| survey.behaviour(id).is_leaf) {
