@@ -13,6 +13,7 @@ pub struct Capabilities {
     pub erratum: Option<&'static dyn Erratum>,
     pub gated_counters: Option<&'static dyn GatedCounters>,
     pub plt_bypass: Option<&'static dyn PltBypass>,
+    pub short_forms: Option<&'static dyn ShortForms>,
     /// Code to run at a process's entry point when the program headers are not mapped. Two words must follow it: it
     /// sets `AT_PHDR` to the first, and jumps to the second. A target needs this only if its linkers start static
     /// programs at the lowest address that can be mapped, which leaves no space below for a larger header table.
@@ -62,4 +63,11 @@ pub trait PltBypass: Sync {
     /// Gives the indirect call that goes where the indirect jump in `bytes` does, if there is one. A pc-relative
     /// operand stays at the same offset.
     fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded>;
+}
+
+/// A linked file may have instructions that are longer than they need to be.
+pub trait ShortForms: Sync {
+    /// Gives a shorter instruction that does just what the one in `bytes` does, if there is one. The instruction has
+    /// no pc-relative operand, unless it is a direct call.
+    fn shorter(&self, bytes: &[u8]) -> Option<Encoded>;
 }

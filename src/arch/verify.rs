@@ -55,6 +55,13 @@ pub struct Capabilities {
     pub veneers: Option<&'static dyn Veneers>,
     pub widened_tables: Option<&'static dyn WidenedTables>,
     pub plt_bypass: Option<&'static dyn PltBypass>,
+    pub short_forms: Option<&'static dyn ShortForms>,
+}
+
+/// One operation has encodings of several lengths.
+pub trait ShortForms {
+    /// Whether two instructions, neither of which depends on its address, do the same.
+    fn is_same_operation(&self, old: &Line, new: &Line) -> bool;
 }
 
 /// The verifier caches what it has decoded. Where displacements are long, few pc-relative instructions repeat exactly,

@@ -156,12 +156,17 @@ fn meaning(flags: &[&str]) -> Option<String> {
 }
 
 /// Each of `-O`'s settings, as the flag that turns it on and one that turns it off.
-const TUNED: [[&str; 2]; 10] = [
+const TUNED: [[&str; 2]; 15] = [
     ["-reorder-blocks=ext-tsp", "-reorder-blocks=none"],
     ["-reorder-functions=cdsort", "-reorder-functions=none"],
     ["-split-functions", "-split-functions=0"],
     ["-split-all-cold", "-split-all-cold=0"],
     ["-split-eh", "-split-eh=0"],
+    ["-inline-hot", "-inline-hot=0"],
+    ["-inline-ap", "-inline-ap=0"],
+    ["-tail-duplication=cache", "-tail-duplication=none"],
+    ["-pad-cache-lines", "-pad-cache-lines=0"],
+    ["-remove-nops", "-remove-nops=0"],
     ["-plt=hot", "-plt=none"],
     ["-jump-tables=aggressive", "-jump-tables=basic"],
     ["-peepholes=double-jumps", "-peepholes=none"],

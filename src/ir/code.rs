@@ -9,6 +9,9 @@ use std::ops::Range;
 use super::{Hook, LinkKind, Reg};
 use crate::base::{Addr, OutAddr};
 
+/// The bytes in a line of the instruction cache, on nearly every processor of every target.
+pub const CACHE_LINE: u32 = 64;
+
 #[derive(Default)]
 pub struct Code {
     pub bytes: Vec<u8>,
@@ -102,6 +105,8 @@ pub struct Fragment {
     /// What that address must be a multiple of, for the padding inside it to be right.
     pub alignment: u64,
     pub temperature: Temperature,
+    /// The most padding that it is worth to start it on a cache line, if a pass has worked that out.
+    pub entry_padding: Option<u8>,
 }
 
 /// Asks for no-ops up to a power of two, unless that takes too many.
@@ -225,6 +230,7 @@ impl Code {
             marks: marks..self.marks.len() as u32,
             address: OutAddr(0),
             temperature,
+            entry_padding: None,
         });
         self.close_marks();
     }

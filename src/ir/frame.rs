@@ -19,9 +19,12 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Whether it saves nothing, and handles no exception.
-    pub fn is_plain(&self) -> bool {
-        self.exceptions.is_none() && self.rows.iter().all(|&(_, row)| row == self.initial)
+    /// Whether it has saved nothing, and handles no exception, throughout a range of code.
+    pub fn is_plain_within(&self, range: Range<Addr>) -> bool {
+        let later = self.rows[self.row_index(range.start)..].iter().skip(1);
+        self.is_fresh_at(range.start)
+            && later.take_while(|&&(at, _)| at < range.end).all(|&(_, row)| row == self.initial)
+            && self.pads_within(range).next().is_none()
     }
 
     /// Whether each landing pad must lie above the start of the fragment that holds its calls. A table can name a lower

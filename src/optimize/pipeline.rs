@@ -9,11 +9,11 @@ use super::instrument::{Counting, instrument};
 use super::lower::lower;
 use super::measure::{DynoStats, HotFunction, print_cfg};
 use super::passes::{
-    ChangeCounts, Editor, Folds, Leaves, align_blocks, change, drop_unreachable, has_pads_after_calls, leave_cold,
-    reorder_blocks, split,
+    Bodies, BytePrice, ChangeCounts, Editor, Folds, align_blocks, change, drop_unreachable, duplicate_tails,
+    has_pads_after_calls, leave_cold, pad_lines, reorder_blocks, split,
 };
-use crate::base::UnitId;
-use crate::ir::cfg::{Arrangement, Cfg};
+use crate::base::{BlockId, UnitId};
+use crate::ir::cfg::{Arrangement, Block, Cfg, EntryKind};
 use crate::ir::{Frame, Obstacle, Pin};
 use crate::lift::lift;
 use crate::lift::liveness::Liveness;
@@ -43,6 +43,8 @@ pub struct Plan {
     pub heat: Option<Heat>,
     /// The calls that were inlined, if their callees' counts are to fall by them.
     pub inlined: Vec<Call>,
+    /// The blocks of other units that its inlined code calls.
+    pub entered: Vec<(UnitId, BlockId)>,
     counting: Option<Counting>,
     report: UnitReport,
 }
@@ -61,13 +63,21 @@ pub struct Pipeline<'a> {
     pub program: Program<'a>,
     pub profile: Option<&'a Profile>,
     pub folds: &'a Folds,
-    pub leaves: &'a Leaves<'a>,
+    pub bodies: &'a Bodies<'a>,
     /// The size of a jump from old code back to new, if cold blocks may stay at their old addresses.
     pub cold_port_size: Option<u8>,
     pub options: &'a Options,
 }
 
 impl Plan {
+    /// Makes entry points of its blocks that other units' inlined code calls. `entered` has every unit's, sorted.
+    pub fn open(&mut self, entered: &[(UnitId, BlockId)]) {
+        let from_own = &entered[entered.partition_point(|&(unit, _)| unit < self.unit)..];
+        for &(_, block) in from_own.iter().take_while(|&&(unit, _)| unit == self.unit) {
+            self.cfg.blocks[block.index()].entry_kind = EntryKind::Open;
+        }
+    }
+
     /// Whether its personality routine needs each landing pad to lie above the calls that lead to it.
     pub fn needs_pads_after_calls(&self) -> bool {
         self.cfg.frame.as_ref().is_some_and(Frame::needs_pads_after_calls)
@@ -79,7 +89,8 @@ impl Pipeline<'_> {
         self.profile.is_some_and(|profile| profile.names(self.program, unit))
     }
 
-    pub fn plan(&self, unit: UnitId, cutting: Cutting) -> Result<Plan, Pin> {
+    /// Lifts a unit, and puts its counts on the graph.
+    pub fn lift(&self, unit: UnitId) -> Result<Plan, Pin> {
         let Self { program, options, .. } = *self;
         let mut cfg = lift(program, unit)?;
         if options.changes.jump_tables == JumpTables::Stay
@@ -95,30 +106,41 @@ impl Pipeline<'_> {
         }
 
         let arrangement = Arrangement::whole(Vec::new());
-        let mut plan = Plan { unit, cfg, arrangement, heat, inlined: Vec::new(), counting: None, report };
-        if let Some(how) = &options.instrument {
-            let liveness = Liveness::solve(program, &plan.cfg);
-            let (arrangement, counting) = instrument(program, &mut plan.cfg, &liveness, how)?;
+        Ok(Plan { unit, cfg, arrangement, heat, inlined: Vec::new(), entered: Vec::new(), counting: None, report })
+    }
+
+    /// Instruments a unit that has been lifted, or else edits and arranges it. `entered` is as for [`Plan::open`].
+    pub fn plan(
+        &self,
+        mut plan: Plan,
+        price: BytePrice,
+        entered: &[(UnitId, BlockId)],
+        cutting: Cutting,
+    ) -> Result<Plan, Pin> {
+        if let Some(how) = &self.options.instrument {
+            let liveness = Liveness::solve(self.program, &plan.cfg);
+            let (arrangement, counting) = instrument(self.program, &mut plan.cfg, &liveness, how)?;
             (plan.arrangement, plan.counting, plan.heat) = (arrangement, Some(counting), None);
         } else {
-            self.edit(&mut plan);
-            self.arrange(&mut plan, cutting);
+            self.edit(&mut plan, price);
+            plan.open(entered);
+            self.arrange(&mut plan, price, cutting);
         }
         Ok(plan)
     }
 
     /// Runs the passes that change code.
-    fn edit(&self, plan: &mut Plan) {
+    pub fn edit(&self, plan: &mut Plan, price: BytePrice) {
         let Self { program, options, .. } = *self;
-        let Plan { cfg, heat, report, .. } = plan;
+        let Plan { cfg, heat, report, entered, .. } = plan;
         if options.dyno_stats {
             let before = DynoStats::measure(program, cfg, &Arrangement::whole(cfg.ids().collect()));
             report.dyno_stats = Some(Box::new([before, DynoStats::default()]));
         }
         let mut no_calls = Vec::new();
         let calls = heat.as_mut().map_or(&mut no_calls, |heat| &mut heat.calls);
-        let (leaves, how) = (self.leaves, &options.changes);
-        let mut editor = Editor { program, cfg, calls, leaves, how, counts: ChangeCounts::default() };
+        let (bodies, how) = (self.bodies, &options.changes);
+        let mut editor = Editor { program, cfg, calls, bodies, entered, how, price, counts: ChangeCounts::default() };
         let mut inlined = change(&mut editor);
         report.changes = editor.counts;
         for call in calls.iter_mut().chain(&mut inlined) {
@@ -130,7 +152,7 @@ impl Pipeline<'_> {
     }
 
     /// Orders the blocks, and takes the cold ones out of the way.
-    fn arrange(&self, plan: &mut Plan, cutting: Cutting) {
+    pub fn arrange(&self, plan: &mut Plan, price: BytePrice, cutting: Cutting) {
         let Self { program, options, .. } = *self;
         let (unit, needs_pads_after_calls) = (plan.unit, plan.needs_pads_after_calls());
         let (cfg, detail) = (&mut plan.cfg, plan.heat.as_ref().unwrap_or(&Heat::NONE).detail);
@@ -139,6 +161,12 @@ impl Pipeline<'_> {
         let mut order = reorder_blocks(cfg, detail, options.block_order, &mut rng);
         if options.changes.drop_unreachable && plan.report.changes.branches > 0 {
             drop_unreachable(cfg, &mut order);
+        }
+        if options.changes.duplicate_tails {
+            // A tracer finds its instruction by address, and would see only one of the copies.
+            let is_untraced =
+                |block: &Block| !program.survey.references(block.start..block.end()).iter().any(|it| it.is_listed());
+            plan.report.changes.duplicated = duplicate_tails(cfg, &mut order, price, &is_untraced);
         }
         let mut arrangement = match options.split {
             Some(how) if cutting == Cutting::Allowed => split(cfg, order, detail, how, &mut rng),
@@ -158,12 +186,15 @@ impl Pipeline<'_> {
     }
 
     /// Turns a plan into bytes and links, and drops its graph.
-    pub fn lower(&self, plan: Plan) -> (Moved, UnitReport) {
+    pub fn lower(&self, plan: Plan, price: BytePrice) -> (Moved, UnitReport) {
         let Self { program, options, .. } = *self;
         let Plan { unit, cfg, mut arrangement, heat, counting, mut report, .. } = plan;
         let entries = heat.as_ref().map_or(0, |heat| heat.entries);
         if let Some(how) = options.placement.align_blocks.filter(|_| counting.is_none()) {
             align_blocks(&cfg, &mut arrangement, entries, how);
+        }
+        if options.placement.pad_lines && heat.is_some() {
+            pad_lines(&cfg, &mut arrangement, price);
         }
         if let Some(stats) = &mut report.dyno_stats {
             stats[1] = DynoStats::measure(program, &cfg, &arrangement);

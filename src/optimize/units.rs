@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::Moved;
-use super::passes::{self, OrderFile};
+use super::passes::{self, BytePrice, OrderFile};
 use super::pipeline::{Cutting, Pipeline, Plan, UnitReport};
-use crate::base::{UnitId, phase};
+use crate::base::{BlockId, UnitId, phase};
 use crate::ir::Pin;
 use crate::ir::code::Temperature;
 use crate::options::SplitStrategy;
@@ -26,42 +26,62 @@ pub struct Optimized {
     pub hot: Vec<UnitId>,
     /// For each selected unit, its report or the reason why it stays.
     pub outcomes: BTreeMap<UnitId, Result<UnitReport, Pin>>,
+    price: BytePrice,
+    /// The blocks that inlined code calls, sorted.
+    entered: Vec<(UnitId, BlockId)>,
 }
 
-/// A unit once it has been planned. One with no profile is lowered at once, because no order can change it.
-enum Planned {
+/// A unit once it has been lifted. One with no profile is lowered at once, because nothing about the others can change it.
+enum Lifted {
     Hot(Box<Plan>),
     Lowered(Box<(Moved, UnitReport)>),
-    Pinned(Pin),
 }
 
 impl Optimized {
     /// `selected` is sorted. The functions of `listed` go first.
     pub fn new(pipeline: Pipeline<'_>, selected: &[UnitId], listed: &OrderFile) -> Self {
         let Pipeline { program, options, .. } = pipeline;
-        let mut optimized =
-            Self { moved: Vec::with_capacity(selected.len()), hot: Vec::new(), outcomes: BTreeMap::new() };
-        let plan = |&unit: &UnitId| match pipeline.plan(unit, Cutting::Allowed) {
-            Ok(mut plan) if plan.heat.is_some() => {
+        let mut optimized = Self {
+            moved: Vec::with_capacity(selected.len()),
+            hot: Vec::new(),
+            outcomes: BTreeMap::new(),
+            price: BytePrice::UNKNOWN,
+            entered: Vec::new(),
+        };
+        let lift = |&unit: &UnitId| {
+            let mut plan = pipeline.lift(unit)?;
+            if plan.heat.is_some() && options.instrument.is_none() {
                 plan.cfg.shrink_to_fit();
-                Planned::Hot(Box::new(plan))
+                return Ok(Lifted::Hot(Box::new(plan)));
             }
-            Ok(plan) => Planned::Lowered(Box::new(pipeline.lower(plan))),
-            Err(pin) => Planned::Pinned(pin),
+            let price = BytePrice::UNKNOWN;
+            Ok(Lifted::Lowered(Box::new(pipeline.lower(pipeline.plan(plan, price, &[], Cutting::Allowed)?, price))))
         };
         let (mut plans, mut movable) = (Vec::new(), Vec::new());
-        let planned: Vec<_> = phase("lift and transform", || selected.par_iter().map(plan).collect());
-        for (&unit, planned) in selected.iter().zip(planned) {
-            match planned {
-                Planned::Hot(plan) => plans.push(*plan),
-                Planned::Lowered(lowered) => optimized.add(*lowered),
-                Planned::Pinned(pin) => {
+        let lifted: Vec<_> = phase("lift", || selected.par_iter().map(lift).collect());
+        for (&unit, lifted) in selected.iter().zip(lifted) {
+            match lifted {
+                Ok(Lifted::Hot(plan)) => plans.push(*plan),
+                Ok(Lifted::Lowered(lowered)) => optimized.add(*lowered),
+                Err(pin) => {
                     optimized.outcomes.insert(unit, Err(pin));
                     continue;
                 }
             }
             movable.push(unit);
         }
+
+        let price = BytePrice::new(plans.iter().map(|plan| &plan.cfg));
+        optimized.price = price;
+        phase("edit", || plans.par_iter_mut().for_each(|plan| pipeline.edit(plan, price)));
+        optimized.entered = plans.iter_mut().flat_map(|plan| std::mem::take(&mut plan.entered)).collect();
+        optimized.entered.sort_unstable();
+        phase("order blocks", || {
+            plans.par_iter_mut().for_each(|plan| {
+                plan.open(&optimized.entered);
+                pipeline.arrange(plan, price, Cutting::Allowed);
+            });
+        });
 
         let listed: Vec<_> =
             listed.functions.iter().map(|&id| pipeline.folds.kept(program.survey.units.of(id))).collect();
@@ -70,7 +90,8 @@ impl Optimized {
             phase("split warm code", || passes::split_warm(&mut plans, &optimized.moved, &optimized.hot, how));
         }
 
-        let lowered: Vec<_> = phase("lower", || plans.into_par_iter().map(|plan| pipeline.lower(plan)).collect());
+        let lowered: Vec<_> =
+            phase("lower", || plans.into_par_iter().map(|plan| pipeline.lower(plan, price)).collect());
         for lowered in lowered {
             optimized.add(lowered);
         }
@@ -95,8 +116,13 @@ impl Optimized {
             }
             false
         });
-        let whole = |&unit: &UnitId| Some(pipeline.lower(pipeline.plan(unit, Cutting::Forbidden).ok()?));
-        for lowered in phase("lift and transform", || split.par_iter().filter_map(whole).collect::<Vec<_>>()) {
+        let price = self.price;
+        let whole = |&unit: &UnitId| {
+            let plan =
+                pipeline.lift(unit).and_then(|plan| pipeline.plan(plan, price, &self.entered, Cutting::Forbidden));
+            Some(pipeline.lower(plan.ok()?, price))
+        };
+        for lowered in phase("lift", || split.par_iter().filter_map(whole).collect::<Vec<_>>()) {
             self.add(lowered);
         }
         self.moved.sort_by_key(|moved| moved.unit);

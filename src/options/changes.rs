@@ -8,6 +8,8 @@ pub struct Changes {
     pub folding: Folding,
     /// Which leaf functions are copied into their callers.
     pub inlining: Inlining,
+    /// Copy a callee's fast path into the callers where the profile says that this pays.
+    pub inline_hot: bool,
     /// When ordering functions, subtract the calls that were inlined from their callee's count.
     pub discount_inlined: bool,
     /// Which calls go straight through the GOT, and not by way of the PLT.
@@ -30,6 +32,10 @@ pub struct Changes {
     pub trap_after_tail_calls: bool,
     /// Leave the no-ops out of the blocks that ran, unless something needs them.
     pub remove_nops: bool,
+    /// Give the instructions of the blocks that ran their shortest encodings.
+    pub shorten_instructions: bool,
+    /// Copy the code that a hot jump leads to, where the profile says that this pays.
+    pub duplicate_tails: bool,
 }
 
 impl Default for Changes {
@@ -37,6 +43,7 @@ impl Default for Changes {
         Self {
             folding: Folding::None,
             inlining: Inlining::None,
+            inline_hot: false,
             discount_inlined: false,
             plt_calls: PltCalls::None,
             promote_calls: false,
@@ -48,6 +55,8 @@ impl Default for Changes {
             drop_unreachable: true,
             trap_after_tail_calls: false,
             remove_nops: false,
+            shorten_instructions: false,
+            duplicate_tails: false,
         }
     }
 }

@@ -119,6 +119,8 @@ pub struct Placement {
     pub generate_link_sections: Option<PathBuf>,
     /// Align the hottest blocks, by padding before them.
     pub align_blocks: Option<BlockAlignment>,
+    /// Pad before hot code, where the padding never runs, so that the code spans fewer cache lines.
+    pub pad_lines: bool,
     /// The boundary that hot code starts on: a power of two. `None` leaves it to `huge_pages`.
     pub align_text: Option<u32>,
     /// Put cold code first and hot code last.

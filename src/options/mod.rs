@@ -40,6 +40,7 @@ pub struct Options {
     /// The format that [`convert`](crate::convert) writes.
     pub profile_format: ProfileFormat,
     /// Add a note by which [`convert`](crate::convert) turns a recording of the output into a profile of the input.
+    /// It credits inlined code to the call, so it is best used without [`Changes::inline_hot`].
     pub address_translation: bool,
     /// How the profile is matched to functions that have changed, and how well it must fit.
     pub fitting: Fitting,
@@ -163,6 +164,8 @@ impl Options {
         self.split = Some(Splitting { all_cold: true, landing_pads: true, ..Splitting::default() });
         (self.changes.plt_calls, self.changes.jump_tables) = (PltCalls::Hot, JumpTables::ByUse);
         (self.changes.shorten_double_jumps, self.fitting.infer_stale) = (true, true);
+        (self.changes.duplicate_tails, self.changes.remove_nops, self.placement.pad_lines) = (true, true, true);
+        (self.changes.inline_hot, self.changes.discount_inlined) = (true, true);
         self.debug_info.get_or_insert_default();
     }
 

@@ -9,7 +9,7 @@ use super::packing::Packer;
 use super::regions::Demand;
 use super::{AddressMap, Regions};
 use crate::base::OutAddr;
-use crate::ir::code::Temperature;
+use crate::ir::code::{CACHE_LINE, Temperature};
 use crate::optimize::lower::Lowered;
 use crate::optimize::{FragmentId, FragmentOrder};
 use crate::options::{JumpTables, Options};
@@ -86,7 +86,9 @@ impl Alignments<'_> {
 
         // Starting a hot function on a cache line is worth some padding, but never more than the code itself takes.
         let preferred = next.align_up(self.options.align_functions.into());
-        let most_padding = size.min(self.options.align_functions_max_bytes.into());
+        let worth =
+            fragment.entry_padding.filter(|_| self.options.align_functions == CACHE_LINE).map_or(size, u64::from);
+        let most_padding = worth.min(self.options.align_functions_max_bytes.into());
         if is_entry && fragment.temperature == Temperature::Hot && preferred - next <= most_padding {
             start = start.max(preferred);
         }

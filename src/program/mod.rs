@@ -12,11 +12,14 @@ pub mod testing;
 pub use frames::read_frame;
 pub use load::{Binary, Purpose, load};
 
+use std::ops::Range;
+
 use self::elf::{Function, Functions, Image, Names};
 use self::survey::{Behaviour, Survey};
 use crate::arch::Arch;
 use crate::base::{Addr, UnitId};
 use crate::format::unwind::FrameTable;
+use crate::ir::Effect;
 use crate::options::Patterns;
 
 #[derive(Clone, Copy)]
@@ -69,6 +72,13 @@ impl<'a> Program<'a> {
     /// this target.
     pub fn port_size(&self) -> Option<u8> {
         self.arch.capabilities().far_jumps.is_none().then_some(self.arch.facts().long_jump_size)
+    }
+
+    /// What each instruction in a range of code does.
+    pub fn effects(&self, range: Range<Addr>) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        self.arch.effects(self.image.code(range.clone()), range.start, &mut effects);
+        effects
     }
 
     pub fn is_plt(&self, address: Addr) -> bool {

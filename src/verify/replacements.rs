@@ -1,8 +1,8 @@
 //! Checks replacements: new code that stands for one instruction of the original without being a copy of it.
 //!
 //! The map makes one claim for all of them, that these new bytes stand for the instruction at that address, and does
-//! not say which pass made them. Two equivalences can bear a claim out. A call is the same as the callee's own code,
-//! which may lie anywhere in any order. An indirect branch is the same as a test for one target that leads there, or
+//! not say which pass made them. Three equivalences can bear a claim out. An instruction is the same as a shorter encoding of it. A call is the same as the callee's own code,
+//! which may lie anywhere in any order, and may at any point call the rest of the callee. An indirect branch is the same as a test for one target that leads there, or
 //! else to the original branch.
 
 use std::ops::Range;
@@ -25,7 +25,15 @@ impl<'a> Checker<'a> {
     pub fn replacement(&mut self, code: Range<Addr>, source: Addr) -> Result<Option<Addr>> {
         self.has_one_origin(&code, source)?;
         let old = self.old_step(source).context("the original does not decode")?;
-        if old.op == Op::Call {
+        if let Some(new) = self.shorter_form(&code, source, &old)? {
+            self.replaced.push([code.start, source]);
+            let next = source + old.len.into();
+            if new.op == Op::Call {
+                self.compare(source, &old, code.start, &new)?;
+                self.keeps_return_pad(source, next, code.end)?;
+            }
+            return Ok(Some(next));
+        } else if old.op == Op::Call {
             self.callee_in_place(code.start, source, &old)?;
             return Ok(None);
         }
@@ -36,6 +44,20 @@ impl<'a> Checker<'a> {
         let next = source + old.len.into();
         self.keeps_return_pad(source, next, code.end)?;
         Ok(Some(next))
+    }
+
+    /// The one instruction that is all of `code`, if it is a call as the original is, or else does the same as that.
+    fn shorter_form(&mut self, code: &Range<Addr>, source: Addr, old: &Step) -> Result<Option<Step>> {
+        let Subject { original, output, reader, .. } = self.subject;
+        let new = self.decoder.single(output.from(code.start), code.start);
+        let new = new.filter(|new| code.start + new.len.into() == code.end && new.op == old.op && !old.stops);
+        let (Some(new), Some(forms)) = (new, reader.capabilities().short_forms) else { return Ok(None) };
+        let is_same = match new.op {
+            Op::Call => true,
+            Op::Plain => forms.is_same_operation(&self.line(original, source)?, &self.line(output, code.start)?),
+            _ => false,
+        };
+        Ok(is_same.then_some(new))
     }
 
     fn has_one_origin(&self, code: &Range<Addr>, source: Addr) -> Result<()> {
@@ -56,6 +78,16 @@ impl<'a> Checker<'a> {
         let mut stretches = FxHashSet::default();
         while let Some((source, at)) = pending.pop() {
             let source = self.settle_old(source, false).context("the callee has an endless loop")?;
+            if !seen.is_empty()
+                && let Some((at, late)) = self.late_call(at, call_at)?
+            {
+                ensure!(late.shape == call.shape, "it leaves the callee's code by another kind of call");
+                self.edge(source, late.target)?;
+                self.edge(after_call, at + late.len.into())?;
+                self.keeps_return_pad(call_at, after_call, at + late.len.into())?;
+                self.replaced.push([at, call_at]);
+                continue;
+            }
             let old = self.old_step(source).context("the callee does not decode")?;
             let line = if old.is_unknown { Line::default() } else { self.line(original, source)? };
             if !old.is_unknown && reader.returns_from(call, &line) {
@@ -110,6 +142,15 @@ impl<'a> Checker<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The direct call that control comes to from here, if that stands for the call at `call_at`. The callee has not yet
+    /// looked at its stack or its return address, so it cannot tell that the call was made late.
+    fn late_call(&mut self, at: Addr, call_at: Addr) -> Result<Option<(Addr, Step)>> {
+        let at = self.skip_jumps(at, call_at)?;
+        let run = self.run_at(at).filter(|run| !run.is_copy && run.origin == call_at);
+        let step = run.and_then(|run| self.new_step(at, Some(run)));
+        Ok(step.filter(|step| step.op == Op::Call && !self.subject.map.starts_replacement(at)).map(|step| (at, step)))
     }
 
     /// The first instruction from here on that does something, or that does not stand for the call at `call_at`.

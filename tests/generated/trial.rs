@@ -13,7 +13,8 @@ use crate::process::{Outcome, command};
 use crate::toolchain::Toolchain;
 use crate::{assembly, one_in, pick, source};
 
-const OPTIMIZE: &str = "-verify -data=prof.fdata -reorder-blocks=ext-tsp -split-functions -split-all-cold -split-eh";
+const OPTIMIZE: &str = "-verify -data=prof.fdata -reorder-blocks=ext-tsp -split-functions -split-all-cold -split-eh \
+                        -inline-hot -tail-duplication=cache -pad-cache-lines -shorten-instructions -remove-nops";
 const SHUFFLE: &str = "-verify -lite=0 -reorder-blocks=cluster-shuffle -reorder-functions=random \
                        -split-functions -split-strategy=randomN -split-eh";
 

@@ -55,6 +55,7 @@ cases! {
     constructor_before_entry
     debugging
     exit_status
+    fast_paths
     fault_at_entry
     fault_in_range
     fault_table
@@ -65,6 +66,7 @@ cases! {
     huge_bss
     ifunc_resolvers
     inlined_frames
+    interpreter
     jumping_leaves
     label_base_across_call
     label_differences
@@ -79,6 +81,7 @@ cases! {
     patchable_function_entry
     plain
     plugin_without_fini
+    pointers_without_relocations
     relative_code_pointers
     riscv_absolute_address
     riscv_call_pair_profile
@@ -123,6 +126,7 @@ cases! {
     x86_lazy_plt_with_ifunc
     x86_load_hardening
     x86_lock_prefix
+    x86_long_encodings
     x86_own_address
     x86_range_of_labels
     x86_red_zone_and_flags

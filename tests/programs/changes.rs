@@ -136,3 +136,95 @@ fn branches_are_simplified() {
         assert_eq!(count("-peepholes=all"), direct);
     });
 }
+
+#[test]
+fn fast_paths_are_inlined_and_slow_ones_are_still_called() {
+    with_trained("fast_paths", |program, rewrite| {
+        let called = |flags: &str| {
+            let code = listing(program, &rewrite(flags), "work");
+            let callees = ["walks", "throws", "forwards", "names_caller", "framed"];
+            callees.into_iter().filter(|name| code.contains(&format!("<{name}>"))).collect::<Vec<_>>()
+        };
+        for flags in ["-inline-hot", "-O", "-O -use-old-text"] {
+            let left = called(flags);
+            assert!(
+                left.contains(&"framed") && !left.contains(&"walks") && !left.contains(&"throws"),
+                "{flags}: {left:?}"
+            );
+        }
+        for flags in ["-O -no-inline", "-O -inline-hot=0", "-O -enable-bat"] {
+            assert_eq!(called(flags).len(), 5, "{flags}");
+        }
+        assert!(called("-O -skip-funcs=walks").contains(&"walks"));
+    });
+}
+
+#[test]
+fn the_verifier_refuses_a_late_call_to_the_wrong_place() {
+    Case::load("fast_paths").each_arch(|program| {
+        program.train();
+        let output = program.rewrite("output", &format!("{OPTIMIZE} -inline-hot -split-functions=0"));
+        let code = listing(program, &output, "work");
+        let late = code.lines().find(|line| line.contains("<walks+")).unwrap_or_else(|| panic!("{code}"));
+        let address = u64::from_str_radix(late.split(':').next().unwrap().trim(), 16).unwrap();
+        // One bit of the displacement, in each target's encoding of a direct call.
+        let byte = match program.arch {
+            Arch::X86_64 => 1,
+            Arch::AArch64 => 0,
+            Arch::RiscV64 => 3,
+        };
+        let mut bytes = output.elf.bytes.clone();
+        let text = output.elf.section_bytes(".text").as_ptr().addr() - output.elf.bytes.as_ptr().addr();
+        bytes[text + (address - output.elf.section(".text").start) as usize + byte] ^= 4;
+        program.write("broken", bytes);
+        let error = rbolt::verify(&program.path("original"), &program.path("broken")).unwrap_err();
+        assert_matches(&format!("{error:#}"), "in work");
+    });
+}
+
+#[test]
+fn an_interpreter_s_dispatch_is_copied_into_its_handlers() {
+    with_trained("interpreter", |program, rewrite| {
+        let dispatches = |flags| {
+            let code = listing(program, &rewrite(flags), "interpret");
+            regex::Regex::new(r"\t(jmp +\*|br\t|jr\t)").unwrap().find_iter(&code).count()
+        };
+        let before = dispatches("-tail-duplication=none");
+        for flags in ["-tail-duplication=cache", "-tail-duplication=aggressive", "-O"] {
+            assert!(dispatches(flags) >= before + 3, "{flags}");
+        }
+    });
+}
+
+#[test]
+fn padding_for_cache_lines_never_runs() {
+    with_trained("interpreter", |program, rewrite| {
+        let code = listing(program, &rewrite("-tail-duplication=cache -remove-nops -pad-cache-lines"), "interpret");
+        let lines: Vec<_> = code.lines().collect();
+        let starts: Vec<_> = lines.windows(2).filter(|it| !it[0].contains("nop") && it[1].contains("nop")).collect();
+        assert!(!starts.is_empty(), "{code}");
+        starts.iter().for_each(|pair| assert_matches(pair[0], r"\t(jmp|ret|br?\t|jr?\t)"));
+    });
+}
+
+#[test]
+fn long_encodings_are_shortened() {
+    with_trained("x86_long_encodings", |_, rewrite| {
+        let size = |output: &Rewritten| output.elf.symbol("wasteful").count();
+        let shortened = rewrite("-shorten-instructions");
+        assert_matches(&shortened.log.stdout, r"[4-9] instructions got a shorter encoding");
+        assert_eq!(size(&rewrite("")) - size(&shortened), 3 + 5 + 3 + 1);
+    });
+}
+
+#[test]
+fn without_relocations_a_pointer_leads_to_new_code_unless_it_is_compared() {
+    with_trained("pointers_without_relocations", |program, rewrite| {
+        let output = rewrite("");
+        let [new, old] = [output.elf.symbol("by_address").start, program.elf("original").symbol("compared").start];
+        // Elsewhere so small a program has its data in the page of its code, and any instruction that takes that page's
+        // address may go on to take a function's.
+        let first = if program.arch == Arch::X86_64 { format!("{new:x}") } else { r"\w+".into() };
+        assert_matches(&output.run.stderr, &format!("^{first} {old:x}\n"));
+    });
+}

@@ -24,7 +24,7 @@ fn with_build(arches: &[Arch], [callers, callees]: [&str; 2], then: &str, test: 
 fn inline(program: &Program, flags: &str) {
     let log = program.rewrite("output", format!("-lite=0 -inline-all -update-debug-sections {flags}").trim_end()).log;
     assert!(!log.stderr.contains("debug info"), "{log}");
-    assert_matches(&log.stdout, "[2-9] calls of leaf functions were inlined");
+    assert_matches(&log.stdout, "[2-9] calls were inlined");
 }
 
 /// The lines of gdb's output that show frames, values or source, without addresses and values on entry.
@@ -225,7 +225,7 @@ fn rust_shows_the_same_frames() {
     Case { arches: NATIVE.to_vec(), ..Case::load("plain").built_by(&build) }.each_arch(|program| {
         let log = program.rewrite("output", "-lite=0 -inline-all -update-debug-sections").log;
         assert!(!log.stderr.contains("debug info"), "{log}");
-        assert_matches(&log.stdout, "calls of leaf functions were inlined");
+        assert_matches(&log.stdout, "calls were inlined");
         for start in ["run and crash", "break app::cells::read\nrun"] {
             let commands = ["set print frame-arguments presence", "set backtrace past-main", start, "bt"];
             let expected = gdb(program, "original", &commands);

@@ -62,8 +62,10 @@ fn tuned_settings_copy_cold_blocks_only_for_the_sake_of_source_lines() {
     Case { arches: vec![Arch::X86_64], ..Case::load("cold_in_place").built_by(build) }.each_arch(|program| {
         program.train();
         let cold_bytes = |flags: &str| {
-            let cold =
-                program.rewrite("out", &format!("-data=prof.fdata -O -lite=0 {flags}")).elf.section(".text.cold");
+            let cold = program
+                .rewrite("out", &format!("-data=prof.fdata -O -no-inline -lite=0 {flags}"))
+                .elf
+                .section(".text.cold");
             cold.end - cold.start
         };
         let (left, copied) = (cold_bytes("-update-debug-sections=0"), cold_bytes(""));

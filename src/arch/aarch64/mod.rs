@@ -67,6 +67,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     erratum: Some(&AArch64),
     gated_counters: None,
     plt_bypass: Some(&AArch64),
+    short_forms: None,
     header_stub: None,
 };
 

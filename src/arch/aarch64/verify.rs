@@ -20,6 +20,7 @@ impl Reader for Text {
             veneers: Some(&Text),
             widened_tables: Some(&Text),
             plt_bypass: Some(&Text),
+            short_forms: None,
         }
     }
 

@@ -75,6 +75,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     // Lazy binding learns which function is wanted from the address that the PLT entry's jump leaves in t1, so the
     // jump must be made from the PLT itself.
     plt_bypass: None,
+    short_forms: None,
     header_stub: Some(header_stub::HEADER_STUB),
 };
 

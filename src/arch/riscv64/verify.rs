@@ -12,7 +12,7 @@ pub struct Text;
 
 impl Reader for Text {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { displacements: None, veneers: None, widened_tables: None, plt_bypass: None }
+        Capabilities { displacements: None, veneers: None, widened_tables: None, plt_bypass: None, short_forms: None }
     }
 
     fn capstone(&self) -> CsResult<Capstone> {

@@ -5,6 +5,7 @@ mod effects;
 mod encode;
 mod fingerprint;
 mod modrm;
+mod shorten;
 mod snippets;
 #[cfg(test)]
 pub(super) mod testing;
@@ -13,7 +14,7 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::capabilities::{Capabilities, GatedCounters, PltBypass};
+use super::capabilities::{Capabilities, GatedCounters, PltBypass, ShortForms};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
@@ -70,6 +71,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     erratum: None,
     gated_counters: Some(&X86_64),
     plt_bypass: Some(&X86_64),
+    short_forms: Some(&X86_64),
     header_stub: None,
 };
 
@@ -210,5 +212,11 @@ impl GatedCounters for X86_64 {
 impl PltBypass for X86_64 {
     fn call_for_jump(&self, bytes: &[u8]) -> Option<Encoded> {
         snippets::call_for_jump(bytes)
+    }
+}
+
+impl ShortForms for X86_64 {
+    fn shorter(&self, bytes: &[u8]) -> Option<Encoded> {
+        shorten::shorter(bytes)
     }
 }

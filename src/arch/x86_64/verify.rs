@@ -4,8 +4,8 @@ use capstone::prelude::*;
 use smallvec::SmallVec;
 
 use crate::arch::verify::{
-    Capabilities, Comparison, Displacements, Guard, Line, Lookup, Op, PltBypass, Reader, Shape, Step, Whereabouts,
-    number,
+    Capabilities, Comparison, Displacements, Guard, Line, Lookup, Op, PltBypass, Reader, Shape, ShortForms, Step,
+    Whereabouts, number,
 };
 use crate::base::Addr;
 
@@ -18,7 +18,13 @@ pub struct Text;
 
 impl Reader for Text {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { displacements: Some(&Text), veneers: None, widened_tables: None, plt_bypass: Some(&Text) }
+        Capabilities {
+            displacements: Some(&Text),
+            veneers: None,
+            widened_tables: None,
+            plt_bypass: Some(&Text),
+            short_forms: Some(&Text),
+        }
     }
 
     fn capstone(&self) -> CsResult<Capstone> {
@@ -170,6 +176,22 @@ impl Displacements for Text {
             _ => return None,
         };
         Some((window & !(0xffff_ffff << shift), ((window >> shift) as i32).into()))
+    }
+}
+
+impl ShortForms for Text {
+    fn is_same_operation(&self, old: &Line, new: &Line) -> bool {
+        match (&old.words()[..], &new.words()[..]) {
+            (before, after) if before == after => true,
+            // Writing a 32-bit register clears its upper half.
+            (&["mov" | "movabs", wide, before], &["mov", narrow, after]) => {
+                let is_low_half = wide.strip_prefix('r').is_some_and(|name| {
+                    narrow.strip_prefix('e') == Some(name) || narrow.strip_suffix('d') == Some(wide)
+                });
+                is_low_half && number(after).is_some_and(|value| number(before) == Some((value as u32).into()))
+            }
+            _ => false,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The flags that change code, and not only its place.
 
-use rbolt::{Changes, Folding, Inlining, JumpTables, PltCalls};
+use rbolt::{Changes, Folding, Inlining, JumpTables, Options, PltCalls};
 
 use super::Settings;
 use super::definition::{Flag, switch, value};
@@ -18,6 +18,7 @@ const TABLE_PLACES: Choices<JumpTables> = &[
     ("split", JumpTables::ByFunction),
     ("aggressive", JumpTables::ByUse),
 ];
+const DUPLICATIONS: Choices<bool> = &[("none", false), ("cache aggressive moderate", true)];
 const PEEPHOLES: Choices<Peephole> = &[
     ("none", Peephole::None),
     ("double-jumps", Peephole::DoubleJumps),
@@ -40,6 +41,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
     }),
     switch("inline-small-functions", "Inline leaf functions of up to 16 bytes at the calls that ran", |s, on| {
         s.changes.inline_small = Some(on)
+    }),
+    switch("inline-hot", "At hot calls, inline what the callee usually runs before it needs a frame; -enable-bat turns this off", |s, on| {
+        s.options.changes.inline_hot = on
     }),
     switch("inline-ap", "When ordering functions, subtract the inlined calls from their callee's count", |s, on| {
         s.options.changes.discount_inlined = on
@@ -86,6 +90,16 @@ pub static FLAGS: &[Flag<Settings>] = &[
     switch("remove-nops", "Leave the no-ops out of the blocks that ran, unless a tracer or an erratum needs them", |s, on| {
         s.options.changes.remove_nops = on
     }),
+    switch("shorten-instructions", "Give the instructions of the blocks that ran their shortest encodings, on x86-64", |s, on| {
+        s.options.changes.shorten_instructions = on
+    }),
+    value(
+        "tail-duplication",
+        "HOW",
+        "Copy the code that a hot jump leads to, so that control falls into it: none (default), or cache, which aggressive and moderate also select",
+        |s: &mut Settings, word| choose(word, DUPLICATIONS).map(|on| s.options.changes.duplicate_tails = on),
+    )
+    .completed_by(|| words(DUPLICATIONS)),
     switch("eliminate-unreachable", "Drop the blocks that simplified branches no longer lead to [default: true]", |s, on| {
         s.options.changes.drop_unreachable = on
     }),
@@ -109,7 +123,8 @@ pub struct Deferred {
 }
 
 impl Deferred {
-    pub fn finish(self, changes: &mut Changes) {
+    pub fn finish(self, options: &mut Options) {
+        let changes = &mut options.changes;
         changes.inlining = if self.no_inline {
             Inlining::None
         } else if self.inline_all.unwrap_or(changes.inlining == Inlining::All) {
@@ -119,6 +134,8 @@ impl Deferred {
         } else {
             Inlining::None
         };
+        // The address translation note credits inlined code to its call, so the callee would seem cold in the next profile.
+        changes.inline_hot &= !self.no_inline && !options.address_translation;
         // The lists that are given add up, and together replace the default one.
         if !self.peepholes.is_empty() {
             let has = |peephole| self.peepholes.contains(&peephole) || self.peepholes.contains(&Peephole::All);
@@ -133,6 +150,8 @@ impl Deferred {
 pub fn optimizes(changes: &Changes) -> bool {
     changes.folding != Folding::None
         || changes.inlining != Inlining::None
+        || changes.inline_hot
+        || changes.duplicate_tails
         || changes.plt_calls != PltCalls::None
         || changes.promote_calls
         || changes.promote_switches

@@ -106,6 +106,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
     value("align-blocks-min-size", "BYTES", "With -align-blocks, align only blocks of at least this size [default: 0]", |s, text| {
         integer(text).map(|bytes| s.layout.block_alignment.min_size = bytes)
     }),
+    switch("pad-cache-lines", "Pad before hot code, where the padding never runs, so that it spans fewer cache lines", |s, on| {
+        s.options.placement.pad_lines = on
+    }),
     value("align-text", "BYTES", "Start the hot code on a multiple of this many bytes", |s, text| {
         integer(text).map(|bytes| s.options.placement.align_text = (bytes > 0).then_some(bytes))
     }),

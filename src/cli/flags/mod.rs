@@ -120,7 +120,7 @@ pub fn adjust(options: &Options, given: &[Given]) -> Result<Options> {
     apply(layout::FLAGS, given, &mut settings)?;
     apply(changes::FLAGS, given, &mut settings)?;
     settings.layout.finish(&mut settings.options, &mut settings.warnings);
-    settings.changes.finish(&mut settings.options.changes);
+    settings.changes.finish(&mut settings.options);
     Ok(settings.options)
 }
 

@@ -45,7 +45,7 @@ impl Settings {
         self.profile.finish(&mut options, &mut warnings)?;
         self.counting.finish(&mut options);
         self.layout.finish(&mut options, &mut warnings);
-        self.changes.finish(&mut options.changes);
+        self.changes.finish(&mut options);
         let function_lists = self.choice.files();
         self.choice.finish(&mut options, &mut warnings)?;
         self.debug.finish(&mut options);

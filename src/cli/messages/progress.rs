@@ -13,10 +13,11 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 /// Roughly how much of a run, in percent, is over when each phase starts.
-const PROGRESS: [(&str, u64); 7] = [
+const PROGRESS: [(&str, u64); 8] = [
     ("profile", 5),
     ("survey", 12),
-    ("lift and transform", 30),
+    ("lift", 30),
+    ("order blocks", 50),
     ("order functions", 65),
     ("lay out", 70),
     ("debug info", 75),

@@ -89,7 +89,9 @@ fn change_lines(report: &Report, asked: &Changes) {
     let made = &report.changes;
     let lines = [
         (asked.folding != Folding::None, made.folded, "functions share the code of an identical one"),
-        (asked.inlining != Inlining::None, made.inlined, "calls of leaf functions were inlined"),
+        (asked.inlining != Inlining::None || asked.inline_hot, made.inlined, "calls were inlined"),
+        (asked.duplicate_tails, made.duplicated, "jumps were replaced by a copy of their target"),
+        (asked.shorten_instructions, made.shortened, "instructions got a shorter encoding"),
         (asked.plt_calls != PltCalls::None, made.plt_calls, "calls no longer go through the PLT"),
         (
             asked.promote_calls || asked.promote_switches,

@@ -13,6 +13,8 @@ pub struct Arrangement {
     pub boundaries: Vec<(BlockId, Boundary)>,
     /// The cold blocks that get no copy, and run where they are.
     pub left: Vec<BlockId>,
+    /// The most padding that it is worth to start the first fragment on a cache line, if a pass has worked that out.
+    pub entry_padding: Option<u8>,
 }
 
 /// The start of a fragment.
@@ -31,7 +33,7 @@ impl Cut {
 
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new(), boundaries: Vec::new(), left: Vec::new() }
+        Self { order, cuts: Vec::new(), boundaries: Vec::new(), left: Vec::new(), entry_padding: None }
     }
 
     /// How many blocks the first fragment has.

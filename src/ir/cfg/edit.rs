@@ -15,8 +15,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Block, Cfg, Dest, Edge, EntryKind, Exit};
 use crate::base::{Addr, BlockId};
-use crate::ir::code::{Code, Snippet};
-use crate::ir::{Insn, Kind};
+use crate::ir::code::{Code, Snippet, Target};
+use crate::ir::{Insn, Kind, LinkKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Piece {
@@ -37,6 +37,18 @@ pub enum Provenance {
     Added,
     /// It is a block of a function that replaces the call at this address. Control enters at the one that `is_first`.
     Inlined { call: Addr, is_first: bool },
+}
+
+/// The part of a function that is to replace a call.
+pub struct Graft<'a> {
+    /// The function, unedited.
+    pub callee: &'a Cfg,
+    /// The blocks to copy, as they lie if no profile reorders them. Each ends in a direct edge or a return.
+    pub blocks: &'a [BlockId],
+    /// Where control enters them.
+    pub first: BlockId,
+    /// The target's direct call.
+    pub call: &'a [u8],
 }
 
 /// What has been done to one block. Most blocks are never edited, and have none.
@@ -200,56 +212,96 @@ impl Cfg {
         id
     }
 
-    /// Replaces a call with a copy of the callee's blocks, whose returns lead to the instruction after the call.
-    ///
-    /// The callee must be unedited, and leave only by returning. `first` is where control enters it, and `order` is
-    /// how its blocks lie if no profile reorders them. `scale` turns one of its counts into a count for this call.
-    pub fn graft(
-        &mut self,
-        id: BlockId,
-        call: &Insn,
-        (callee, first, order): (&Cfg, BlockId, &[BlockId]),
-        scale: impl Fn(u64) -> u64,
-    ) {
+    /// Replaces a call with a copy of some of the callee's blocks, whose returns lead to the instruction after the call.
+    /// An edge to any other code becomes a call of that code. `scale` turns one of the callee's counts into a count for
+    /// this call.
+    pub fn graft(&mut self, id: BlockId, call: &Insn, graft: &Graft<'_>, scale: impl Fn(u64) -> u64) {
+        let &Graft { callee, blocks, first, .. } = graft;
         let tail = self.split_block(id, call.end());
         self.remove(id, call.addr..call.end());
         let head = &mut self.blocks[id.index()];
         head.shorten(call.addr);
         (head.sites.end, head.growth) = (head.sites.end - 1, head.growth + i32::from(call.len));
 
-        let base = self.blocks.len();
-        let copy_of = |block: BlockId| BlockId::new(base + block.index());
+        // What each new block stands for: the copies come first, and then the calls.
+        let (base, mut dests) = (self.blocks.len(), blocks.iter().map(|&id| Dest::Block(id)).collect::<Vec<_>>());
+        let mut calls = Vec::new();
+        for edge in blocks.iter().flat_map(|&id| callee.edges(callee.block(id))) {
+            match dests.iter().position(|&dest| dest == edge.to).map(|index| index.checked_sub(blocks.len())) {
+                Some(None) => {}
+                Some(Some(index)) => calls[index] = edge.count.saturating_add(calls[index]),
+                None => {
+                    dests.push(edge.to);
+                    calls.push(edge.count);
+                }
+            }
+        }
+        let new_block =
+            |dest: Dest| Dest::Block(BlockId::new(base + dests.iter().take_while(|&&it| it != dest).count()));
         let head_edge = self.block(id).edges.start as usize;
-        self.edges[head_edge].to = Dest::Block(copy_of(first));
-        let mut follows = vec![id; callee.blocks.len()];
-        for pair in order.windows(2) {
-            follows[pair[1].index()] = copy_of(pair[0]);
-        }
-        for (source_id, source) in callee.ids().zip(&callee.blocks) {
-            // Only a call needs the landing pad at the callee's entry.
-            let start = source.start + if source_id == Self::ENTRY { source.prefix.into() } else { 0 };
-            let count = scale(source.count);
-            let (exit, end, edges) = if source.exit == Exit::Stop {
-                (Exit::Jump, source.last.addr, self.add_edges([Edge { to: Dest::Block(tail), count }]))
-            } else {
-                let edges = callee.edges(source).iter().map(|edge| Edge {
-                    to: edge.to.block().map_or(edge.to, |to| Dest::Block(copy_of(to))),
-                    count: scale(edge.count),
-                });
-                (source.exit, source.span_end(), self.add_edges(edges))
+        self.edges[head_edge].to = new_block(Dest::Block(first));
+
+        let mut follows = id;
+        for (index, &dest) in dests.iter().enumerate() {
+            let (block, piece) = match index.checked_sub(blocks.len()) {
+                None => {
+                    self.copy_from(callee, blocks[index], tail, |edge| Edge { to: new_block(edge.to), ..edge }, &scale)
+                }
+                Some(index) => self.late_call(
+                    call,
+                    graft.call,
+                    callee.address(dest),
+                    Edge { to: Dest::Block(tail), count: scale(calls[index]) },
+                ),
             };
-            let first_site = self.sites.len() as u32;
-            self.sites.extend(callee.sites(source));
-            let sites = first_site..self.sites.len() as u32;
-            let block = Block { sites, edges, count, ..Block::new(start, (end - start) as u32, source.last, exit) };
-            let edit = Edit {
-                pieces: block.whole().into_iter().collect(),
-                provenance: Provenance::Inlined { call: call.addr, is_first: source_id == first },
-                follows: Some(follows[source_id.index()]),
-                rest: None,
-            };
-            self.add_block(block, edit);
+            let provenance = Provenance::Inlined { call: call.addr, is_first: dest == Dest::Block(first) };
+            follows = self.add_block(
+                block,
+                Edit { pieces: piece.into_iter().collect(), provenance, follows: Some(follows), rest: None },
+            );
         }
+    }
+
+    /// A copy of one of a callee's blocks, in which a return leads to `tail`.
+    fn copy_from(
+        &mut self,
+        callee: &Cfg,
+        id: BlockId,
+        tail: BlockId,
+        retarget: impl Fn(Edge) -> Edge,
+        scale: impl Fn(u64) -> u64,
+    ) -> (Block, Option<Piece>) {
+        let source = callee.block(id);
+        // Only a call needs the landing pad at the callee's entry.
+        let start = source.start + if id == Self::ENTRY { source.prefix.into() } else { 0 };
+        let count = scale(source.count);
+        let (exit, end, edges) = if source.exit == Exit::Stop {
+            (Exit::Jump, source.last.addr, self.add_edges([Edge { to: Dest::Block(tail), count }]))
+        } else {
+            let edges = callee.edges(source).iter().map(|edge| retarget(Edge { count: scale(edge.count), ..*edge }));
+            (source.exit, source.span_end(), self.add_edges(edges))
+        };
+        let first_site = self.sites.len() as u32;
+        self.sites.extend(callee.sites(source));
+        let sites = first_site..self.sites.len() as u32;
+        let block = Block { sites, edges, count, ..Block::new(start, (end - start) as u32, source.last, exit) };
+        let piece = block.whole();
+        (block, piece)
+    }
+
+    /// A block that makes an inlined `call` after all, to the `target` that its copy has come to.
+    fn late_call(&mut self, call: &Insn, template: &[u8], target: Addr, onward: Edge) -> (Block, Option<Piece>) {
+        let snippet = self.snippets.record(|code| {
+            code.replacing(call.addr, call.len);
+            code.link(LinkKind::Call, template, Target::Code(target));
+        });
+        let block = Block {
+            edges: self.add_edges([onward]),
+            count: onward.count,
+            growth: template.len() as i32,
+            ..Block::new(call.addr, 0, Insn::new(call.addr, 0, Kind::Plain), Exit::FallThrough)
+        };
+        (block, Some(Piece::Added { at: call.addr, snippet }))
     }
 
     /// The block that has the instruction at `at` now, which block `id` had before any was split. If the instruction

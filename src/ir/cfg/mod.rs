@@ -14,7 +14,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 pub use arrangement::{Arrangement, Cut};
-pub use edit::{Piece, Provenance};
+pub use edit::{Graft, Piece, Provenance};
 
 use self::edit::Edit;
 use super::code::Snippets;

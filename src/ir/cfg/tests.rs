@@ -1,5 +1,5 @@
 use super::testing::{Builder, EXIT_LEN, describe};
-use super::{Cfg, Piece, Provenance};
+use super::{Cfg, Graft, Piece, Provenance};
 use crate::base::{Addr, BlockId};
 use crate::ir::code::Code;
 
@@ -53,10 +53,11 @@ fn a_grafted_function_returns_to_the_rest_of_its_caller() {
     let callee = Builder::at(500).block(8, 70, &[(2, 10), (1, 60)]).block(4, 60, &[]).block(0, 10, &[]).finish();
     let mut cfg = caller();
     let call = *cfg.calls(cfg.block(FIRST)).next().unwrap();
-    cfg.graft(FIRST, &call, (&callee, FIRST, &[0, 2, 1].map(BlockId)), |count| count / 10);
-    let blocks = [0, 3, 4, 5, 2].map(|id| describe(&cfg, id));
-    assert_eq!(blocks, ["100..108 B3*7", "500..508 B5*1 B4*6", "512..516 B2*6", "B2*1", "112..120 B1*7"]);
-    assert_eq!(cfg.input_order(), [0, 3, 5, 4, 2, 1].map(BlockId));
+    let graft = Graft { callee: &callee, blocks: &[0, 2, 1].map(BlockId), first: FIRST, call: b"call" };
+    cfg.graft(FIRST, &call, &graft, |count| count / 10);
+    let blocks = [0, 3, 5, 4, 2].map(|id| describe(&cfg, id));
+    assert_eq!(blocks, ["100..108 B3*7", "500..508 B4*1 B5*6", "512..516 B2*6", "B2*1", "112..120 B1*7"]);
+    assert_eq!(cfg.input_order(), [0, 3, 4, 5, 2, 1].map(BlockId));
     assert_eq!(cfg.provenance(cfg.block(BlockId(3))), Provenance::Inlined { call: Addr(108), is_first: true });
     assert_eq!((cfg.block_holding(FIRST, Addr(108)), cfg.block(FIRST).size()), (None, 8));
 }
@@ -94,4 +95,15 @@ fn random_edits_keep_every_byte_in_order_and_every_size_right() {
         }
         assert_eq!(copied, expected);
     }
+}
+
+#[test]
+fn a_graft_calls_the_blocks_that_it_leaves_out() {
+    let callee = Builder::at(500).block(8, 70, &[(2, 10), (1, 60)]).block(4, 60, &[]).block(40, 10, &[]).finish();
+    let mut cfg = caller();
+    let call = *cfg.calls(cfg.block(FIRST)).next().unwrap();
+    let graft = Graft { callee: &callee, blocks: &[0, 1].map(BlockId), first: FIRST, call: b"call" };
+    cfg.graft(FIRST, &call, &graft, |count| count / 10);
+    assert_eq!([3, 5].map(|id| describe(&cfg, id)), ["500..508 B5*1 B4*6", "+call B2*1"]);
+    assert_eq!(cfg.provenance(cfg.block(BlockId(5))), Provenance::Inlined { call: Addr(108), is_first: false });
 }

@@ -100,6 +100,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         lowering.code.end_fragment(arrangement.temperature(index));
     }
     let Lowering { mut code, tables, replacements, .. } = lowering;
+    code.fragments[0].entry_padding = arrangement.entry_padding;
     let fragile = mark_fragile(program.arch, &mut code);
     relax_within(program.image, &mut code);
     code.shrink_to_fit();

@@ -14,7 +14,8 @@ pub const OPTIMIZE: &str =
     "-data=prof.fdata -reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -split-all-cold -split-eh";
 
 /// Every pass that changes code and keeps its meaning.
-const CHANGE: &str = "-icf=safe -inline-all -plt=all -icp=all -peepholes=all -jump-tables=aggressive -remove-nops";
+const CHANGE: &str = "-icf=safe -inline-all -plt=all -icp=all -peepholes=all -jump-tables=aggressive -remove-nops \
+                      -inline-hot -tail-duplication=cache -shorten-instructions -pad-cache-lines";
 
 /// The case's target is kept as the file `original`. To run another file, it is put in the target's place.
 pub struct Program<'a> {

@@ -12,16 +12,16 @@ use crate::cli::syntax::{self, Given};
 /// run to each round.
 pub const CANDIDATES: &[&str] = &[
     "-align-blocks",
-    "-inline-all -inline-ap",
-    "-icp=all",
-    "-icf=safe -inline-all -inline-ap -icp=all -align-blocks",
+    "-inline-all -icp=all",
+    "-icf=safe -inline-all -icp=all -align-blocks",
+    "-tail-duplication=none",
     "-align-functions=32",
     "-split-strategy=cdsplit",
     "-reorder-functions=hfsort",
 ];
 
 /// Flags that decide one setting between them. If the user gives one, no candidate may give another.
-const RIVALS: &[&[&str]] = &[&["inline-all", "inline-small-functions", "inline-ap", "no-inline"]];
+const RIVALS: &[&[&str]] = &[&["inline-all", "inline-small-functions", "inline-hot", "no-inline"]];
 
 /// The flags of a candidate, less those that would override one of the user's. `chosen` has the names of the user's.
 pub fn flags_of(candidate: &str, chosen: &[&str]) -> Result<Vec<Given>> {

@@ -7,13 +7,17 @@ mod inline;
 mod nops;
 mod plt;
 mod promote;
+mod shorten;
 
 use std::ops::AddAssign;
 
 pub use branches::drop_unreachable;
-pub use inline::Leaves;
+pub use inline::Bodies;
 
-use crate::ir::cfg::Cfg;
+use super::BytePrice;
+use crate::base::{BlockId, UnitId};
+use crate::ir::Insn;
+use crate::ir::cfg::{Block, Cfg};
 use crate::options::Changes;
 use crate::profile::Call;
 use crate::program::Program;
@@ -24,7 +28,7 @@ use crate::program::Program;
 pub struct ChangeCounts {
     /// Functions that share another's copy.
     pub folded: u64,
-    /// Calls that were replaced by their callee's body.
+    /// Calls that were replaced by their callee's body, or by its fast path.
     pub inlined: u64,
     /// Calls that no longer go through the PLT.
     pub plt_calls: u64,
@@ -32,6 +36,10 @@ pub struct ChangeCounts {
     pub promoted: u64,
     /// Branches and jumps that were sent straight on, or dropped.
     pub branches: u64,
+    /// Instructions that got a shorter encoding.
+    pub shortened: u64,
+    /// Jumps whose target was copied, so that control falls into it.
+    pub duplicated: u64,
 }
 
 impl AddAssign for ChangeCounts {
@@ -41,6 +49,8 @@ impl AddAssign for ChangeCounts {
         self.plt_calls += other.plt_calls;
         self.promoted += other.promoted;
         self.branches += other.branches;
+        self.shortened += other.shortened;
+        self.duplicated += other.duplicated;
     }
 }
 
@@ -50,14 +60,24 @@ pub struct Editor<'a> {
     pub cfg: &'a mut Cfg,
     /// The calls that the profile saw.
     pub calls: &'a mut Vec<Call>,
-    pub leaves: &'a Leaves<'a>,
+    pub bodies: &'a Bodies<'a>,
+    /// The blocks of other units that inlined code calls.
+    pub entered: &'a mut Vec<(UnitId, BlockId)>,
     pub how: &'a Changes,
+    pub price: BytePrice,
     pub counts: ChangeCounts,
 }
 
 /// The passes, in the order in which they run. Each looks in the options for whether it is wanted.
-const PASSES: &[fn(&mut Editor<'_>)] =
-    &[branches::simplify, inline::inline_leaves, plt::bypass, promote::promote, branches::add_traps, nops::remove_nops];
+const PASSES: &[fn(&mut Editor<'_>)] = &[
+    branches::simplify,
+    inline::inline_calls,
+    plt::bypass,
+    promote::promote,
+    branches::add_traps,
+    nops::remove_nops,
+    shorten::shorten,
+];
 
 /// Runs every pass, and returns those of the profile's calls that are gone because they were inlined.
 pub fn change(editor: &mut Editor<'_>) -> Vec<Call> {
@@ -77,4 +97,11 @@ pub fn change(editor: &mut Editor<'_>) -> Vec<Call> {
         }
     }
     inlined
+}
+
+/// Whether a landing pad follows a call. Its callee may return by an indirect jump, so any new call would need one too.
+fn returns_to_pad(program: Program<'_>, call: &Insn, block: &Block) -> bool {
+    let mut insns = Vec::new();
+    program.arch.decode(program.image.code(call.end()..block.span_end().max(call.end())), call.end(), &mut insns);
+    insns.first().is_some_and(Insn::is_landing_pad)
 }

@@ -6,9 +6,9 @@
 
 use std::cmp::Reverse;
 
-use super::Editor;
+use super::{Editor, returns_to_pad};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit};
+use crate::ir::cfg::{Cfg, Dest, Edge, Exit};
 use crate::ir::code::{Code, Label, Target};
 use crate::ir::{Insn, Kind, LinkKind, Reg, RegSet, TargetTest};
 use crate::lift::scratch::is_read_at;
@@ -108,13 +108,6 @@ fn calls(program: Program<'_>, cfg: &Cfg, seen: &[Call]) -> Vec<Candidate> {
         })
     });
     sites.collect()
-}
-
-/// Such a callee returns by an indirect jump, so the pad would be needed after both calls.
-fn returns_to_pad(program: Program<'_>, call: &Insn, block: &Block) -> bool {
-    let mut insns = Vec::new();
-    program.arch.decode(program.image.code(call.end()..block.span_end().max(call.end())), call.end(), &mut insns);
-    insns.first().is_some_and(Insn::is_landing_pad)
 }
 
 fn switches(cfg: &Cfg) -> Vec<Candidate> {
