@@ -187,6 +187,11 @@ impl RangeIndex {
         self.entry(old).or_else(|| Some(self.mappings(&(old..old + 1)).find(|mapping| mapping.is_own)?.position(old)))
     }
 
+    /// Where the first instruction of a range that has a copy has moved to. A range may start with padding, which has none.
+    pub fn first_in(&self, old: &Range<Addr>) -> Option<OutAddr> {
+        self.entry(old.start).or_else(|| Some(self.mappings(old).find(|mapping| mapping.is_own)?.position(old.start)))
+    }
+
     /// Where the instruction that ended at this address ends now.
     pub fn end(&self, old: Addr) -> Option<OutAddr> {
         Some(self.mappings(&(old.offset(-1)..old)).find(|mapping| mapping.is_own)?.position(old))

@@ -392,3 +392,31 @@ fn split_dwarf_is_read_and_written_where_the_flags_say() {
         }
     });
 }
+
+#[test]
+fn a_breakpoint_on_an_inlined_function_stops_at_its_start_in_any_order() {
+    // The loop's alignment padding is the first code of `spin`, and has no copy.
+    let source = r#"echo 'volatile int left; int puts(const char *);
+        static inline void spin(void) {
+          do left--; while (left > 0);
+        }
+        __attribute__((noinline)) void work(int n) {
+          puts("start");
+          if (n > 0) {
+            left = n * 9;
+            spin();
+          }
+          puts("end");
+        }
+        int main(int argc, char **argv) { work(argc); }' >spin.c"#;
+    for compiler in ["$CC", "$CLANG"] {
+        let build = format!("{source}; {compiler} -O2 -g spin.c -o prog");
+        Case { arches: NATIVE.to_vec(), ..Case::load("plain").built_by(&build) }.each_arch(|program| {
+            for order in ["none", "reverse"] {
+                program.rewrite("output", &format!("-lite=0 {UPDATE} -reorder-blocks={order}"));
+                let log = program.shell("gdb -nx -batch -ex 'break spin' -ex run ./output 2>&1");
+                assert_matches(&log.stdout, r"Breakpoint 1, .*spin \(\) at spin.c:3");
+            }
+        });
+    }
+}

@@ -149,19 +149,19 @@ impl ListWriter {
             addresses.copies(range, &mut new);
         }
         coalesce(&mut new);
-        match old.first().map(|first| addresses.start(first.start)) {
-            Some(Some(entry)) => {
+        match old.first().and_then(|first| addresses.first_in(first)) {
+            Some(entry) => {
                 if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
                     new[..=first].rotate_right(1);
                     // Blocks of an inlined function may lie just before its entry.
-                    if new[0].start < entry && addresses.entry(old[0].start).is_some() {
+                    if new[0].start < entry {
                         let before = std::mem::replace(&mut new[0].start, entry)..entry;
                         new.push(before);
                     }
                 }
                 new.extend(old.iter().flat_map(|range| addresses.remains_in_output(range)));
             }
-            _ => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains_in_output(range)))),
+            None => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains_in_output(range)))),
         }
         for range in &new {
             self.put_range(range);
