@@ -31,6 +31,10 @@ NOINLINE static void fill(unsigned char *bytes, u64 count, u64 value) {
     while (count--) *bytes++ = value++;
 }
 
+NOINLINE static u64 read_byte(const volatile unsigned char *byte) {
+    return *byte;
+}
+
 NOINLINE static u64 sum(int pairs, ...) {
     va_list list;
     va_start(list, pairs);

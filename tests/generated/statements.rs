@@ -199,8 +199,8 @@ impl<'a> Writer<'a> {
             0 | 2 => format!("unsigned char {name}[{size}]"),
             _ => format!("unsigned char *{name} = (unsigned char *)__builtin_alloca({size})"),
         };
-        // clang may move a plain read to after the array is released, and then the original is wrong too.
-        let read = format!("((volatile unsigned char *){name})[a % {size}]");
+        // clang may move a read, even a volatile one, to after the array is released, and then the original is wrong too.
+        let read = format!("read_byte({name} + a % {size})");
         format!("{{\nu64 {size} = {value} % 90 + 1;\n{array};\nfill({name}, {size}, b);\n{body}c += {read};\n}}\n")
     }
 

@@ -56,13 +56,16 @@ fn check(seed: u64, folder: &Path) -> Tally {
     };
 
     let counting = if one_in(random, 4) { "-conservative-instrumentation" } else { "" };
-    rewrite("instrumented", &format!("-instrument -instrumentation-file=prof.fdata {counting}"));
+    let log = rewrite("instrumented", &format!("-instrument -instrumentation-file=prof.fdata {counting}"));
     // The short run leaves cold many paths that the compared run takes.
     trial.execute("instrumented", "train");
     let order = pick(random, &["cdsort", "hfsort", "pettis-hansen", "exec-count"]);
     let placement = placement(random);
-    let log = rewrite("optimized", &format!("{OPTIMIZE} -reorder-functions={order} {placement}"));
-    assert!(!log.stderr.contains("stale"), "a fresh profile was called stale: {log}");
+    // A file in which every function is pinned counts nothing, and so writes no profile.
+    if !log.stdout.contains("moved 0 of") {
+        let log = rewrite("optimized", &format!("{OPTIMIZE} -reorder-functions={order} {placement}"));
+        assert!(!log.stderr.contains("stale"), "a fresh profile was called stale: {log}");
+    }
 
     let log = rewrite("shuffled", &format!("{SHUFFLE} -use-old-text={} -bolt-seed={}", random.bool(), random.u32(..)));
     let summary = Regex::new(r"moved (\d+) of \d+ functions; (\d+) had to stay").unwrap();
