@@ -13,6 +13,8 @@ pub const REPLACEMENTS: u64 = 2;
 pub const OLD_DEBUG_INFO: u64 = 3;
 /// The start and length of more code of a replacement, which is entered only from other code of the same one.
 pub const CONTINUATIONS: u64 = 4;
+/// Present if calls through the PLT may go straight to the file's own functions.
+pub const BOUND_CALLS: u64 = 5;
 /// Present if debug information, where the output has any, shows inlined code as a call within its caller.
 pub const INLINED_FRAMES: u64 = 8;
 /// The values of `__hot_start` and `__hot_end`.

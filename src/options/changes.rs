@@ -14,6 +14,8 @@ pub struct Changes {
     pub discount_inlined: bool,
     /// Which calls go straight through the GOT, and not by way of the PLT.
     pub plt_calls: PltCalls,
+    /// Make a library's calls of its own exported functions direct, so that no other module can interpose them.
+    pub bind_own_calls: bool,
     /// Test for the usual target of an indirect call, and call it directly.
     pub promote_calls: bool,
     /// Test for the usual case of a switch, and branch to it directly.
@@ -46,6 +48,7 @@ impl Default for Changes {
             inline_hot: false,
             discount_inlined: false,
             plt_calls: PltCalls::None,
+            bind_own_calls: false,
             promote_calls: false,
             promote_switches: false,
             jump_tables: JumpTables::InOrder,

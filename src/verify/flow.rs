@@ -60,12 +60,18 @@ impl<'a> Checker<'a> {
 
     /// The first instruction of the original from here on that does something, unless it loops for ever before one.
     pub fn settle_old(&mut self, mut address: Addr, through_veneers: bool) -> Option<Addr> {
-        let Subject { original, reader, .. } = self.subject;
+        let Subject { original, reader, own_functions, .. } = self.subject;
         let mut jumps = 0;
         let veneers = reader.capabilities().veneers.filter(|_| through_veneers);
         while jumps < MOST_JUMPS {
             let bytes = original.from(address);
             let step = if through_veneers { self.decoder.far_step(bytes, address) } else { self.old_step(address) };
+            if let Some(own) =
+                step.and_then(|step| own_functions.destination(address, &step)).filter(|_| through_veneers)
+            {
+                (address, jumps) = (own, jumps + 1);
+                continue;
+            }
             match step {
                 Some(Step { op: Op::Nop | Op::Pad, len, .. }) => address = address + len.into(),
                 Some(Step { op: Op::Jump, target, .. }) => (address, jumps) = (target, jumps + 1),

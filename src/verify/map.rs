@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::placement::Claims;
 use super::reuse::Reuse;
 use crate::base::Addr;
+use crate::format::verifier_map::{BOUND_CALLS, INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
 use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION, VERSION};
-use crate::format::verifier_map::{INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
 
 /// The most bytes that one patch in old code may claim. No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
@@ -25,6 +25,8 @@ pub struct Map {
     pub has_old_debug_info: bool,
     /// Whether debug information gives inlined code its caller's frames too. Early outputs give it only the callee's.
     pub has_inlined_frames: bool,
+    /// Whether a call through the PLT may go straight to the file's own function.
+    pub has_bound_calls: bool,
     pub placement: Claims,
     pub reuse: Reuse,
     /// The fragments, and the runs of all of them, are in address order.
@@ -168,6 +170,7 @@ impl Map {
             match tag {
                 OLD_DEBUG_INFO => self.has_old_debug_info = true,
                 INLINED_FRAMES => self.has_inlined_frames = true,
+                BOUND_CALLS => self.has_bound_calls = true,
                 FOLDS => self.folds.push([first, second]),
                 REPLACEMENTS if first < first + second.0 => self.replacements.push(first..first + second.0),
                 CONTINUATIONS if first < first + second.0 => self.continuations.push(first..first + second.0),

@@ -8,6 +8,7 @@
 //! compared with its origin, and each changed byte of the original must be explained.
 
 mod addresses;
+mod bound_calls;
 mod code;
 mod debug;
 mod decode;
@@ -38,6 +39,7 @@ use tracing::info_span;
 pub use verdict::Verdict;
 
 use self::addresses::Addresses;
+use self::bound_calls::OwnFunctions;
 use self::decode::Decoder;
 use self::file::File;
 use self::flow::Checker;
@@ -57,6 +59,8 @@ struct Subject<'a> {
     output: File<'a>,
     frames: [Frames<'a>; 2],
     map: Map,
+    /// Empty unless the map says that calls were bound to them.
+    own_functions: OwnFunctions,
     reader: &'static dyn Reader,
     /// The addresses of the new instructions that have been compared with their originals.
     checked: Addresses,
@@ -114,7 +118,8 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
         "the map lists code that is not in the file"
     );
     let (checked, reached) = (Addresses::within(map.parts()), Addresses::within(map.parts()));
-    Subject { original, output, frames, map, reader, checked, reached, classes: OnceLock::new() }.check()
+    let own_functions = if map.has_bound_calls { OwnFunctions::of(&original) } else { OwnFunctions::default() };
+    Subject { original, output, frames, map, own_functions, reader, checked, reached, classes: OnceLock::new() }.check()
 }
 
 impl Subject<'_> {

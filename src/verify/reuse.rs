@@ -62,7 +62,7 @@ impl Reuse {
 }
 
 /// Each relocation's place, symbol and addend.
-fn relocations<'a>(file: &File<'a>, section: &SectionHeader) -> impl Iterator<Item = (Addr, usize, u64)> + use<'a> {
+pub fn relocations<'a>(file: &File<'a>, section: &SectionHeader) -> impl Iterator<Item = (Addr, usize, u64)> + use<'a> {
     let entries = file.contents(section).chunks_exact(RELOCATION_SIZE as usize);
     entries.map(|it| (Addr(word(&it[..8])), word(&it[12..16]) as usize, word(&it[16..])))
 }

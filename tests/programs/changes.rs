@@ -228,3 +228,26 @@ fn without_relocations_a_pointer_leads_to_new_code_unless_it_is_compared() {
         assert_matches(&output.run.stderr, &format!("^{first} {old:x}\n"));
     });
 }
+
+#[test]
+fn a_library_s_own_calls_are_bound_only_on_request() {
+    let build = r#"echo 'int value(int x) { return x % 3 ? x * 5 : x / 3; }
+            static int chosen(void) { return 7; } static void *choose(void) { return chosen; }
+            int indirect(void) __attribute__((ifunc("choose")));
+            int called(int x) { return value(x) + indirect(); } int jumped(int x) { return value(x + 1); }' >own.c
+        echo 'int called(int), jumped(int), printf(const char *, ...);
+            int main(void) { int sum = 0; for (int i = 0; i < 100; i++) sum += called(i) + jumped(i); printf("%d", sum); }' >main.c
+        echo 'int value(int x) { return 0; }' >preload.c
+        $CC -O2 -fPIC -shared own.c -o libown.so; $CC -fPIC -shared preload.c -o preload.so; $CC main.c ./libown.so -o prog"#;
+    Case { target: "libown.so".into(), ..Case::load("plain").built_by(build) }.each_arch(|program| {
+        program.train();
+        for (flags, is_bound) in [("-O", false), ("-bind-own-calls", true), ("-O -bind-own-calls", true)] {
+            let output = program.rewrite("output", &format!("-data=prof.fdata {flags}"));
+            assert_eq!(output.log.stdout.contains("2 calls were bound"), is_bound, "{}", output.log);
+            if program.arch == Arch::X86_64 {
+                let interposed = program.shell("cp output libown.so; LD_PRELOAD=./preload.so ./prog; rm libown.so");
+                assert_eq!(interposed.stdout, if is_bound { &output.run.stdout } else { "700" });
+            }
+        }
+    });
+}

@@ -57,6 +57,10 @@ impl Reader for Text {
             ["adr", to, target] if is_literal() => reaching(Op::Address, target, &[to])?,
             [name @ ("ldr" | "ldrsw"), to, target] if is_literal() => reaching(Op::Memory, target, &[name, to])?,
             [name @ ("ldr" | "ldrsw"), to, base] => step.completing(Op::Memory, base, 0, &[name, to]),
+            // A PLT entry's load of its slot.
+            ["ldr", "x17", "x16", low] if line.text.ends_with(']') => {
+                number(low).map_or(step, |low| step.completing(Op::Memory, "x16", low, &["ldr", "x17"]))
+            }
             ["add", to, from, low] if to == from => {
                 number(low).map_or(step, |low| step.completing(Op::Address, from, low, &[to]))
             }

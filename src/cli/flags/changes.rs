@@ -53,6 +53,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
         choose(word, PLT_CALLS).map(|which| s.options.changes.plt_calls = which)
     })
     .completed_by(|| words(PLT_CALLS)),
+    switch("bind-own-calls", "Make a library's calls of its own exported functions direct, so that they can no longer be interposed", |s, on| {
+        s.options.changes.bind_own_calls = on
+    }),
     value(
         "indirect-call-promotion icp",
         "WHICH",
@@ -151,6 +154,7 @@ pub fn optimizes(changes: &Changes) -> bool {
     changes.folding != Folding::None
         || changes.inlining != Inlining::None
         || changes.inline_hot
+        || changes.bind_own_calls
         || changes.duplicate_tails
         || changes.plt_calls != PltCalls::None
         || changes.promote_calls

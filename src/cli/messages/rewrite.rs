@@ -90,6 +90,7 @@ fn change_lines(report: &Report, asked: &Changes) {
     let lines = [
         (asked.folding != Folding::None, made.folded, "functions share the code of an identical one"),
         (asked.inlining != Inlining::None || asked.inline_hot, made.inlined, "calls were inlined"),
+        (asked.bind_own_calls, made.bound, "calls were bound to the file's own functions"),
         (asked.duplicate_tails, made.duplicated, "jumps were replaced by a copy of their target"),
         (asked.shorten_instructions, made.shortened, "instructions got a shorter encoding"),
         (asked.plt_calls != PltCalls::None, made.plt_calls, "calls no longer go through the PLT"),

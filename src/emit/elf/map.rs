@@ -6,18 +6,25 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP,
-    START_HOOK, VERSION,
+    BOUND_CALLS, CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION,
+    SHARED_TRAP, START_HOOK, VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;
 use crate::optimize::passes::Folds;
+use crate::options::Options;
 use crate::place::{AddressMap, Layout, Patches, RangeIndex};
 use crate::program::Program;
 
 /// `has_old_debug_info` says that some debug information could not be updated. The map of an instrumented file only
 /// says that it is one.
-pub fn section(layout: &Layout<'_>, folds: &Folds, patches: &Patches, has_old_debug_info: bool) -> Output {
+pub fn section(
+    layout: &Layout<'_>,
+    folds: &Folds,
+    patches: &Patches,
+    has_old_debug_info: bool,
+    options: &Options,
+) -> Output {
     let is_instrumented = layout.runtime.is_some();
     let mut out = vec![VERSION, is_instrumented.into()];
     if !is_instrumented {
@@ -27,6 +34,9 @@ pub fn section(layout: &Layout<'_>, folds: &Folds, patches: &Patches, has_old_de
         put_patches(&mut out, layout, patches);
         put_pass_records(&mut out, layout, folds);
         put_placement_records(&mut out, layout);
+        if options.changes.bind_own_calls {
+            put_record(&mut out, BOUND_CALLS, [0, 0]);
+        }
         if has_old_debug_info {
             put_record(&mut out, OLD_DEBUG_INFO, [0, 0]);
         }

@@ -61,7 +61,7 @@ pub fn write<T>(
     // Describe the new code. None of this depends on where sections go in the file.
     let patches = layout.patches();
     let (verifier_map, frames) = rayon::join(
-        || map::section(layout, folds, &patches, !old_debug_info.is_empty()),
+        || map::section(layout, folds, &patches, !old_debug_info.is_empty(), options),
         || unwind::encode(layout, &patches.ports),
     );
     let bat = options.address_translation.then(|| bat::section(layout, &patches)).transpose().with_context(input)?;

@@ -2,6 +2,7 @@
 //!
 //! None changes the state between blocks, so control may still cross between old and new code at any of them.
 
+mod bind;
 mod branches;
 mod inline;
 mod nops;
@@ -32,6 +33,8 @@ pub struct ChangeCounts {
     pub inlined: u64,
     /// Calls that no longer go through the PLT.
     pub plt_calls: u64,
+    /// Calls and tail calls that go straight to the file's own function, where they went through the PLT.
+    pub bound: u64,
     /// Indirect calls and switches that test for their usual target.
     pub promoted: u64,
     /// Branches and jumps that were sent straight on, or dropped.
@@ -47,6 +50,7 @@ impl AddAssign for ChangeCounts {
         self.folded += other.folded;
         self.inlined += other.inlined;
         self.plt_calls += other.plt_calls;
+        self.bound += other.bound;
         self.promoted += other.promoted;
         self.branches += other.branches;
         self.shortened += other.shortened;
@@ -70,6 +74,7 @@ pub struct Editor<'a> {
 
 /// The passes, in the order in which they run. Each looks in the options for whether it is wanted.
 const PASSES: &[fn(&mut Editor<'_>)] = &[
+    bind::bind_own_calls,
     branches::simplify,
     inline::inline_calls,
     plt::bypass,
