@@ -152,6 +152,8 @@ fn meaning(flags: &[&str]) -> Option<String> {
         return None;
     };
     invocation.options.recorded_flags.clear();
+    // This changes only what `-lite` defaults to, which no flag stands for.
+    invocation.options.prefers_lite = false;
     Some(format!("{:?}", invocation.options))
 }
 

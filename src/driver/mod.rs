@@ -7,7 +7,7 @@ pub use weigh::{Weighed, Weights, weigh};
 
 use crate::base::{OutputFiles, phase};
 use crate::emit::{dwarf, elf};
-use crate::optimize::passes::{self, Bodies, Folds};
+use crate::optimize::passes::{self, Bodies, ColdInPlace, Folds};
 use crate::optimize::{Optimized, Pipeline};
 use crate::options::{Folding, Options};
 use crate::place::{self, Layout};
@@ -75,9 +75,9 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     let folds = phase("fold", || Folds::find(program, &selected, folding));
     let bodies = Bodies::new(program, profile.as_ref(), &folds, &selected, options);
     selected.retain(|&unit| !folds.is_duplicate(unit));
-    let cold_port_size = program.port_size().filter(|_| passes::may_leave_cold(program, &selected, options));
+    let cold_in_place = ColdInPlace::choose(program, &selected, options);
     let pipeline =
-        Pipeline { program, profile: profile.as_ref(), folds: &folds, bodies: &bodies, cold_port_size, options };
+        Pipeline { program, profile: profile.as_ref(), folds: &folds, bodies: &bodies, cold_in_place, options };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let mut optimized = Optimized::new(pipeline, &selected, &listed);
     let layout = place(pipeline, &mut optimized, runtime.as_ref());

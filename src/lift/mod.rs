@@ -78,7 +78,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     cfg.labels_follow = lifter.labels_follow();
     cfg.never_leads_to_old_code = lifter.never_leads_to_old_code();
     cfg.ports = lifter.ports(&cfg);
-    cfg.old_body_from = lifter.old_body_from(&cfg);
+    cfg.unentered = lifter.unentered(&cfg);
     cfg.frame = lifter.frame;
     Ok(cfg)
 }

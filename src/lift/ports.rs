@@ -4,6 +4,8 @@
 //! the only way into the unit, the patch there makes the rest of the old body dead, and the targets of the body's own
 //! jumps no longer count.
 
+use std::ops::Range;
+
 use super::Lifter;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, EntryKind, Port, Table};
@@ -69,17 +71,15 @@ impl Lifter<'_> {
         self.listing.has_unreached() || entered_inside || jumps_inside
     }
 
-    /// The address, just past the entry's port, from which new code may jump to old blocks in place of copying them.
-    /// That is safe only if control arrives in the old body at known block starts alone, and no old jump lands within
-    /// the port's bytes.
-    pub(super) fn old_body_from(&self, cfg: &Cfg) -> Option<Addr> {
+    /// The bytes that the entry's port may cover, if new code is to jump to old blocks in place of copying them. That is
+    /// safe only if control arrives in the old body at known block starts alone, and no old jump lands within the port.
+    pub(super) fn unentered(&self, cfg: &Cfg) -> Option<Range<Addr>> {
         let [port @ Port { block: Cfg::ENTRY, .. }] = cfg.ports[..] else { return None };
         let start = cfg.block(Cfg::ENTRY).start + port.skip.into();
-        let end = start + port.room.min(self.program.port_size()?).into();
         let is_traced = self.references.iter().any(|it| it.is_listed());
         let is_plain =
             !(is_traced || self.listing.has_overlaps() || self.has_unknown_labels() || self.has_other_ways_in(cfg));
-        (is_plain && end <= self.unentered_end(self.listing.find(start)?, true)).then_some(end.max(start + 1))
+        is_plain.then_some(start..self.unentered_end(self.listing.find(start)?, true))
     }
 
     /// The end of the run of code and padding that starts with instruction `first`, and that no jump of the old body

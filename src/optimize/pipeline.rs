@@ -9,8 +9,8 @@ use super::instrument::{Counting, instrument};
 use super::lower::lower;
 use super::measure::{DynoStats, HotFunction, print_cfg};
 use super::passes::{
-    Bodies, BytePrice, ChangeCounts, Editor, Folds, align_blocks, change, drop_unreachable, duplicate_tails,
-    has_pads_after_calls, leave_cold, pad_lines, reorder_blocks, split,
+    Bodies, BytePrice, ChangeCounts, ColdInPlace, Editor, Folds, align_blocks, change, drop_unreachable,
+    duplicate_tails, has_pads_after_calls, leave_cold, pad_lines, reorder_blocks, split,
 };
 use crate::base::{BlockId, UnitId};
 use crate::ir::cfg::{Arrangement, Block, Cfg, EntryKind};
@@ -64,8 +64,7 @@ pub struct Pipeline<'a> {
     pub profile: Option<&'a Profile>,
     pub folds: &'a Folds,
     pub bodies: &'a Bodies<'a>,
-    /// The size of a jump from old code back to new, if cold blocks may stay at their old addresses.
-    pub cold_port_size: Option<u8>,
+    pub cold_in_place: Option<ColdInPlace>,
     pub options: &'a Options,
 }
 
@@ -175,12 +174,12 @@ impl Pipeline<'_> {
         if needs_pads_after_calls && !has_pads_after_calls(cfg, &arrangement, options) {
             arrangement = Arrangement::whole(arrangement.order);
         }
-        if let Some(port_size) = self.cold_port_size
+        if let Some(how) = self.cold_in_place
             && !needs_pads_after_calls
             && self.folds.duplicates(unit).is_empty()
             && self.profile.is_some_and(|profile| !profile.is_rough(program, unit))
         {
-            leave_cold(cfg, &mut arrangement, port_size);
+            leave_cold(program, cfg, &mut arrangement, how);
         }
         plan.arrangement = arrangement;
     }

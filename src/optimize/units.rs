@@ -77,6 +77,8 @@ impl Optimized {
         optimized.entered = plans.iter_mut().flat_map(|plan| std::mem::take(&mut plan.entered)).collect();
         optimized.entered.sort_unstable();
         phase("order blocks", || {
+            let cold_in_place = pipeline.cold_in_place.map(|how| how.knowing(plans.iter().map(|plan| &plan.cfg)));
+            let pipeline = Pipeline { cold_in_place, ..pipeline };
             plans.par_iter_mut().for_each(|plan| {
                 plan.open(&optimized.entered);
                 pipeline.arrange(plan, price, Cutting::Allowed);

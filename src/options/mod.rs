@@ -68,6 +68,8 @@ pub struct Options {
     pub placement: Placement,
     /// Move only profiled functions. `None` takes the target's default.
     pub lite: Option<bool>,
+    /// Make `lite` the default on every target.
+    pub prefers_lite: bool,
     /// In `lite` mode, move only the functions that were entered at least this often.
     pub lite_least_count: u64,
     /// In `lite` mode, leave the least often entered functions in place, up to this percentage of the profiled ones.
@@ -130,6 +132,7 @@ impl Options {
             align_functions_max_bytes: 32,
             placement: Placement::default(),
             lite: None,
+            prefers_lite: false,
             lite_least_count: 0,
             lite_percentile: 0,
             relocs: None,
@@ -166,6 +169,7 @@ impl Options {
         (self.changes.shorten_double_jumps, self.fitting.infer_stale) = (true, true);
         (self.changes.duplicate_tails, self.changes.remove_nops, self.placement.pad_lines) = (true, true, true);
         (self.changes.inline_hot, self.changes.discount_inlined) = (true, true);
+        self.prefers_lite = true;
         self.debug_info.get_or_insert_default();
     }
 

@@ -11,9 +11,11 @@ use crate::cli::functions::{Lists, Reading, Selection};
 use crate::cli::values::{add_file, integer};
 
 pub static FLAGS: &[Flag<Settings>] = &[
-    switch("lite", "Move only the functions that the profile has counts for [default: true on x86-64]", |s, on| {
-        s.options.lite = Some(on)
-    }),
+    switch(
+        "lite",
+        "Move only the functions that the profile has counts for [default: true on x86-64, or with -O]",
+        |s, on| s.options.lite = Some(on),
+    ),
     value(
         "lite-threshold-count",
         "N",

@@ -45,8 +45,8 @@ pub struct Cfg {
     pub labels_follow: bool,
     /// Whether none of its indirect jumps can lead to old code, except by a reference that is known.
     pub never_leads_to_old_code: bool,
-    /// Present if old blocks may be run, and given ports: the end of the entry's own port.
-    pub old_body_from: Option<Addr>,
+    /// Present if old blocks may be run, and given ports: the bytes from the entry's port on that no old jump lands in.
+    pub unentered: Option<Range<Addr>>,
 }
 
 #[derive(Debug, Clone)]

@@ -19,7 +19,7 @@ pub use byte_price::BytePrice;
 pub use changes::{Bodies, ChangeCounts, Editor, change, drop_unreachable};
 pub use duplicate_tails::duplicate_tails;
 pub use fold::{Duplicate, Folds};
-pub use leave_cold::{leave_cold, may_leave_cold};
+pub use leave_cold::{ColdInPlace, leave_cold};
 pub use order_file::{OrderFile, write_order};
 pub use pad_lines::pad_lines;
 pub use reorder_blocks::reorder_blocks;
