@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | jump | `c.j` (2 KiB), `jal` (1 MiB), `auipc` and `jalr` through a free register |
 //! | call | `jal`, then `auipc` and `jalr` through its own link register |
-//! | branch | `c.beqz` or `c.bnez` (256 B), a full branch (4 KiB), its opposite over a jump |
+//! | branch | `c.beqz` or `c.bnez` (256 B), a full branch (4 KiB), its opposite in either size over a jump |
 //! | lone `auipc` | `auipc` and `addi`, which give the same value from anywhere |
 
 use super::ZERO;
@@ -40,11 +40,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
         }
         LinkKind::Branch { inverted } => {
             let word = Word(word.0 ^ u32::from(inverted) << 12);
-            branch(encoding, word, distance, at_least).or_else(|| {
-                let jump = jump(encoding, distance - 4, at_least.saturating_sub(4).max(4))?;
-                let skip = Word(word.0 ^ 1 << 12).with(B, 4 + i64::from(jump.size()));
-                Some(Encoded::of(&[&skip.0.to_le_bytes(), jump.bytes()]))
-            })
+            branch(encoding, word, distance, at_least).or_else(|| branch_over_jump(encoding, word, distance))
         }
         LinkKind::Operand { .. } => pair(word, second.unwrap_or(addi(word.rd(), word.rd(), 0)), distance),
         LinkKind::Number { .. } => pair(word, second?, encoding.target.0 as i64),
@@ -71,6 +67,17 @@ fn branch(encoding: &Encoding<'_>, word: Word, distance: i64, at_least: u8) -> O
     let short = Word(0xc001 | word.funct3() << 13 | u32::from(word.rs1().0 & 7) << 7);
     let short = short.holding(CB, distance).filter(|_| compresses && at_least <= 2).map(compressed);
     short.or_else(|| word.holding(B, distance).filter(|_| at_least <= 4).map(full))
+}
+
+fn branch_over_jump(encoding: &Encoding<'_>, word: Word, distance: i64) -> Option<Encoded> {
+    // The sizes of the two instructions, shortest sum first.
+    let mut forms =
+        [(2, 4), (4, 4), (2, 8), (4, 8)].into_iter().filter(|(skip, jump)| skip + jump >= encoding.at_least);
+    forms.find_map(|(skip_size, jump_size)| {
+        let skip = branch(encoding, Word(word.0 ^ 1 << 12), (skip_size + jump_size).into(), skip_size)?;
+        let jump = jump(encoding, distance - i64::from(skip_size), jump_size)?;
+        ((skip.size(), jump.size()) == (skip_size, jump_size)).then(|| Encoded::of(&[skip.bytes(), jump.bytes()]))
+    })
 }
 
 fn jump(encoding: &Encoding<'_>, distance: i64, at_least: u8) -> Option<Encoded> {
