@@ -2,6 +2,8 @@
 
 pub const SECTION: &str = ".rbolt.map";
 pub const VERSION: u8 = 2;
+/// A map of [`VERSION`] in which all after the first two bytes is compressed with zstd.
+pub const COMPRESSED_VERSION: u8 = 3;
 
 // A map of version 2 ends in records. Each has one of these tags, and holds pairs of numbers.
 

@@ -3,6 +3,7 @@
 //! The map only tells the verifier what to compare with what. Each of its claims is checked against the bytes of the
 //! two files.
 
+use std::io::Read as _;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -12,11 +13,13 @@ use rustc_hash::FxHashMap;
 use super::placement::Claims;
 use super::reuse::Reuse;
 use crate::base::Addr;
-use crate::format::verifier_map::{BOUND_CALLS, INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
-use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION, VERSION};
+use crate::format::verifier_map::{BOUND_CALLS, COMPRESSED_VERSION, INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
+use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION};
 
 /// The most bytes that one patch in old code may claim. No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
+/// A map that unpacks to this many times the size of its file is damaged. No run takes that much more than its code.
+const LARGEST_RATIO: u64 = 16;
 
 #[derive(Default)]
 pub struct Map {
@@ -132,13 +135,21 @@ pub fn holding(ranges: &[Range<Addr>], address: Addr) -> Option<&Range<Addr>> {
 }
 
 impl Map {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
+    /// `file_size` is that of the output.
+    pub fn parse(bytes: &[u8], file_size: usize) -> Result<Self> {
         let damaged = || format!("its {SECTION} section is damaged");
-        let (&[version, kind], rest) = bytes.split_first_chunk().with_context(damaged)?;
+        let (&[version, kind], mut rest) = bytes.split_first_chunk().with_context(damaged)?;
         ensure!(
-            (1..=VERSION).contains(&version),
-            "its map has version {version}, and this rbolt reads versions up to {VERSION}"
+            (1..=COMPRESSED_VERSION).contains(&version),
+            "its map has version {version}, and this rbolt reads versions up to {COMPRESSED_VERSION}"
         );
+        let mut unpacked = Vec::new();
+        if version == COMPRESSED_VERSION {
+            let limit = LARGEST_RATIO * file_size as u64;
+            let size = zstd::Decoder::with_buffer(rest).and_then(|it| it.take(limit).read_to_end(&mut unpacked));
+            ensure!(size.is_ok_and(|size| (size as u64) < limit), damaged());
+            rest = &unpacked;
+        }
         let (mut map, mut input) =
             (Self { is_instrumented: kind == 1, ..Self::default() }, ByteReader::new(rest, LittleEndian));
         let is_whole = (map.is_instrumented || map.read(&mut input).is_some()) && kind <= 1 && input.is_empty();

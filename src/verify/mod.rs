@@ -105,7 +105,7 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
     structure::check(&original, &output)?;
     let reader = reader_for(output.header.e_machine).context("its architecture is not supported")?;
     let (map, (before, after)) = rayon::join(
-        || Map::parse(output.contents(section)),
+        || Map::parse(output.contents(section), output.bytes.len()),
         || rayon::join(|| Frames::read(&original, reader.vendor()), || Frames::read(&output, reader.vendor())),
     );
     let (map, frames) = (map?, [before.context("the original")?, after?]);

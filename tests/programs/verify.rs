@@ -80,8 +80,8 @@ fn a_map_of_version_1_is_still_read() {
         let (version, mut bytes) = (mutations::file_range(&output, ".rbolt.map").start, output.bytes.clone());
         bytes[version] = 1;
         assert!(verify(program, &bytes).unwrap().instructions > 0);
-        bytes[version] = 3;
-        assert_matches(&format!("{:#}", verify(program, &bytes).unwrap_err()), "has version 3");
+        bytes[version] = 4;
+        assert_matches(&format!("{:#}", verify(program, &bytes).unwrap_err()), "has version 4");
     });
 }
 

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    BOUND_CALLS, CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN, REPLACEMENTS, SECTION,
-    SHARED_TRAP, START_HOOK, VERSION,
+    BOUND_CALLS, COMPRESSED_VERSION, CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN,
+    REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK, VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;
@@ -44,7 +44,16 @@ pub fn section(
             put_record(&mut out, INLINED_FRAMES, [0, 0]);
         }
     }
-    Output::unloaded(SECTION, elf::SHT_PROGBITS, 1, out)
+    Output::unloaded(SECTION, elf::SHT_PROGBITS, 1, compressed(&out).unwrap_or(out))
+}
+
+/// GNU strip keeps the map, which can be a quarter of all that an output adds to its input.
+fn compressed(map: &[u8]) -> Option<Vec<u8>> {
+    /// A smaller map would save less than a page.
+    const LEAST_SIZE: usize = 16 << 10;
+    let (&[_, kind], body) = map.split_first_chunk().filter(|_| map.len() >= LEAST_SIZE)?;
+    let body = zstd::bulk::compress(body, zstd::DEFAULT_COMPRESSION_LEVEL).ok()?;
+    Some([&[COMPRESSED_VERSION, kind], &body[..]].concat())
 }
 
 fn put_fragments(out: &mut Vec<u8>, layout: &Layout<'_>) {
