@@ -2,36 +2,52 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 
+use super::common;
 use crate::base::Addr;
 use crate::ir::{Insn, Kind, Operand};
 
 /// Linux usually maps nothing below this address (`vm.mmap_min_addr`), so smaller numbers are not addresses.
-const LOWEST_ADDRESS: u64 = 0x1_0000;
+pub const LOWEST_ADDRESS: u64 = 0x1_0000;
 
 pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Insn>) {
-    let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE);
-    let mut decoded = Instruction::default();
-    while decoder.can_decode() {
-        let position = decoder.position();
-        decoder.decode_out(&mut decoded);
-        let mut insn = Insn::new(Addr(decoded.ip()), decoded.len() as u8, kind(&decoded));
-        if insn.kind == Kind::Invalid {
-            insn.len = 1;
-            decoder.set_ip(insn.end().0);
-            // This cannot fail: `can_decode` has said that there is a byte at `position`.
-            let _ = decoder.set_position(position + 1);
-        } else if insn.is_direct() {
-            insn.target = Addr(decoded.near_branch64());
-        } else if decoded.memory_base() == Register::RIP {
-            let is_lea = matches!(decoded.code(), Code::Lea_r64_m | Code::Lea_r32_m);
-            insn.operand = if is_lea { Operand::Address } else { Operand::Memory };
-            insn.target = Addr(decoded.memory_displacement64());
-            insn.field = decoder.get_constant_offsets(&decoded).displacement_offset() as u8;
-        } else if insn.len >= 5 {
-            absolute_operand(&decoded, &mut insn);
+    let mut decoder = None;
+    common::each(bytes, |position, found| {
+        let at = address + position as u64;
+        if let Some(insn) = found.and_then(|found| found.insn(at)) {
+            out.push(insn);
+            return insn.len;
         }
+        let insn = any_instruction(&mut decoder, bytes, position, at);
         out.push(insn);
+        insn.len
+    });
+}
+
+/// Decodes one instruction, whether or not it is a common one. A decoder is slow to make, so it is kept for the next.
+#[cold]
+fn any_instruction<'a>(decoder: &mut Option<Decoder<'a>>, bytes: &'a [u8], position: usize, address: Addr) -> Insn {
+    let decoder = decoder.get_or_insert_with(|| Decoder::new(64, bytes, DecoderOptions::NONE));
+    decoder.set_ip(address.0);
+    // This cannot fail, since the position is within the bytes.
+    let _ = decoder.set_position(position);
+    let decoded = decoder.decode();
+    let mut insn = Insn::new(address, decoded.len() as u8, kind(&decoded));
+    if insn.kind == Kind::Invalid {
+        insn.len = 1;
+    } else if insn.is_direct() {
+        insn.target = Addr(decoded.near_branch64());
+    } else if decoded.memory_base() == Register::RIP {
+        (insn.operand, insn.target) = (rip_relative(&decoded), Addr(decoded.memory_displacement64()));
+        insn.field = decoder.get_constant_offsets(&decoded).displacement_offset() as u8;
+    } else if insn.len >= 5 {
+        absolute_operand(&decoded, &mut insn);
     }
+    insn
+}
+
+/// What the instruction's address is, supposing that it is relative to rip.
+pub fn rip_relative(decoded: &Instruction) -> Operand {
+    if matches!(decoded.code(), Code::Lea_r64_m | Code::Lea_r32_m) { Operand::Address } else { Operand::Memory }
 }
 
 fn absolute_operand(decoded: &Instruction, insn: &mut Insn) {
@@ -52,7 +68,7 @@ fn absolute_operand(decoded: &Instruction, insn: &mut Insn) {
     }
 }
 
-fn kind(decoded: &Instruction) -> Kind {
+pub fn kind(decoded: &Instruction) -> Kind {
     let code = decoded.code();
     if decoded.memory_base() == Register::EIP {
         return Kind::Invalid;
@@ -110,5 +126,26 @@ pub fn plt_entries(bytes: &[u8], address: Addr, visit: &mut dyn FnMut(Addr, Addr
         if !matches!(insn.kind, Kind::Plain | Kind::LandingPad) {
             start = insn.end();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_decode_as_the_full_decoder_does() {
+        let (address, mut compared) = (Addr(0x40_0000), 0);
+        common::examples(|bytes| {
+            common::each(bytes, |position, found| {
+                let full = any_instruction(&mut None, bytes, position, address);
+                if let Some(insn) = found.and_then(|found| found.insn(address)) {
+                    assert_eq!(insn, full, "at {position} of {bytes:02x?}");
+                    compared += 1;
+                }
+                full.len
+            });
+        });
+        assert!(compared > 200_000, "only {compared} were common");
     }
 }

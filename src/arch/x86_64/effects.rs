@@ -1,13 +1,14 @@
 //! What an x86-64 instruction does to registers, flags and memory.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use iced_x86::{
     ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register, RflagsBits,
 };
 
-use super::{CARRY, R11, RAX, RCX, RDX, STATUS};
+use super::{CARRY, R11, RAX, RCX, RDX, STATUS, common};
 use crate::base::Addr;
 use crate::ir::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 
@@ -17,6 +18,20 @@ thread_local! {
     // Making a factory allocates, and most calls decode only a few instructions, so each thread keeps one.
     static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
 }
+
+/// The few distinct results of [`flag_effect`] for common instructions, and each form's index among them.
+static COMMON_FLAG_EFFECTS: LazyLock<(common::Table<u8>, Vec<Effect>)> = LazyLock::new(|| {
+    let (mut forms, mut distinct) = (common::Table::filled(0), Vec::<Effect>::new());
+    common::each_sample(|sample| {
+        let (effect, key) = (flag_effect(&sample.decoded), |it: &Effect| (it.reads, it.writes, it.kills, it.op));
+        let index = distinct.iter().position(|known| key(known) == key(&effect)).unwrap_or_else(|| {
+            distinct.push(effect);
+            distinct.len() - 1
+        });
+        forms.set(sample.form, index as u8);
+    });
+    (forms, distinct)
+});
 
 pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
     let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE);
@@ -32,20 +47,38 @@ pub fn sweep(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
 /// Reports only the use of the flags, which are all that a counter overwrites. Finding the registers too would take as
 /// long as all the rest of instrumenting.
 pub fn sweep_flags(bytes: &[u8], address: Addr, out: &mut Vec<Effect>) {
-    let mut decoder = Decoder::with_ip(64, bytes, address.0, DecoderOptions::NO_INVALID_CHECK);
-    let mut decoded = Instruction::default();
-    while decoder.can_decode() {
-        decoder.decode_out(&mut decoded);
-        let mut effect = Effect { reads: RegSet::GENERAL, ..Effect::none(Addr(decoded.ip()), decoded.len() as u8) };
-        match decoded.flow_control() {
-            FlowControl::Call | FlowControl::IndirectCall | FlowControl::Interrupt | FlowControl::Exception => {
-                effect.reads = if decoded.is_call_near() { effect.reads } else { RegSet::ALL };
-                effect.op = Op::Call(None);
-            }
-            _ => flags(&decoded, &mut effect),
+    let (forms, distinct) = &*COMMON_FLAG_EFFECTS;
+    common::each(bytes, |position, found| {
+        let addr = address + position as u64;
+        let Some(common::Found { form, len, .. }) = found else {
+            let effect = first_flag_effect(&bytes[position..], addr);
+            out.push(effect);
+            return effect.len;
+        };
+        // Changing the fields in place is quicker than copying an effect that has just been changed.
+        out.push(distinct[usize::from(forms.get(form))]);
+        if let Some(effect) = out.last_mut() {
+            (effect.addr, effect.len) = (addr, len);
         }
-        out.push(effect);
+        len
+    });
+}
+
+#[cold]
+fn first_flag_effect(bytes: &[u8], address: Addr) -> Effect {
+    flag_effect(&Decoder::with_ip(64, bytes, address.0, DecoderOptions::NO_INVALID_CHECK).decode())
+}
+
+fn flag_effect(decoded: &Instruction) -> Effect {
+    let mut effect = Effect { reads: RegSet::GENERAL, ..Effect::none(Addr(decoded.ip()), decoded.len() as u8) };
+    match decoded.flow_control() {
+        FlowControl::Call | FlowControl::IndirectCall | FlowControl::Interrupt | FlowControl::Exception => {
+            effect.reads = if decoded.is_call_near() { effect.reads } else { RegSet::ALL };
+            effect.op = Op::Call(None);
+        }
+        _ => flags(decoded, &mut effect),
     }
+    effect
 }
 
 fn effect(decoded: &Instruction, factory: &mut InstructionInfoFactory) -> Effect {
@@ -231,4 +264,23 @@ fn op(decoded: &Instruction, address: Option<Sum>) -> Option<Op> {
         _ => return None,
     };
     Some(Op::Set { to, sum, extend })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_know_the_flags_as_the_full_decoder_does() {
+        let mut effects = Vec::new();
+        common::examples(|bytes| {
+            effects.clear();
+            sweep_flags(bytes, Addr(0), &mut effects);
+            let (quick, full) = (effects[0], first_flag_effect(bytes, Addr(0)));
+            assert_eq!((quick.len, quick.kills, quick.op), (full.len, full.kills, full.op), "{bytes:02x?}");
+            // A rotation through the carry flag does not read it if the count is zero, which the tables do not see.
+            assert_eq!(quick.reads | CARRY, full.reads | CARRY, "{bytes:02x?}");
+            assert!(quick.reads.contains(CARRY) || !full.reads.contains(CARRY), "{bytes:02x?}");
+        });
+    }
 }

@@ -1,5 +1,6 @@
 //! The x86-64 target.
 
+mod common;
 mod decode;
 mod effects;
 mod encode;
