@@ -41,6 +41,8 @@ pub struct Facts {
     pub code_alignment: u32,
     /// The size of the direct jump that reaches furthest. A port needs at least this many bytes.
     pub long_jump_size: u8,
+    /// Whether a link that reaches other fragments has one size at any distance, so that placement never lengthens it.
+    pub has_one_long_form: bool,
     /// Whether only profiled functions move, unless the user says otherwise.
     pub lite_by_default: bool,
     /// The byte that fills the gaps between functions. Running a series of them must trap.

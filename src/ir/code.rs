@@ -2,10 +2,13 @@
 //!
 //! A link stands in the bytes as a template, usually the original instruction. Layout gives it a size, which only
 //! grows. A place is therefore a byte offset plus the number of links before it, and its final offset is found by
-//! adding what those links have grown by.
+//! adding what those links have grown by. Code whose links cannot grow any more may be *sealed*, into a smaller form.
+
+mod sealed;
 
 use std::ops::Range;
 
+use self::sealed::Sealed;
 use super::{Hook, LinkKind, Reg};
 use crate::base::{Addr, OutAddr};
 
@@ -23,6 +26,8 @@ pub struct Code {
     inlined: Vec<(Range<u32>, Addr)>,
     /// The marks before this index are finished: what follows them gets a mark of its own, even with the same origin.
     closed_marks: usize,
+    /// If present, it stands for the links, the marks, the labels and the inlined ranges, which are empty.
+    sealed: Option<Sealed>,
 }
 
 /// The new code that passes have made for one graph, until lowering copies it to where it belongs.
@@ -200,7 +205,7 @@ impl Code {
             labels: vec![Place::default(); labels],
             bytes: Vec::with_capacity(bytes),
             links: Vec::with_capacity(links),
-            marks: Vec::with_capacity(links),
+            marks: Vec::with_capacity(2 * links),
             ..Self::default()
         }
     }
@@ -338,6 +343,9 @@ impl Code {
     }
 
     fn address_in(&self, fragment: &Fragment, byte: u32, links_before: u32) -> OutAddr {
+        if self.is_sealed() {
+            return fragment.address + (byte - fragment.bytes.start).into();
+        }
         let start = self.offset(fragment.bytes.start, fragment.links.start);
         fragment.address + (self.offset(byte, links_before) - start).into()
     }
@@ -346,32 +354,38 @@ impl Code {
         self.address_in(fragment, fragment.bytes.end, fragment.links.end) - fragment.address
     }
 
-    pub fn fragment_of(&self, label: Label) -> usize {
-        self.labels[label.0 as usize].fragment as usize
+    fn place(&self, label: Label) -> Place {
+        let Some(sealed) = &self.sealed else { return self.labels[label.0 as usize] };
+        let (fragment, byte) = sealed.place(&self.fragments, label);
+        Place { byte, link: 0, fragment: fragment as u32 }
     }
 
-    /// The input instruction whose state holds at this offset in the bytes.
+    pub fn fragment_of(&self, label: Label) -> usize {
+        self.place(label).fragment as usize
+    }
+
+    /// The input instruction whose state holds at this offset in the bytes. `None` once the code is sealed.
     pub fn origin_at(&self, byte: u32) -> Option<Addr> {
         let mark = self.marks[..self.marks.partition_point(|mark| mark.at <= byte)].last()?;
         Some(mark.origin.advanced(byte - mark.at).address)
     }
 
     pub fn origin_of(&self, label: Label) -> Option<Addr> {
-        self.origin_at(self.labels[label.0 as usize].byte)
+        self.origin_at(self.place(label).byte)
     }
 
+    #[inline]
     pub fn address(&self, label: Label) -> OutAddr {
-        let place = self.labels[label.0 as usize];
+        let place = self.place(label);
         self.address_in(&self.fragments[place.fragment as usize], place.byte, place.link)
     }
 
     /// A fragment's links, each with its index and its address.
-    pub fn links_of(&self, fragment: &Fragment) -> impl Iterator<Item = (usize, &Link, OutAddr)> {
-        fragment
-            .links
-            .clone()
-            .map(|index| index as usize)
-            .map(|index| (index, &self.links[index], self.link_address(fragment, index)))
+    pub fn links_of(&self, fragment: &Fragment) -> impl Iterator<Item = (usize, Link, OutAddr)> {
+        fragment.links.clone().map(|index| index as usize).map(|index| {
+            let link = self.sealed.as_ref().map_or_else(|| self.links[index], |sealed| sealed.link(index));
+            (index, link, self.address_in(fragment, link.at, index as u32))
+        })
     }
 
     pub fn link_address(&self, fragment: &Fragment, index: usize) -> OutAddr {
@@ -384,6 +398,9 @@ impl Code {
 
     /// A fragment's part of the address map, in output order and without gaps.
     pub fn runs(&self, fragment: &Fragment, mut visit: impl FnMut(Run)) {
+        if let Some(sealed) = &self.sealed {
+            return sealed.runs(fragment, &mut visit);
+        }
         let marks = &self.marks[fragment.marks.start as usize..fragment.marks.end as usize];
         let links = &self.links[fragment.links.start as usize..fragment.links.end as usize];
         let mut resized = links.iter().filter(|link| link.size != link.template_len).peekable();
@@ -430,7 +447,8 @@ impl Origin {
         Self { address, copied: false, replaced: 0, spill: Spill::default() }
     }
 
-    fn advanced(self, distance: u32) -> Self {
+    /// What holds this many bytes further into the run.
+    pub fn advanced(self, distance: u32) -> Self {
         if self.copied { Self { address: self.address + distance.into(), ..self } } else { self }
     }
 }

@@ -34,35 +34,43 @@ pub struct Optimized {
 /// A unit once it has been lifted. One with no profile is lowered at once, because nothing about the others can change it.
 enum Lifted {
     Hot(Box<Plan>),
-    Lowered(Box<(Moved, UnitReport)>),
+    Lowered(UnitReport),
 }
 
 impl Optimized {
     /// `selected` is sorted. The functions of `listed` go first.
     pub fn new(pipeline: Pipeline<'_>, selected: &[UnitId], listed: &OrderFile) -> Self {
         let Pipeline { program, options, .. } = pipeline;
-        let mut optimized = Self {
-            moved: Vec::with_capacity(selected.len()),
-            hot: Vec::new(),
-            outcomes: BTreeMap::new(),
-            price: BytePrice::UNKNOWN,
-            entered: Vec::new(),
+        let lower = |plan, price| {
+            let (mut moved, report) = pipeline.lower(plan, price);
+            moved.lowered.compact(program, options);
+            (moved, report)
         };
-        let lift = |&unit: &UnitId| {
+        let lift = |unit: UnitId| {
             let mut plan = pipeline.lift(unit)?;
             if plan.heat.is_some() && options.instrument.is_none() {
                 plan.cfg.shrink_to_fit();
-                return Ok(Lifted::Hot(Box::new(plan)));
+                return Ok((None, Lifted::Hot(Box::new(plan))));
             }
             let price = BytePrice::UNKNOWN;
-            Ok(Lifted::Lowered(Box::new(pipeline.lower(pipeline.plan(plan, price, &[], Cutting::Allowed)?, price))))
+            let (moved, report) = lower(pipeline.plan(plan, price, &[], Cutting::Allowed)?, price);
+            Ok((Some(moved), Lifted::Lowered(report)))
         };
+        // The new code goes straight into its final list, since two lists of that size would raise the peak of memory.
+        let lifted = selected.par_iter().map(|&unit| match lift(unit) {
+            Ok((moved, lifted)) => (moved, Ok(lifted)),
+            Err(pin) => (None, Err(pin)),
+        });
+        let (moved, lifted): (Vec<_>, Vec<_>) = phase("lift", || lifted.unzip());
+        #[expect(clippy::filter_map_identity, reason = "unlike `flatten`, it is sure to reuse the allocation")]
+        let moved = moved.into_iter().filter_map(|moved| moved).collect();
+        let mut optimized =
+            Self { moved, hot: Vec::new(), outcomes: BTreeMap::new(), price: BytePrice::UNKNOWN, entered: Vec::new() };
         let (mut plans, mut movable) = (Vec::new(), Vec::new());
-        let lifted: Vec<_> = phase("lift", || selected.par_iter().map(lift).collect());
         for (&unit, lifted) in selected.iter().zip(lifted) {
             match lifted {
                 Ok(Lifted::Hot(plan)) => plans.push(*plan),
-                Ok(Lifted::Lowered(lowered)) => optimized.add(*lowered),
+                Ok(Lifted::Lowered(report)) => drop(optimized.outcomes.insert(unit, Ok(report))),
                 Err(pin) => {
                     optimized.outcomes.insert(unit, Err(pin));
                     continue;
@@ -92,8 +100,7 @@ impl Optimized {
             phase("split warm code", || passes::split_warm(&mut plans, &optimized.moved, &optimized.hot, how));
         }
 
-        let lowered: Vec<_> =
-            phase("lower", || plans.into_par_iter().map(|plan| pipeline.lower(plan, price)).collect());
+        let lowered: Vec<_> = phase("lower", || plans.into_par_iter().map(|plan| lower(plan, price)).collect());
         for lowered in lowered {
             optimized.add(lowered);
         }
@@ -106,15 +113,16 @@ impl Optimized {
         self.moved.push(moved);
     }
 
-    /// Deals with the units that placement found unable to reach something, which are sorted. One that was split is made
-    /// again in one fragment, and any other is pinned. This is rare, so its graph is not kept for it.
+    /// Deals with the units that placement found unable to reach something, which are sorted. One that was split or
+    /// sealed is made again, in one fragment whose links may grow, and any other is pinned. This is rare, so its
+    /// graph is not kept for it.
     pub fn retry(&mut self, pipeline: Pipeline<'_>, out_of_reach: &[(UnitId, Pin)]) {
-        let mut split = Vec::new();
+        let mut again = Vec::new();
         self.moved.retain(|moved| {
             let Ok(index) = out_of_reach.binary_search_by_key(&moved.unit, |&(unit, _)| unit) else { return true };
             self.outcomes.insert(moved.unit, Err(out_of_reach[index].1));
-            if moved.lowered.code.fragments.len() > 1 {
-                split.push(moved.unit);
+            if moved.lowered.code.fragments.len() > 1 || moved.lowered.code.is_sealed() {
+                again.push(moved.unit);
             }
             false
         });
@@ -124,7 +132,7 @@ impl Optimized {
                 pipeline.lift(unit).and_then(|plan| pipeline.plan(plan, price, &self.entered, Cutting::Forbidden));
             Some(pipeline.lower(plan.ok()?, price))
         };
-        for lowered in phase("lift", || split.par_iter().filter_map(whole).collect::<Vec<_>>()) {
+        for lowered in phase("lift", || again.par_iter().filter_map(whole).collect::<Vec<_>>()) {
             self.add(lowered);
         }
         self.moved.sort_by_key(|moved| moved.unit);

@@ -152,7 +152,8 @@ impl<'a> AddressMap<'a> {
         self.moved[id.0 as usize].lowered.code.size(self.fragment(id))
     }
 
-    pub(super) fn order(&self) -> &[FragmentId] {
+    /// Every fragment, in address order.
+    pub fn order(&self) -> &[FragmentId] {
         &self.order
     }
 

@@ -53,7 +53,7 @@ impl Growth {
     }
 }
 
-/// `None` if something in the unit cannot reach its target in any form.
+/// `None` if something in the unit cannot reach its target in any form that it can still take.
 fn longer_forms(linker: Linker<'_>, owner: usize) -> Option<Vec<LongerForm>> {
     let lowered = &linker.map.moved()[owner].lowered;
     let (code, mut forms) = (&lowered.code, Vec::new());
@@ -61,15 +61,18 @@ fn longer_forms(linker: Linker<'_>, owner: usize) -> Option<Vec<LongerForm>> {
         if matches!(link.kind, LinkKind::Padding(_)) {
             continue;
         }
-        let (encoded, scratch) = match linker.encode(owner, link, site) {
+        let (encoded, scratch) = match linker.encode(owner, &link, site) {
             Some(encoded) => (encoded, link.scratch),
             None => {
-                let mut far = *link;
-                far.scratch = find_scratch(linker.map.program, code, link);
+                let mut far = link;
+                far.scratch = find_scratch(linker.map.program, code, &link);
                 (linker.encode(owner, &far, site)?, far.scratch)
             }
         };
         if encoded.size() > link.size || scratch != link.scratch {
+            if code.is_sealed() {
+                return None;
+            }
             forms.push(LongerForm { link: index, size: encoded.size(), scratch });
         }
     }

@@ -35,6 +35,7 @@ static FACTS: Facts = Facts {
     machine: elf::EM_AARCH64,
     code_alignment: 4,
     long_jump_size: 4,
+    has_one_long_form: false,
     lite_by_default: false,
     filler: 0,
     nops: &[&[0x1f, 0x20, 0x03, 0xd5]],

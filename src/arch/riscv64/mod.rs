@@ -40,6 +40,7 @@ static FACTS: Facts = Facts {
     machine: elf::EM_RISCV,
     code_alignment: 2,
     long_jump_size: 4,
+    has_one_long_form: false,
     lite_by_default: false,
     filler: 0,
     nops: &[&[0x13, 0, 0, 0], &[1, 0]],

@@ -40,6 +40,7 @@ static FACTS: Facts = Facts {
     machine: elf::EM_X86_64,
     code_alignment: 1,
     long_jump_size: 5,
+    has_one_long_form: true,
     lite_by_default: true,
     filler: 0xcc,
     nops: &[

@@ -86,9 +86,14 @@ fn put_runs(out: &mut Vec<u8>, map: &AddressMap<'_>, ports: &[Patch]) {
 fn put_entry_points(out: &mut Vec<u8>, map: &AddressMap<'_>) {
     let mut all = Vec::new();
     for lowered in map.moved().iter().map(|moved| &moved.lowered) {
+        let (code, mut runs) = (&lowered.code, Vec::new());
+        code.fragments.iter().for_each(|fragment| code.runs(fragment, |run| runs.push(run)));
+        runs.sort_by_key(|run| run.start);
         for &(old, label) in &lowered.entry_points {
-            if lowered.code.origin_of(label) != Some(old) {
-                all.push((lowered.code.address(label), old));
+            let new = code.address(label);
+            let run = runs[..runs.partition_point(|run| run.start <= new)].last();
+            if run.is_none_or(|run| { run.source.advanced((new - run.start) as u32).address } != old) {
+                all.push((new, old));
             }
         }
     }

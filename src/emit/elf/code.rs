@@ -88,7 +88,7 @@ fn append(layout: &Layout<'_>, owner: usize, fragment: &Fragment, out: &mut Vec<
             append_nops(layout.program.arch.facts(), link.size.into(), out);
             continue;
         }
-        let encoded = layout.linker().encode(owner, link, site).filter(|encoded| encoded.size() == link.size);
+        let encoded = layout.linker().encode(owner, &link, site).filter(|encoded| encoded.size() == link.size);
         out.extend_from_slice(
             encoded.with_context(|| format!("internal error: the link at {site} no longer fits"))?.bytes(),
         );

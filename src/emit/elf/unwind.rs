@@ -27,15 +27,9 @@ const SEARCH_ENTRY_SIZE: u64 = 8;
 /// Describes every fragment that has unwind information, and any old code whose description `ports` have outdated.
 pub fn encode(layout: &Layout<'_>, ports: &[Patch]) -> Vec<FragmentTables> {
     let program = layout.program;
-    let fragments: Vec<_> = layout.map.fragments().collect();
-    let tables = fragments.par_iter().map_init(Vec::new, |runs, &(owner, fragment)| {
-        let lowered = &layout.map.moved()[owner].lowered;
-        runs.clear();
-        lowered.code.runs(fragment, |run| runs.push(run));
-        lowered
-            .frame
-            .as_ref()?
-            .encode(program.frames, program.arch.facts().stack_pointer, runs, |pad| layout.map.code(pad))
+    let tables = layout.map.order().par_iter().map_init(Vec::new, |runs, &(owner, index)| {
+        let lowered = &layout.map.moved()[owner as usize].lowered;
+        lowered.unwind_tables(program, index as usize, |pad| layout.map.code(pad), runs)
     });
     // A port of one instruction runs in the state of the instruction that it replaces, so the old FDE stays right.
     // Only a target with far jumps has longer ones.
@@ -67,7 +61,7 @@ fn stubs(program: Program<'_>, layout: &Layout<'_>) -> Vec<Option<FragmentTables
         };
         let pad = u64::from(stub.landing_pad);
         let runs = [run(0, pad, true), run(pad, end - start - pad, false)];
-        let frame = moved.lowered.frame.as_ref()?;
+        let frame = moved.lowered.unwinding.rows()?;
         frame.encode(program.frames, program.arch.facts().stack_pointer, &runs[usize::from(pad == 0)..], |pad| {
             layout.map.code(pad)
         })

@@ -1,25 +1,27 @@
 //! Lays a unit's blocks end to end: emits their pieces, and replaces their jumps to suit the new order.
 
 mod relax;
+mod seal;
 
 use std::ops::Range;
 
 pub use relax::{ELSEWHERE, encoding};
 use rustc_hash::FxHashMap;
+pub use seal::Unwinding;
 
 use self::relax::relax_within;
 use crate::arch::Arch;
 use crate::base::{Addr, BlockId, OutAddr};
 use crate::ir::cfg::{Arrangement, Block, Branch, Cfg, Dest, EntryKind, Exit, Piece, Provenance, Site};
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Frame, Insn, Kind, LinkKind, Operand};
+use crate::ir::{Dispatch, Insn, Kind, LinkKind, Operand};
 use crate::program::Program;
 use crate::program::elf::Image;
 
 /// A unit's new code, and the little of its graph that is needed after that is gone.
 pub struct Lowered {
     pub code: Code,
-    pub frame: Option<Frame>,
+    pub unwinding: Unwinding,
     pub tables: Vec<TableCopy>,
     /// The blocks that can be entered from outside, by old address.
     pub entry_points: Vec<(Addr, Label)>,
@@ -103,7 +105,6 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     code.fragments[0].entry_padding = arrangement.entry_padding;
     let fragile = mark_fragile(program.arch, &mut code);
     relax_within(program.image, &mut code);
-    code.shrink_to_fit();
 
     let entered = cfg.ids().filter(|&id| cfg.block(id).entry_kind != EntryKind::None);
     let mut entry_points: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
@@ -118,7 +119,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     left.shrink_to_fit();
     Lowered {
         code,
-        frame: cfg.frame.take(),
+        unwinding: cfg.frame.take().map_or(Unwinding::None, |frame| Unwinding::Rows(Box::new(frame))),
         tables,
         entry_points,
         ports,

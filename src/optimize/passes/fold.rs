@@ -158,11 +158,8 @@ fn describe(program: Program<'_>, unit: UnitId) -> Option<(Duplicate, Shape, Vec
 
     let (blocks_and_edges, order) = ([cfg.blocks.len(), cfg.edges.len()], cfg.ids().collect());
     let lowered = lower(program, cfg, &Arrangement::whole(order));
-    let (code, mut runs) = (&lowered.code, Vec::new());
-    code.runs(&code.fragments[0], |run| runs.push(run));
     let pad = |pad: Addr| lowered.entry_point(pad).unwrap_or(pad.in_output());
-    let frame =
-        lowered.frame.as_ref().and_then(|it| it.encode(program.frames, program.arch.facts().stack_pointer, &runs, pad));
+    let (code, frame) = (&lowered.code, lowered.unwind_tables(program, 0, pad, &mut Vec::new()));
 
     let mut shape = Shape { bytes: Vec::new(), targets: Vec::new(), frame, blocks_and_edges };
     let (mut callees, mut copied) = (Vec::new(), 0);

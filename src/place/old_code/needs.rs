@@ -158,7 +158,8 @@ impl Needs<'_> {
 /// Everything that a unit's new code and its jump tables refer to.
 pub(super) fn targets(moved: &Moved) -> impl Iterator<Item = Target> {
     let in_tables = moved.lowered.tables.iter().flat_map(|table| table.targets.iter().copied());
-    moved.lowered.code.links.iter().map(|link| link.target).chain(in_tables)
+    let code = &moved.lowered.code;
+    code.fragments.iter().flat_map(|fragment| code.links_of(fragment)).map(|(_, link, _)| link.target).chain(in_tables)
 }
 
 /// Whether the unit uses this address as the base that a jump table's entries are added to. It is then only a number.
