@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -22,9 +22,16 @@ impl Input {
     /// Drops the mapped pages from this process's resident memory. Any that is needed again is read back from the page
     /// cache.
     pub fn release(&self) {
-        if let Self::Mapped(mapped) = self {
-            // SAFETY: the mapping is shared and never written, so it reads the same afterwards.
-            let _ = unsafe { mapped.unchecked_advise(UncheckedAdvice::DontNeed) };
+        self.release_part(0..self.len());
+    }
+
+    /// Like [`Input::release`], for a range of offsets.
+    pub fn release_part(&self, part: Range<usize>) {
+        if let Self::Mapped(mapped) = self
+            && mapped.get(part.clone()).is_some()
+        {
+            // SAFETY: the range lies in the mapping, which is shared and never written, so it reads the same afterwards.
+            let _ = unsafe { mapped.unchecked_advise_range(UncheckedAdvice::DontNeed, part.start, part.len()) };
         }
     }
 

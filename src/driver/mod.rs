@@ -95,7 +95,7 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     let debug_info = how.map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
     let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
     let check = options.verify.then_some(check);
-    let written = phase("write", || elf::write(&layout, &folds, debug_info, options, check))?;
+    let written = phase("write", || elf::write(input, &layout, &folds, debug_info, options, check))?;
     (report.output_bytes, report.verdict) = (written.size, written.checked);
     (report.dropped_debug_info, report.dropped_debug_link) = (written.dropped.sections, written.dropped.link);
     (report.old_debug_info, report.moved_program_headers) = (written.old_debug_info, written.moved_program_headers);

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::finish::commit_with_reports;
 use crate::cli::overwrites::FileUses;
-use crate::cli::{Invocation, messages};
+use crate::cli::{Invocation, memory, messages};
 
 pub fn run(invocation: &Invocation) -> Result<()> {
     let options = &invocation.options;
@@ -19,6 +19,9 @@ pub fn run(invocation: &Invocation) -> Result<()> {
     if invocation.converts {
         messages::recording(&rbolt::convert(options)?, &options.output);
         return Ok(());
+    }
+    if options.instrument.is_some() {
+        memory::give_back_sooner();
     }
     let (report, files) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(options))?;
     commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, &options.input, || {

@@ -29,7 +29,7 @@ use self::debug::Dropped;
 use self::frame_names::FrameNames;
 use self::writer::Writer;
 use super::dwarf::Update;
-use crate::base::OutputFiles;
+use crate::base::{Input, OutputFiles};
 use crate::optimize::passes::Folds;
 use crate::options::Options;
 use crate::place::Layout;
@@ -48,6 +48,7 @@ pub struct Written<T> {
 /// `debug_info` is `None` if the output is to have none. `check` sees the whole output before any file can be
 /// committed.
 pub fn write<T>(
+    original: &Input,
     layout: &Layout<'_>,
     folds: &Folds,
     debug_info: Option<Update>,
@@ -71,6 +72,7 @@ pub fn write<T>(
     let mut writer = Writer::new(layout, patches, &frame_names).with_context(input)?;
     writer.add_jump_tables().with_context(input)?;
     writer.add_unwind_tables(frames).with_context(input)?;
+    original.release();
     writer.add_counting_runtime(options).with_context(input)?;
     writer.add_huge_page_hook();
     writer.add_displaced_tables();
@@ -90,8 +92,9 @@ pub fn write<T>(
         old_debug_info.push(".sframe: a stack tracer must use .eh_frame to get through moved code".into());
     }
 
+    original.release();
     let moved_program_headers = writer.moves_program_headers();
     let mut files = debug::write_split_files(split_files, &options.output)?;
-    let (size, checked) = writer.write_file(&mut files, options, check)?;
+    let (size, checked) = writer.write_file(original, &mut files, options, check)?;
     Ok(Written { files, size, checked, dropped, old_debug_info, moved_program_headers })
 }

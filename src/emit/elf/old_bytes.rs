@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::code::overwrite;
 use super::file::Chunk;
 use super::header_space::HeaderSpace;
-use crate::base::{Addr, OutAddr, overlay};
+use crate::base::{Addr, Input, OutAddr, overlay};
 use crate::place::{Layout, Patch, Patches};
 use crate::program::elf::Image;
 
@@ -47,13 +47,19 @@ impl<'a> OldBytes<'a> {
     }
 
     /// The input's loaded bytes, as they are in the output.
-    pub fn chunks<'b>(&'b self, space: &'b HeaderSpace, layout: &'b Layout<'_>) -> impl Iterator<Item = Chunk<'b>> {
+    pub fn chunks<'b>(
+        &'b self,
+        input: &'b Input,
+        space: &'b HeaderSpace,
+        layout: &'b Layout<'_>,
+    ) -> impl Iterator<Item = Chunk<'b>> {
         let kept = [0..space.cut.offsets.start, space.cut.offsets.end..layout.regions.old_end].into_iter();
         let chunks = kept.flat_map(|all| all.clone().step_by(CHUNK_SIZE as usize).map(move |start| (start, all.end)));
         chunks.map(move |(start, end)| {
             let (end, vacated) = (end.min(start + CHUNK_SIZE), space.vacated(self.image));
             let make = move || {
                 let mut bytes = self.image.bytes[start as usize..end as usize].to_vec();
+                input.release_part(start as usize..end as usize);
                 let within = |range: Range<u64>| {
                     (range.start.clamp(start, end) - start) as usize..(range.end.clamp(start, end) - start) as usize
                 };

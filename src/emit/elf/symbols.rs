@@ -119,7 +119,8 @@ impl Updater<'_, '_> {
             .filter_map(|symbol| self.updated(table, symbol, true))
             .partition(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
-        let mut names = Vec::new();
+        // Growing would leave the smaller buffers resident, while spare capacity is never touched.
+        let mut names = Vec::with_capacity(2 * table.strings.len());
         let mut add = |name: &[&[u8]], range: Range<OutAddr>, section: u16| {
             entries.push(Sym {
                 st_name: U32::new(LE, (table.strings.len() + names.len()) as u32),

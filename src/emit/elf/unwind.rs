@@ -97,7 +97,9 @@ pub fn add(
     let count = old.fdes.len() + added + embedded.map_or(0, |(table, _)| table.fdes.len());
     let header_address = next_address(segment);
     let address = (header_address + SEARCH_HEADER_SIZE + SEARCH_ENTRY_SIZE * count as u64).align_up(8);
-    let mut frames = Frames { bytes: Vec::new(), address, index: Vec::new() };
+    let copied = old.bytes.len() + embedded.map_or(0, |(table, _)| table.bytes.len());
+    let size = copied + fragments.iter().map(FragmentTables::fde_size_bound).sum::<usize>();
+    let mut frames = Frames { bytes: Vec::with_capacity(size), address, index: Vec::with_capacity(count) };
     frames.copy(old, 0).context(TOO_FAR)?;
     for (fragment, lsda) in fragments.iter().zip(lsdas.context(TOO_FAR)?) {
         let entry = (fragment.code.start, frames.address + frames.bytes.len() as u64);

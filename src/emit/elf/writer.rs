@@ -14,7 +14,7 @@ use super::headers::{self, Places};
 use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Output, Sections};
 use super::{code, hooks, interpreter, mini_debug_info, notes, symbols, unwind};
-use crate::base::OutputFiles;
+use crate::base::{Input, OutputFiles};
 use crate::format::debug_sections::NewSection;
 use crate::format::unwind::FragmentTables;
 use crate::format::verifier_map::HEADER_STUB_SECTION;
@@ -242,6 +242,7 @@ impl<'a> Writer<'a> {
     /// Adds the headers and the build-id, and writes everything. Returns the file's size, and what `check` found.
     pub fn write_file<T>(
         self,
+        input: &Input,
         files: &mut OutputFiles,
         options: &Options,
         check: Option<impl FnOnce(&[u8]) -> Result<T>>,
@@ -252,7 +253,7 @@ impl<'a> Writer<'a> {
         let segments = [Some(self.text), self.data, Some(self.rodata), self.header_stub];
         let segments: Vec<_> = segments.into_iter().flatten().collect();
         let (size, build_id) = headers::finish(image, &header_space, sections, &segments, &places, &old, &mut above);
-        let mut below = old.chunks(&header_space, layout).chain(new_code).collect();
+        let mut below = old.chunks(input, &header_space, layout).chain(new_code).collect();
         if let Some(build_id) = build_id {
             build_id.stamp(&mut below, &mut above);
         }

@@ -79,6 +79,12 @@ impl FragmentTables {
         }
     }
 
+    /// The most bytes that the FDE can take.
+    pub fn fde_size_bound(&self) -> usize {
+        // Two words, three pointers, the length of the augmentation data, and padding.
+        2 * 4 + 3 * 8 + 1 + 7 + self.program.len()
+    }
+
     /// Appends the FDE to a section that starts with a copy of `table`.
     pub fn append_fde(
         &self,
@@ -88,7 +94,7 @@ impl FragmentTables {
         section_address: Addr,
     ) -> Option<()> {
         let cie = &table.cies[self.cie as usize];
-        let mut fde = Blob::default();
+        let mut fde = Blob { bytes: Vec::with_capacity(self.fde_size_bound()), pointers: Vec::new() };
         fde.bytes.extend([0; 4]);
         let cie_pointer = if table.is_debug { cie.offset as usize } else { section.len() + 4 - cie.offset as usize };
         fde.bytes.extend(u32::try_from(cie_pointer).ok()?.to_le_bytes());
