@@ -8,15 +8,23 @@ pub fn reader(bytes: &[u8]) -> Reader<'_> {
     Reader::new(bytes, gimli::LittleEndian)
 }
 
-pub fn put_uleb(out: &mut Vec<u8>, value: u64) {
-    match u8::try_from(value) {
-        Ok(small @ ..0x80) => out.push(small),
-        _ => out.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes()),
+// gimli's writers return a buffer, and copying that takes several times as long as these loops.
+#[inline]
+pub fn put_uleb(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
     }
+    out.push(value as u8);
 }
 
-pub fn put_sleb(out: &mut Vec<u8>, value: i64) {
-    out.extend_from_slice(gimli::leb128::write::Leb128::signed(value).bytes());
+#[inline]
+pub fn put_sleb(out: &mut Vec<u8>, mut value: i64) {
+    while !(-0x40..0x40).contains(&value) {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8 & 0x7f);
 }
 
 /// The string at `offset` in a string table, up to its terminating zero or the table's end.
@@ -35,5 +43,25 @@ where
     if first < end {
         bytes[(first - start) as usize..(end - start) as usize]
             .copy_from_slice(&new[(first - at) as usize..(end - at) as usize]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gimli::leb128::write::Leb128;
+
+    use super::*;
+
+    #[test]
+    fn numbers_have_their_shortest_encoding() {
+        for value in (0..64).flat_map(|bit| [1_u64 << bit, (1 << bit) - 1]).flat_map(|value| [value, !value]) {
+            let (mut unsigned, mut signed) = (Vec::new(), Vec::new());
+            put_uleb(&mut unsigned, value);
+            put_sleb(&mut signed, value as i64);
+            assert_eq!(
+                (&unsigned[..], &signed[..]),
+                (Leb128::unsigned(value).bytes(), Leb128::signed(value as i64).bytes())
+            );
+        }
     }
 }

@@ -54,13 +54,14 @@ pub enum Record<'a> {
     },
 }
 
-/// Passes each branch or sample to `convert`, on any thread, and returns the results in the order of the file.
+/// Passes each branch or sample to `convert`, on any thread, and returns the results in the order of the file. Each
+/// chunk of the file is converted by a clone of its own, which may remember the records before.
 ///
 /// One bad line fails the whole profile, and the error names the first.
-pub fn parse<'a, T: Send>(text: &'a [u8], convert: impl Fn(Record<'a>) -> T + Sync) -> Result<Vec<T>> {
+pub fn parse<'a, T: Send>(text: &'a [u8], convert: impl FnMut(Record<'a>) -> T + Clone + Sync) -> Result<Vec<T>> {
     let text = Text::new(text)?;
     let chunks: Vec<Result<Vec<T>, BadLine>> =
-        text.chunks().into_par_iter().map(|chunk| parse_chunk(chunk, text.is_sampled, &convert)).collect();
+        text.chunks().into_par_iter().map(|chunk| parse_chunk(chunk, text.is_sampled, convert.clone())).collect();
     let mut records = Vec::with_capacity(chunks.iter().flatten().map(Vec::len).sum());
     for chunk in chunks {
         records.extend(chunk.map_err(|bad| bad.report(text.bytes))?);
@@ -228,11 +229,11 @@ fn line_aligned_chunks(mut text: &[u8]) -> Vec<&[u8]> {
 fn parse_chunk<'a, T>(
     chunk: &'a [u8],
     sampled: bool,
-    convert: impl Fn(Record<'a>) -> T,
+    mut convert: impl FnMut(Record<'a>) -> T,
 ) -> Result<Vec<T>, BadLine<'a>> {
     let mut records = Vec::new();
     for line in lines(chunk) {
-        records.extend(parse_line(line, sampled).map_err(|cause| BadLine { line, cause })?.map(&convert));
+        records.extend(parse_line(line, sampled).map_err(|cause| BadLine { line, cause })?.map(&mut convert));
     }
     Ok(records)
 }

@@ -52,6 +52,14 @@ impl Snippets {
         Snippet(self.ends.len() as u32 - 1)
     }
 
+    /// Makes room for this many snippets of a few instructions and one link each.
+    pub fn reserve(&mut self, snippets: usize) {
+        self.ends.reserve(snippets);
+        self.code.bytes.reserve(16 * snippets);
+        self.code.links.reserve(snippets);
+        self.code.marks.reserve(2 * snippets);
+    }
+
     fn extent(&self, Snippet(index): Snippet, list: usize) -> Range<usize> {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before as usize][list]);
         start as usize..self.ends[index as usize][list] as usize

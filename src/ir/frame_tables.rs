@@ -24,11 +24,16 @@ impl Frame {
         let cie = &table.cies[self.cie as usize];
         let mut writer = cfi::Writer::new(cie, &self.pool, self.initial, code.start);
         let mut sites: Vec<CallSite> = Vec::new();
+        let mut first = 0;
         for run in runs {
             let origin = run.origin.address;
             let old = origin..origin + if run.origin.copied { run.len.into() } else { 1 };
             let new = |old: Addr| start_of(run) + (old.max(origin) - origin);
-            let rows = self.rows[self.row_index(origin)..].iter().enumerate();
+            // Most runs start in the row that the one before them did.
+            if origin < self.rows[first].0 || self.rows.get(first + 1).is_some_and(|next| next.0 <= origin) {
+                first = self.row_index(origin);
+            }
+            let rows = self.rows[first..].iter().enumerate();
             for (_, &(at, row)) in rows.take_while(|&(index, row)| index == 0 || row.0 < old.end) {
                 let (row, link) = self.after_spill(row, run.origin.spill, cie, stack_pointer);
                 writer.row(new(at), row, link);

@@ -19,9 +19,17 @@ impl Lifter<'_> {
     /// Builds the graph of the instructions that are known to be reachable so far.
     pub(super) fn blocks(&self) -> Cfg {
         let listing = &self.listing;
-        let mut leaders: Vec<_> =
-            (0..listing.insns.len()).filter(|&index| listing.states[index].starts_block).collect();
-        leaders.sort_by_key(|&index| (listing.part_of(listing.insns[index].addr), listing.insns[index].addr));
+        let (mut leaders, mut count) = (vec![0; listing.insns.len()], 0);
+        for (index, state) in listing.states.iter().enumerate() {
+            // Writing every index and keeping only some is quicker than a branch that cannot be predicted.
+            leaders[count] = index;
+            count += usize::from(state.starts_block);
+        }
+        leaders.truncate(count);
+        // The sweep has left all but the overlapping instructions in this order.
+        if listing.has_overlaps() {
+            leaders.sort_by_key(|&index| (listing.part_of(listing.insns[index].addr), listing.insns[index].addr));
+        }
         let mut ids = vec![BlockId(0); listing.insns.len()];
         for (id, &index) in leaders.iter().enumerate() {
             ids[index] = BlockId::new(id);
@@ -35,6 +43,7 @@ impl Lifter<'_> {
         let mut cfg = Cfg {
             blocks: Vec::with_capacity(leaders.len()),
             edges: Vec::with_capacity(leaders.len() * 2),
+            sites: Vec::with_capacity(leaders.len()),
             ..Cfg::default()
         };
         // Tracers patch the no-ops at these addresses, so the no-ops must be copied.

@@ -4,10 +4,11 @@
 //! found no instruction boundary, as after inline data or past a `lock` prefix, and the code there is decoded
 //! separately. Instructions may therefore overlap, and each is copied whole.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::arch::capabilities::Veneers;
 use crate::base::{Addr, UnitId};
@@ -18,20 +19,19 @@ use crate::program::elf::Function;
 
 /// An upper bound in bytes on an instruction, or on a pair that is decoded as one.
 const LONGEST: u64 = 16;
-/// The index from addresses to instructions has an entry for every this many bytes. A larger value saves memory, and
-/// lengthens each look-up.
-const STRIDE: u64 = 8;
 
 pub struct Listing<'a> {
     program: Program<'a>,
-    /// Each part's address range, and the position of its first entry in `first_in_stride`.
+    /// Each part's address range, and the position of its first byte in `starting_at`.
     parts: SmallVec<[(Range<Addr>, usize); 2]>,
-    /// For every [`STRIDE`] bytes of each part, the index of the first swept instruction that overlaps them.
-    first_in_stride: Vec<u32>,
+    /// For each byte of each part, the index of the swept instruction that starts there, counted from 1.
+    starting_at: Vec<Option<NonZeroU32>>,
     pub insns: Vec<Insn>,
     pub states: Vec<InsnState>,
     /// The index of each instruction that was decoded apart from the sweep, by address.
     unswept: FxHashMap<Addr, usize>,
+    /// How many of `insns` have been reached.
+    reached: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,17 +49,13 @@ const UNREACHED: InsnState =
 impl<'a> Listing<'a> {
     pub fn new(program: Program<'a>, unit: UnitId) -> Self {
         let size = program.size(unit) as usize;
-        let (mut insns, mut first_in_stride) =
-            (Vec::with_capacity(size / 3), Vec::with_capacity(size / STRIDE as usize + 2));
+        let (mut insns, mut starting_at, mut next) = (Vec::with_capacity(size / 3), vec![None; size], 0);
         let parts = program.parts(unit).map(|part| {
-            let (first, start) = (insns.len(), first_in_stride.len());
+            let (first, start) = (insns.len(), next);
             program.arch.decode(program.image.code(part.range()), part.start, &mut insns);
-            first_in_stride.resize(start + (part.end - part.start).div_ceil(STRIDE) as usize, u32::MAX);
-            for (index, insn) in insns.iter().enumerate().skip(first).rev() {
-                let [from, to] = [insn.addr, insn.end().min(part.end).offset(-1)].map(|at| (at - part.start) / STRIDE);
-                for at in from..=to {
-                    first_in_stride[start + at as usize] = index as u32;
-                }
+            next += (part.end - part.start) as usize;
+            for (insn, number) in insns[first..].iter().zip(first as u32 + 1..) {
+                starting_at[start + (insn.addr - part.start) as usize] = NonZeroU32::new(number);
             }
             (part.range(), start)
         });
@@ -74,7 +70,8 @@ impl<'a> Listing<'a> {
         Self {
             program,
             parts,
-            first_in_stride,
+            starting_at,
+            reached: 0,
             states: vec![UNREACHED; insns.len()],
             insns,
             unswept: FxHashMap::default(),
@@ -89,25 +86,24 @@ impl<'a> Listing<'a> {
         self.part_of(address).is_some()
     }
 
+    /// The entries of `starting_at` from the start of a part up to and including the byte at `address`.
+    fn starts_up_to(&self, address: Addr) -> &[Option<NonZeroU32>] {
+        let part = self.parts.iter().find(|(range, _)| range.contains(&address));
+        part.map_or(&[], |&(ref range, start)| &self.starting_at[start..=start + (address - range.start) as usize])
+    }
+
     /// The index of the swept instruction that contains the byte at `address`.
     fn swept_over(&self, address: Addr) -> Option<usize> {
-        let (range, start) = &self.parts[self.part_of(address)?];
-        let first = self.first_in_stride[start + ((address - range.start) / STRIDE) as usize] as usize;
-        Some(
-            first
-                + self
-                    .insns
-                    .get(first..)?
-                    .iter()
-                    .take(STRIDE as usize)
-                    .position(|it| address - it.addr < it.len.into())?,
-        )
+        let number = self.starts_up_to(address).iter().rev().take(LONGEST as usize).find_map(|&number| number)?;
+        Some(number.get() as usize - 1).filter(|&index| address - self.insns[index].addr < self.insns[index].len.into())
     }
 
     /// The index of the instruction that starts at `address`.
     pub fn find(&self, address: Addr) -> Option<usize> {
-        let swept = self.swept_over(address).filter(|&index| self.insns[index].addr == address);
-        swept.or_else(|| self.unswept.get(&address).copied())
+        match self.starts_up_to(address).last()? {
+            Some(number) => Some(number.get() as usize - 1),
+            None => self.unswept.get(&address).copied(),
+        }
     }
 
     /// The instruction that follows in the input, if it has been decoded.
@@ -154,7 +150,8 @@ impl<'a> Listing<'a> {
     /// Whether the unit has bytes, other than padding, that no known path reaches. They may be data, or code that is
     /// entered in some unknown way.
     pub fn has_unreached(&self) -> bool {
-        self.insns.iter().zip(&self.states).any(|(insn, state)| !state.reached && !self.is_padding(insn))
+        let unreached = self.insns.iter().zip(&self.states).filter(|(_, state)| !state.reached);
+        unreached.take(self.insns.len() - self.reached).any(|(insn, _)| !self.is_padding(insn))
     }
 
     fn find_or_decode(&mut self, address: Addr) -> Option<usize> {
@@ -175,14 +172,17 @@ impl<'a> Listing<'a> {
         let Some(root) = self.find_or_decode(address) else { return Ok(false) };
         let before = self.states[root];
         self.states[root].entry_kind = before.entry_kind.max(entry_kind);
-        let mut pending = vec![root];
+        let mut pending: SmallVec<[usize; 32]> = smallvec![root];
         while let Some(mut index) = pending.pop() {
             (self.states[index].starts_block, self.states[index].is_target) = (true, true);
             while !std::mem::replace(&mut self.states[index].reached, true) {
+                self.reached += 1;
                 let insn = self.insns[index];
                 match insn.kind {
                     Kind::Invalid => return Err(Obstacle::Undecodable.at(insn.addr)),
-                    Kind::Jump | Kind::Branch => pending.extend(self.find_or_decode(insn.target)),
+                    Kind::Jump | Kind::Branch => {
+                        self.find_or_decode(insn.target).into_iter().for_each(|it| pending.push(it))
+                    }
                     _ => {}
                 }
                 let next = insn.falls_through().then(|| self.after(index).or_else(|| self.find_or_decode(insn.end())));

@@ -117,6 +117,7 @@ impl Pipeline<'_> {
         cutting: Cutting,
     ) -> Result<Plan, Pin> {
         if let Some(how) = &self.options.instrument {
+            plan.cfg.reserve_for_edits();
             let liveness = Liveness::solve(self.program, &plan.cfg);
             let (arrangement, counting) = instrument(self.program, &mut plan.cfg, &liveness, how)?;
             (plan.arrangement, plan.counting, plan.heat) = (arrangement, Some(counting), None);

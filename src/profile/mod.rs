@@ -152,5 +152,6 @@ impl Profile {
 /// The items whose address lies in a range, from a list in address order.
 fn within<T>(list: &[T], range: Range<Addr>, address: impl Fn(&T) -> Addr) -> &[T] {
     let rest = &list[list.partition_point(|item| address(item) < range.start)..];
-    &rest[..rest.partition_point(|item| address(item) < range.end)]
+    // The callers read the items anyway, while a second search of a long list would miss the cache at every step.
+    &rest[..rest.iter().take_while(|item| address(item) < range.end).count()]
 }

@@ -1,5 +1,6 @@
 //! Makes a [`Profile`] of a recording, a counter file, fdata or YAML.
 
+use std::borrow::Cow;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
@@ -146,21 +147,30 @@ impl Profile {
         Ok(())
     }
 
-    fn add_fdata(&mut self, text: &[u8], functions: &Functions, names: &Names<'_>) -> Result<()> {
+    fn add_fdata<'a>(&mut self, text: &'a [u8], functions: &Functions, names: &Names<'_>) -> Result<()> {
         let unknown = Mutex::new(FxHashSet::default());
-        let place = |location: fdata::Location<'_>| {
-            let Some(name) = location.name else { return Place::Outside };
-            let id = names.find(&name);
+        let find = |name: &[u8]| {
+            let id = names.find(name);
             if id.is_none()
                 && let Ok(mut unknown) = unknown.lock()
             {
-                unknown.insert(name.into_owned());
+                unknown.insert(name.to_vec());
+            }
+            id
+        };
+        // A function's records follow each other, and most of them stay within it. So the last source is remembered.
+        let mut last: Option<(Cow<'a, [u8]>, Option<FuncId>)> = None;
+        let mut place = move |location: fdata::Location<'a>, is_source: bool| {
+            let Some(name) = location.name else { return Place::Outside };
+            let id = last.as_ref().filter(|last| last.0 == name).map_or_else(|| find(&name), |last| last.1);
+            if is_source {
+                last = Some((name, id));
             }
             Place::at_offset(functions, id, location.offset)
         };
-        let records = fdata::parse(text, |record| match record {
-            fdata::Record::Branch { from, to, count } => Resolved::Branch(place(from), place(to), count),
-            fdata::Record::Sample { at, count } => Resolved::Sample(place(at), count),
+        let records = fdata::parse(text, move |record| match record {
+            fdata::Record::Branch { from, to, count } => Resolved::Branch(place(from, true), place(to, false), count),
+            fdata::Record::Sample { at, count } => Resolved::Sample(place(at, true), count),
         })?;
         self.unknown_names = unknown.into_inner().map_or(0, |unknown| unknown.len());
         for record in records {

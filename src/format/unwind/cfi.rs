@@ -11,6 +11,8 @@ use crate::base::{Addr, Reader, put_sleb, put_uleb, reader};
 /// and bound the memory that a damaged FDE can take.
 const REGISTER_LIMIT: u16 = 256;
 const REMEMBER_LIMIT: usize = 4096;
+/// Most functions' CFI takes fewer bytes than this.
+const USUAL_PROGRAM_SIZE: usize = 64;
 
 #[derive(Clone, Default)]
 struct State {
@@ -42,6 +44,8 @@ pub fn evaluate(cie: &Cie<'_>, fde: &Fde<'_>, interner: &mut Interner, rows: &mu
     }
     machine.initial = machine.state.rules.clone();
     let initial = machine.row()?;
+    // A row takes at least an advance and a two-byte instruction, unless the program is odd.
+    rows.reserve(fde.program.len() / 3 + 1);
     let (mut input, mut at) = (reader(fde.program), fde.start);
     while !input.is_empty() && at <= fde.end {
         let advance = machine.step(&mut input)?;
@@ -148,14 +152,19 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(cie: &'a Cie<'a>, pool: &'a Pool, initial: Row, start: Addr) -> Self {
-        Self { cie, pool, initial: pool.rules(initial.rules), at: start, row: initial, link: None, bytes: Vec::new() }
+        let bytes = Vec::with_capacity(USUAL_PROGRAM_SIZE);
+        Self { cie, pool, initial: pool.rules(initial.rules), at: start, row: initial, link: None, bytes }
     }
 
     /// Makes `row` hold from `at` on, with `link` as the return address's rule if that is given.
+    #[inline]
     pub fn row(&mut self, at: Addr, row: Row, link: Option<Rule>) {
-        if (row, link) == (self.row, self.link) {
-            return;
+        if (row, link) != (self.row, self.link) {
+            self.change(at, row, link);
         }
+    }
+
+    fn change(&mut self, at: Addr, row: Row, link: Option<Rule>) {
         self.advance(at);
         self.cfa(row.cfa);
         if (row.rules, link) != (self.row.rules, self.link) {

@@ -111,6 +111,14 @@ impl Cfg {
         }
     }
 
+    /// Makes room for a pass that will add a snippet to most blocks, and split many edges.
+    pub fn reserve_for_edits(&mut self) {
+        let blocks = self.blocks.len();
+        self.blocks.reserve_exact(blocks / 2);
+        self.edits.reserve(blocks + 1);
+        self.snippets.reserve(blocks + 1);
+    }
+
     /// Puts code that the program cannot observe before the instruction at `at`, or at the end of the block's span. It
     /// goes after any that is there already.
     pub fn insert(&mut self, id: BlockId, at: Addr, emit: impl FnOnce(&mut Code)) {

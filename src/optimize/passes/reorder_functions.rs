@@ -3,12 +3,15 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::UnitId;
 use crate::optimize::order::{self, Call, Node};
 use crate::optimize::pipeline::Plan;
 use crate::options::{FunctionOrder, Options};
+
+/// Each profiled unit's index among the plans, which is its node in the call graph.
+type Numbers = FxHashMap<UnitId, u32>;
 
 /// Gives the units that belong with the hot code, in their new order. The `listed` ones come first.
 ///
@@ -38,10 +41,11 @@ fn by_profile(movable: &[UnitId], plans: &[Plan], options: &Options) -> Vec<Unit
         FunctionOrder::PettisHansen => order::pettis_hansen,
         FunctionOrder::C3 => order::c3,
     };
-    let described = (0..plans.len()).into_par_iter().map(|index| describe(plans, index, options.order_by_hot_size));
+    let numbers: Numbers = plans.iter().map(|plan| plan.unit).zip(0..).collect();
+    let described = plans.par_iter().map(|plan| describe(plan, &numbers, options.order_by_hot_size));
     let (mut nodes, calls): (Vec<_>, Vec<_>) = described.unzip();
     for call in plans.iter().flat_map(|plan| &plan.inlined) {
-        if let Some(callee) = number_of(plans, call.callee) {
+        if let Some(&callee) = numbers.get(&call.callee) {
             let node = &mut nodes[callee as usize];
             node.count = node.count.saturating_sub(call.count).max(1);
         }
@@ -49,13 +53,10 @@ fn by_profile(movable: &[UnitId], plans: &[Plan], options: &Options) -> Vec<Unit
     algorithm(&nodes, &calls.concat()).into_iter().map(|number| plans[number as usize].unit).collect()
 }
 
-fn number_of(plans: &[Plan], unit: UnitId) -> Option<u32> {
-    plans.binary_search_by_key(&unit, |plan| plan.unit).ok().map(|index| index as u32)
-}
-
 /// One unit's node in the call graph, and its calls of other profiled units with roughly where each will be.
-fn describe(plans: &[Plan], index: usize, by_hot_size: bool) -> (Node, Vec<Call>) {
-    let Plan { cfg, arrangement, heat, .. } = &plans[index];
+fn describe(plan: &Plan, numbers: &Numbers, by_hot_size: bool) -> (Node, Vec<Call>) {
+    let Plan { cfg, arrangement, heat, .. } = plan;
+    let caller = numbers[&plan.unit];
     let (mut offsets, mut size) = (vec![0; cfg.blocks.len()], 0);
     for (position, &id) in arrangement.order.iter().enumerate() {
         offsets[id.index()] = size;
@@ -67,7 +68,7 @@ fn describe(plans: &[Plan], index: usize, by_hot_size: bool) -> (Node, Vec<Call>
     }
     let calls = heat.iter().flat_map(|heat| &heat.calls).filter_map(|call| {
         let offset = size.min(offsets[call.block.index()] + (call.at - cfg.block(call.block).start));
-        Some(Call { caller: index as u32, callee: number_of(plans, call.callee)?, count: call.count, offset })
+        Some(Call { caller, callee: *numbers.get(&call.callee)?, count: call.count, offset })
     });
     let calls = calls.collect();
     (Node { size: size.max(1), count: heat.as_ref().map_or(0, |heat| heat.entries).max(1) }, calls)

@@ -25,6 +25,8 @@ pub struct Names<'a> {
     table: Symbols<'a>,
     /// The symbols of each name, in address order.
     by_name: FxHashMap<&'a [u8], SmallVec<[Named; 1]>>,
+    /// For each symbol of a function, the `N` that its name is spelled with, or 0 if it has none.
+    numbers: Vec<u32>,
     /// The PLT entry for each imported name.
     imported: FxHashMap<&'a [u8], FuncId>,
     /// The indices of the `STT_FILE` symbols. Each names the source file of the locals that follow it.
@@ -47,7 +49,7 @@ impl<'a> Names<'a> {
         let table = Functions::table(image);
         let mut by_name: FxHashMap<_, SmallVec<[Named; 1]>> = FxHashMap::default();
         by_name.reserve(functions.len());
-        let mut imported = FxHashMap::default();
+        let (mut imported, mut numbers) = (FxHashMap::default(), vec![0; table.entries.len()]);
         for function in functions.ids() {
             let found = functions.get(function);
             if found.is_plt() {
@@ -57,13 +59,15 @@ impl<'a> Names<'a> {
                 let entry = &table.entries[symbol as usize];
                 let namesakes = by_name.entry(table.name(entry)).or_default();
                 // At most one symbol of a name is not numbered, and that one is kept first in the list.
-                let numbered = entry.st_bind() == elf::STB_LOCAL || namesakes.first().is_some_and(|it| !it.numbered);
+                let has_plain = namesakes.first().is_some_and(|it| !it.numbered);
+                let numbered = entry.st_bind() == elf::STB_LOCAL || has_plain;
                 namesakes.insert(if numbered { namesakes.len() } else { 0 }, Named { function, symbol, numbered });
+                numbers[symbol as usize] = if numbered { namesakes.len() as u32 - u32::from(has_plain) } else { 0 };
             }
         }
         let is_file = |&index: &u32| table.entries[index as usize].st_type() == elf::STT_FILE;
         let files = (0..table.entries.len() as u32).filter(is_file).collect();
-        Self { image, functions, table, by_name, imported, files, by_stem: std::sync::OnceLock::new() }
+        Self { image, functions, table, by_name, numbers, imported, files, by_stem: std::sync::OnceLock::new() }
     }
 
     /// The name to write in a profile or a message. A function symbol is preferred to an untyped one, and then a global
@@ -79,7 +83,7 @@ impl<'a> Names<'a> {
             (Evidence::Plt(_), _) => {
                 self.functions.plain_names(self.image, function).next().map(|name| [name, b"@PLT"].concat().into())
             }
-            (_, best) => best.map(|symbol| self.spell(id, symbol)),
+            (_, best) => best.map(|symbol| self.spell(symbol)),
         };
         // A profile has no way to escape a line break, so a function with one in its name is spelled by its address.
         let usable = |name: &Cow<'_, [u8]>| !name.is_empty() && name.find_byteset(b"\r\n").is_none();
@@ -94,7 +98,7 @@ impl<'a> Names<'a> {
     pub fn any(&self, id: FuncId, test: impl Fn(&[u8]) -> bool) -> bool {
         let symbols = self.functions.symbols(self.functions.get(id));
         let with_file = |symbol| self.spell_with_file(symbol).is_some_and(|name| test(&name));
-        test(&self.primary(id)) || symbols.iter().any(|&symbol| test(&self.spell(id, symbol)) || with_file(symbol))
+        test(&self.primary(id)) || symbols.iter().any(|&symbol| test(&self.spell(symbol)) || with_file(symbol))
     }
 
     fn name(&self, symbol: u32) -> &'a [u8] {
@@ -111,11 +115,10 @@ impl<'a> Names<'a> {
         before.checked_sub(1).map_or(&[], |file| self.name(self.files[file]))
     }
 
-    fn spell(&self, function: FuncId, symbol: u32) -> Cow<'a, [u8]> {
-        let name = self.name(symbol);
-        match self.numbered(name).binary_search_by_key(&(function, symbol), |it| (it.function, it.symbol)) {
-            Ok(index) => [name, format!("/{}", index + 1).as_bytes()].concat().into(),
-            Err(_) => name.into(),
+    fn spell(&self, symbol: u32) -> Cow<'a, [u8]> {
+        match self.numbers[symbol as usize] {
+            0 => self.name(symbol).into(),
+            number => [self.name(symbol), format!("/{number}").as_bytes()].concat().into(),
         }
     }
 

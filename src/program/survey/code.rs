@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use super::contents::CodePointers;
@@ -60,6 +61,10 @@ const END_PROCESS: &[&str] = &[
 /// them counts as reading its bytes.
 const ACCESS_ARGUMENTS: &[&str] =
     &["memcpy", "memmove", "memcmp", "bcmp", "__memcpy_chk", "__memmove_chk", "mprotect", "mremap"];
+
+/// How the names of the machine outliner's functions start, and those of `-fsplit-stack`'s routines.
+const OUTLINED: &[u8] = b"OUTLINED_FUNCTION";
+const MORE_STACK: &[u8] = b"__morestack";
 
 /// The largest function, in bytes, that is suspected of coming from the machine outliner. A suspect is decoded again at
 /// each call of it that is analysed, so a larger value costs time.
@@ -127,7 +132,11 @@ struct CodeScanner<'a> {
     head: Range<Addr>,
     /// What an immediate may be an offset from, unless static relocations tell.
     offset_origins: &'a [Addr],
+    /// Whether any name may start with [`OUTLINED`] or [`MORE_STACK`]. Searching all the names at once is much quicker
+    /// than fetching each function's.
+    has_special_names: bool,
     insns: Vec<Insn>,
+    referring: Vec<usize>,
     found: CodeScan,
 }
 
@@ -151,6 +160,8 @@ pub fn scan(input: ScanInput<'_>) -> CodeScan {
     let callers: Vec<_> = functions.ids().map(|_| Callers([u32::MAX, 0].map(AtomicU32::new))).collect();
     let head = super::data::head(image);
     let offset_origins = if image.lacks_only_offsets() { super::offsets::origins(image) } else { Vec::new() };
+    let has_special_names =
+        [OUTLINED, MORE_STACK].iter().any(|start| Functions::table(image).strings.contains_str(start));
     let scanner = || CodeScanner {
         image,
         functions,
@@ -160,7 +171,9 @@ pub fn scan(input: ScanInput<'_>) -> CodeScan {
         callers: &callers,
         head: head.clone(),
         offset_origins: &offset_origins,
+        has_special_names,
         insns: Vec::new(),
+        referring: Vec::new(),
         found: CodeScan::default(),
     };
     let batches = functions.all().par_chunks(BATCH).enumerate().map(|(batch, members)| {
@@ -207,6 +220,33 @@ pub fn ending_slots(image: &Image<'_>) -> Vec<Addr> {
     slots.map(|rela| Addr(rela.r_offset.get(LE))).collect()
 }
 
+/// The kinds of instruction that some code has.
+#[derive(Clone, Copy)]
+struct Kinds(u32);
+
+impl Kinds {
+    fn of(insns: &[Insn]) -> Self {
+        Self(insns.iter().fold(0, |kinds, insn| kinds | 1 << insn.kind as u32))
+    }
+
+    fn has(self, kind: Kind) -> bool {
+        self.0 & 1 << kind as u32 != 0
+    }
+}
+
+/// Lists the calls, the jumps that leave `own`, and the instructions with an operand. This has no branch, because one on
+/// each instruction would often be mispredicted, and would keep the look-ups of several targets from overlapping.
+fn select_referring(insns: &[Insn], own: Range<Addr>, indices: &mut Vec<usize>) {
+    indices.resize(insns.len(), 0);
+    let mut count = 0;
+    for (index, insn) in insns.iter().enumerate() {
+        let leaves = insn.is_direct() & (insn.target - own.start >= own.end - own.start);
+        indices[count] = index;
+        count += usize::from(leaves | (insn.kind == Kind::Call) | (insn.operand != Operand::None));
+    }
+    indices.truncate(count);
+}
+
 impl CodeScanner<'_> {
     fn function(&mut self, id: FuncId, function: &Function) -> Behaviour {
         let mut behaviour = Behaviour::default();
@@ -222,12 +262,17 @@ impl CodeScanner<'_> {
             };
         }
         behaviour.may_be_outlined = function.end - function.start <= LARGEST_OUTLINED
-            && names().all(|name| name.starts_with(b"OUTLINED_FUNCTION"));
-        behaviour.splits_stack = names().any(|name| name.starts_with(b"__morestack"));
+            && if self.has_special_names {
+                names().all(|name| name.starts_with(OUTLINED))
+            } else {
+                self.functions.symbols(function).is_empty()
+            };
+        behaviour.splits_stack = self.has_special_names && names().any(|name| name.starts_with(MORE_STACK));
 
         let bytes = self.sweep(function.range());
         let insns = std::mem::take(&mut self.insns);
-        let valid = insns.iter().all(|insn| insn.kind != Kind::Invalid);
+        let kinds = Kinds::of(&insns);
+        let valid = !kinds.has(Kind::Invalid);
         let patchable = valid && (function.fde.is_some() || function.evidence == Evidence::Symbol);
         let region = Region {
             bytes,
@@ -236,21 +281,20 @@ impl CodeScanner<'_> {
             is_patchable: patchable,
             may_be_data: !valid && function.fde.is_none(),
         };
-        let switches = insns.iter().any(|insn| insn.kind == Kind::IndirectJump);
-        let (mut returns, mut leaves, mut calls) = (false, switches || !valid, false);
-        for insn in &insns {
-            match insn.kind {
-                Kind::Return => returns = true,
-                Kind::Call | Kind::IndirectCall | Kind::SystemCall | Kind::Trap | Kind::Breakpoint => calls = true,
-                _ => {}
-            }
+        let (switches, returns) = (kinds.has(Kind::IndirectJump), kinds.has(Kind::Return));
+        let calls = [Kind::Call, Kind::IndirectCall, Kind::SystemCall, Kind::Trap, Kind::Breakpoint];
+        let (calls, mut leaves) = (calls.into_iter().any(|kind| kinds.has(kind)), switches || !valid);
+        let mut referring = std::mem::take(&mut self.referring);
+        select_referring(&insns, function.range(), &mut referring);
+        for insn in referring.iter().map(|&index| &insns[index]) {
             if insn.kind == Kind::Call || (insn.is_direct() && !function.range().contains(&insn.target)) {
                 leaves |= insn.kind != Kind::Call;
                 self.transfer(insn, id, patchable);
-            } else if insn.operand != Operand::None {
+            } else {
                 self.operand(insn, region);
             }
         }
+        self.referring = referring;
         self.hidden(region, &insns, valid && function.fde.is_some());
 
         let last = insns.iter().rfind(|insn| insn.kind != Kind::Nop && insn.kind != Kind::Breakpoint);

@@ -279,18 +279,24 @@ pub fn unexplained_distances(functions: &Functions, survey: &Survey, distances: 
     let unit_at = |address| functions.around(address).map(|function| survey.units.of(function));
     let switches =
         |user: FuncId| survey.units.parts(survey.units.of(user)).iter().any(|&part| survey.behaviour(part).switches);
-    let references = distances.par_iter().flat_map_iter(|distance| {
-        let before = &survey.bases[..survey.bases.partition_point(|&(base, _)| base <= distance.place)];
+    let is_below = |count: usize, place: Addr| survey.bases.get(count).is_some_and(|&(base, _)| base <= place);
+    let references = distances.par_iter().map_with(0, |below, distance| {
+        // The words of one table follow each other, and have the same bases below them.
+        if is_below(*below, distance.place) || (*below > 0 && !is_below(*below - 1, distance.place)) {
+            *below = survey.bases.partition_point(|&(base, _)| base <= distance.place);
+        }
+        let before = &survey.bases[..*below];
         let nearest = || before.iter().rev().take(BASES_TRIED);
         let is_case = nearest().any(|&(base, user)| {
             // An entry for a case that cannot happen may point just past its function.
             let target = base.offset(distance.stored.into());
-            [target, target.offset(-1)].map(unit_at).contains(&Some(survey.units.of(user))) && switches(user)
+            [target, target.offset(-1)].into_iter().any(|it| unit_at(it) == Some(survey.units.of(user)))
+                && switches(user)
         });
         let readings = (!is_case).then(|| readings(functions, distance, nearest().map(|&(base, _)| base)));
-        readings.into_iter().flatten().map(|(target, how)| Reference::new(target, distance.place, how))
+        readings.map(|readings| readings.map(|(target, how)| Reference::new(target, distance.place, how)))
     });
-    references.collect()
+    references.flatten_iter().flatten_iter().collect()
 }
 
 /// The addresses that a relative word may denote, given that it is not a jump table's entry. `bases` are the addresses

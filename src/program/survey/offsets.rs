@@ -35,6 +35,7 @@ pub fn origins(image: &Image<'_>) -> Vec<Addr> {
 /// [`origins`]. That covers 64-bit offsets too, by their low halves. `bases` are the addresses of data that code takes.
 pub fn in_data(image: &Image<'_>, functions: &Functions, bases: &[(Addr, FuncId)]) -> Vec<Reference> {
     let (origins, tables) = (origins(image), table_starts(image, functions, bases));
+    let entries = EntryFilter::new(functions);
     let sections: Vec<_> = image.loaded_sections().filter(|section| holds_data(section)).collect();
     let tasks = sections.par_iter().flat_map(|&section| {
         (0..section.data.len()).into_par_iter().step_by(BYTES_PER_TASK).map(move |start| (section, start))
@@ -47,7 +48,10 @@ pub fn in_data(image: &Image<'_>, functions: &Functions, bases: &[(Addr, FuncId)
             let word = i32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
             let mut count_from = |base: Addr| {
                 let target = base.offset(word.into());
-                if functions.span.contains(&target) && functions.starting_at(target).is_some() {
+                if functions.span.contains(&target)
+                    && entries.may_hold(target)
+                    && functions.starting_at(target).is_some()
+                {
                     references.push(Reference::new(target, place, How::Maybe));
                 }
             };
@@ -62,6 +66,38 @@ pub fn in_data(image: &Image<'_>, functions: &Functions, bases: &[(Addr, FuncId)
         references
     });
     found.collect()
+}
+
+/// A Bloom filter of the functions' entries. In a large file tens of millions of words lead into the code by chance, and
+/// this rules most of them out without a miss of the cache.
+struct EntryFilter {
+    bits: Vec<u64>,
+    /// How many of a hash's low bits are dropped to give the number of a bit.
+    shift: u32,
+}
+
+impl EntryFilter {
+    const BITS_PER_FUNCTION: usize = 16;
+
+    fn new(functions: &Functions) -> Self {
+        let size = (Self::BITS_PER_FUNCTION * functions.len()).next_power_of_two().max(64);
+        let mut filter = Self { bits: vec![0; size / 64], shift: u64::BITS - size.ilog2() };
+        for function in functions.all() {
+            let bit = filter.bit(function.start);
+            filter.bits[bit / 64] |= 1 << (bit % 64);
+        }
+        filter
+    }
+
+    fn bit(&self, address: Addr) -> usize {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        (address.0.wrapping_mul(GOLDEN_RATIO) >> self.shift) as usize
+    }
+
+    fn may_hold(&self, address: Addr) -> bool {
+        let bit = self.bit(address);
+        self.bits[bit / 64] >> (bit % 64) & 1 == 1
+    }
 }
 
 /// Every address of data that the program is seen to hold, in order.

@@ -53,21 +53,26 @@ impl<L: Lifted> Rules<'_, L> {
     fn is_code(&self) -> Result<(), Pin> {
         let (cfg, leader) = (self.cfg, self.survey.units.leader(self.unit));
         let function = self.functions.get(leader);
-        let is_entered = self.survey.behaviour(leader).is_called
-            || self.survey.references_at(function.start).iter().any(|it| it.is_transfer() && it.len > 0);
-        let runs_off_end = cfg.blocks.iter().any(|block| {
-            let leaves = matches!(cfg.edges(block).last().map(|edge| edge.to), Some(Dest::Outside(_)));
-            matches!(block.exit, Exit::FallThrough | Exit::Branch)
-                && leaves
-                && cfg.calls(block).next().is_none()
-                && block.last.kind != Kind::Breakpoint
-        });
-        let calls_nowhere = cfg
-            .sites
-            .iter()
-            .any(|site| site.insn.kind == Kind::Call && self.functions.around(site.insn.target).is_none());
-        let looks_whole = function.evidence == Evidence::Symbol && !runs_off_end && !calls_nowhere;
-        if function.fde.is_some() || is_entered || looks_whole {
+        let is_entered = || {
+            self.survey.behaviour(leader).is_called
+                || self.survey.references_at(function.start).iter().any(|it| it.is_transfer() && it.len > 0)
+        };
+        let runs_off_end = || {
+            cfg.blocks.iter().any(|block| {
+                let leaves = matches!(cfg.edges(block).last().map(|edge| edge.to), Some(Dest::Outside(_)));
+                matches!(block.exit, Exit::FallThrough | Exit::Branch)
+                    && leaves
+                    && cfg.calls(block).next().is_none()
+                    && block.last.kind != Kind::Breakpoint
+            })
+        };
+        let calls_nowhere = || {
+            cfg.sites
+                .iter()
+                .any(|site| site.insn.kind == Kind::Call && self.functions.around(site.insn.target).is_none())
+        };
+        let looks_whole = || function.evidence == Evidence::Symbol && !runs_off_end() && !calls_nowhere();
+        if function.fde.is_some() || is_entered() || looks_whole() {
             Ok(())
         } else {
             Err(Obstacle::MayBeData.at(function.start))
@@ -99,7 +104,7 @@ impl<L: Lifted> Rules<'_, L> {
             };
             let is_taken =
                 || self.survey.references_at(end).iter().any(|it| !it.is_transfer() && !self.lifted.contains(it.site));
-            if runs_on && is_label() && !self.lifted.contains(end) && is_taken() {
+            if runs_on && !self.lifted.contains(end) && is_label() && is_taken() {
                 return Err(Obstacle::InteriorReference.at(end));
             }
         }
