@@ -6,7 +6,7 @@ use crate::shared::format::{FILE_ALIGNMENT, Field, HEADER_SIZE};
 use crate::shared::tables::Tables;
 use crate::system::{self, Errno, File, Memory, Mode};
 use crate::temporary::Temporary;
-use crate::{access, messages, spill};
+use crate::{access, messages};
 
 /// Maps the counter file over the counters, and says whether that worked.
 pub fn attach(tables: Tables<'static>) -> bool {
@@ -25,13 +25,13 @@ fn counters_offset(tables: Tables<'_>) -> usize {
     tables.0.len().next_multiple_of(FILE_ALIGNMENT)
 }
 
-/// The size of a counter file that has no spill tables.
+/// The size of a counter file that has no extents.
 pub fn least_size(tables: Tables<'_>) -> usize {
     counters_offset(tables) + tables.get(Field::StateSize) as usize
 }
 
 /// `None` if the file is not this build's.
-fn map(tables: Tables<'_>, name: &[u8]) -> Result<Option<Memory>, Errno> {
+fn map(tables: Tables<'static>, name: &[u8]) -> Result<Option<Memory>, Errno> {
     let mut memory = Memory::private(2 * PATH_SIZE)?;
     let (path, spare) = memory.bytes().split_at_mut(PATH_SIZE);
     let path = join(path, &[name]);
@@ -57,6 +57,12 @@ fn map(tables: Tables<'_>, name: &[u8]) -> Result<Option<Memory>, Errno> {
         file.reserve(status.size())?;
     }
     let counters = Memory::of_file(&file, counters_offset(tables), tables.get(Field::StateSize) as usize)?;
+    let in_file = Counters::over(tables, counters.words());
+    let used = in_file.word(in_file.directory().used()) as usize;
+    // Another process may have extended the file since its size was taken.
+    if used > (file.status()?.size().saturating_sub(least_size(tables))) / 8 {
+        return Ok(None);
+    }
 
     // The file is opened again when it has to grow, and the program may have changed its directory by then.
     let mut full_path = Memory::private(PATH_SIZE)?;
@@ -64,7 +70,7 @@ fn map(tables: Tables<'_>, name: &[u8]) -> Result<Option<Memory>, Errno> {
         Ok(directory) if name.first() != Some(&b'/') => join(full_path.bytes(), &[directory, b"/", name]),
         _ => join(full_path.bytes(), &[name]),
     };
-    spill::reserve_in_file(tables, &file, &status, full_path);
+    crate::private().extents.reserve_in_file(tables, &file, &status, full_path, used);
     Ok(Some(counters))
 }
 

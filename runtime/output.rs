@@ -51,15 +51,16 @@ impl<'a> Output<'a> {
         Self { target, buffer, used: 0, state: State::Unopened(temporary) }
     }
 
-    pub fn write(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
+    pub fn write(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
             if self.used == self.buffer.len() {
                 self.flush();
             }
-            if let Some(free) = self.buffer.get_mut(self.used) {
-                *free = byte;
-                self.used += 1;
-            }
+            let free = self.buffer.get_mut(self.used..).unwrap_or(&mut []);
+            let len = free.len().min(bytes.len());
+            free.iter_mut().zip(bytes).for_each(|(free, &byte)| *free = byte);
+            self.used += len;
+            bytes = bytes.get(len..).unwrap_or(&[]);
         }
     }
 

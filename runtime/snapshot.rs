@@ -1,17 +1,20 @@
 //! The counts as one write of the profile sees them.
 //!
-//! Live counters are never cleared, since that would lose increments. An incremental write instead claims the part
+//! A write never clears the live counters, since that would lose increments. An incremental write instead claims the part
 //! of each count that no process has written yet. If the write fails, it gives those parts back for the next one.
 //!
 //! Where each write replaces the file, only the end of the watcher's interval claims anything. A write at an exit has
 //! the interval's counts so far, and leaves them unclaimed, because another process may yet replace what it wrote.
 
 use core::cell::Cell;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::counters::Counters;
+use crate::live::Live;
 use crate::shared::format::Flag;
 use crate::shared::profile::Counts;
+use crate::totals::Totals;
 
 /// Why the profile is being written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,8 +26,9 @@ pub enum Occasion {
 }
 
 pub struct Snapshot<'a> {
-    counters: &'a Counters<'static>,
-    spilled: &'a [AtomicU64],
+    counters: Counters<'static>,
+    /// A copy of the counters and the spill tables, with the shards' counts added in.
+    totals: Totals<'a>,
     /// The index and the amount of each claim.
     claims: &'a [Cell<[u64; 2]>],
     claim_count: Cell<usize>,
@@ -33,20 +37,24 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    /// How many words `new` needs. Only those for counts that have changed are touched.
-    pub fn scratch_words(counters: &Counters<'static>, spilled: &[AtomicU64]) -> usize {
-        if crate::has(Flag::Incremental) { 2 * counters.len() + spilled.len() } else { 0 }
+    /// How many words of zeros `new` needs. Only those for counts that are not zero are touched.
+    pub fn scratch_words(live: &Live) -> usize {
+        Totals::scratch_words(live.len()) + if crate::has(Flag::Incremental) { 2 * live.len() } else { 0 }
     }
 
-    pub fn new(
-        counters: &'a Counters<'static>,
-        spilled: &'a [AtomicU64],
-        scratch: &'a mut [u64],
-        occasion: Occasion,
-    ) -> Self {
-        let claims = Cell::from_mut(scratch.as_chunks_mut().0).as_slice_of_cells();
+    pub fn new(live: &Live, scratch: &'a mut [u64], occasion: Occasion) -> Self {
+        let (totals, claims) = scratch.split_at_mut(Totals::scratch_words(live.len()));
+        let mut totals = Totals::new(live.len(), totals);
+        live.counters.directory().add_up(live, |index, count| totals.add(index, count));
+        let claims = Cell::from_mut(claims.as_chunks_mut().0).as_slice_of_cells();
         let is_claiming = crate::has(Flag::AppendPid) || occasion == Occasion::EndOfInterval;
-        Self { counters, spilled, claims, claim_count: Cell::new(0), is_claiming }
+        Self { counters: live.counters, totals, claims, claim_count: Cell::new(0), is_claiming }
+    }
+
+    /// A number that changes whenever any process counts anything.
+    pub fn checksum(&self) -> u64 {
+        let ranges = core::iter::once(0..self.counters.directory().used()).chain(self.spill_tables());
+        ranges.flatten().fold(0, |sum, index| sum.wrapping_add(self.totals.get(index)))
     }
 
     pub fn give_back(&self) {
@@ -60,14 +68,11 @@ impl<'a> Snapshot<'a> {
 
 impl Counts for Snapshot<'_> {
     fn key(&self, index: usize) -> u64 {
-        match index.checked_sub(self.counters.len()) {
-            Some(index) => self.spilled.get(index).map_or(0, |word| word.load(Relaxed)),
-            None => self.counters.word(index),
-        }
+        self.totals.get(index)
     }
 
     fn take(&self, index: usize) -> u64 {
-        let count = if index < self.counters.len() { self.counters.count(index) } else { self.key(index) };
+        let count = self.key(index);
         if count == 0 || self.claims.is_empty() {
             return count;
         }
@@ -85,7 +90,7 @@ impl Counts for Snapshot<'_> {
         amount
     }
 
-    fn spilled_words(&self) -> usize {
-        self.spilled.len()
+    fn spill_tables(&self) -> impl Iterator<Item = Range<usize>> {
+        self.counters.directory().spill_tables(|index| self.key(index))
     }
 }

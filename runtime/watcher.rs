@@ -30,7 +30,7 @@ fn watch(tables: Tables<'static>, lifeline: &Lifeline) {
         polls += 1;
         if is_last || polls > period {
             polls = 1;
-            crate::write_profile_if_changed(if is_last { Occasion::Exit } else { Occasion::EndOfInterval });
+            crate::write_profile(if is_last { Occasion::Exit } else { Occasion::EndOfInterval });
         }
         if is_last {
             return;

@@ -90,6 +90,7 @@ global_asm!(
     end rbolt_fini
 
     preserving rbolt_dump, {dump}
+    preserving rbolt_clear, {clear}
     preserving rbolt_record, {record}
     ",
     start = sym crate::start,
@@ -97,5 +98,6 @@ global_asm!(
     init = sym crate::init,
     fini = sym crate::fini,
     dump = sym crate::dump,
+    clear = sym crate::clear,
     record = sym crate::record,
 );

@@ -81,6 +81,7 @@ global_asm!(
     end rbolt_fini
 
     preserving rbolt_dump, {dump}
+    preserving rbolt_clear, {clear}
     preserving rbolt_record, {record}
     ",
     start = sym crate::start,
@@ -88,5 +89,6 @@ global_asm!(
     init = sym crate::init,
     fini = sym crate::fini,
     dump = sym crate::dump,
+    clear = sym crate::clear,
     record = sym crate::record,
 );

@@ -1,9 +1,10 @@
 //! x86-64: system calls, and the entry points that rbolt links to.
 
 use core::arch::{asm, global_asm};
+use core::mem::offset_of;
 
-use crate::counters::Counters;
-use crate::shared::format::{CACHE_BITS, CACHE_ENTRY_SIZE, GATE_SIZE};
+use crate::shards;
+use crate::shared::format::{SLOT_PROBES, SLOT_WINDOW};
 
 pub mod number {
     pub const WRITE: usize = 1;
@@ -16,6 +17,7 @@ pub mod number {
     pub const PREAD: usize = 17;
     pub const PWRITE: usize = 18;
     pub const MREMAP: usize = 25;
+    pub const MINCORE: usize = 27;
     pub const MADVISE: usize = 28;
     pub const SHMGET: usize = 29;
     pub const SHMAT: usize = 30;
@@ -24,6 +26,7 @@ pub mod number {
     pub const GETPID: usize = 39;
     pub const CLONE: usize = 56;
     pub const WAIT4: usize = 61;
+    pub const KILL: usize = 62;
     pub const SHMDT: usize = 67;
     pub const FCNTL: usize = 72;
     pub const FLOCK: usize = 73;
@@ -31,12 +34,14 @@ pub mod number {
     pub const GETCWD: usize = 79;
     pub const FCHMOD: usize = 91;
     pub const FCHOWN: usize = 93;
+    pub const SYSINFO: usize = 99;
     pub const GETEUID: usize = 107;
     pub const GETEGID: usize = 108;
     pub const SETSID: usize = 112;
     pub const RT_SIGPENDING: usize = 127;
     pub const RT_SIGTIMEDWAIT: usize = 128;
     pub const PRCTL: usize = 157;
+    pub const ARCH_PRCTL: usize = 158;
     pub const GETTID: usize = 186;
     pub const FSETXATTR: usize = 190;
     pub const LGETXATTR: usize = 192;
@@ -72,10 +77,6 @@ pub unsafe fn system_call(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usiz
 pub fn trap() -> ! {
     // SAFETY: it does not return.
     unsafe { asm!("ud2", options(noreturn)) }
-}
-
-extern "C" fn record_and_cache(site: usize, target: usize) {
-    Counters::new(crate::tables()).record(site, target, true);
 }
 
 global_asm!(
@@ -129,56 +130,109 @@ global_asm!(
         jmp {fini}
     end rbolt_fini
 
-    // This target's code has no vector spills, so neither of these needs to align the stack.
-    begin rbolt_dump
+    // This target's code has no vector spills, so none of these needs to align the stack.
+    .macro call_preserving function
         pushfq
         .cfi_adjust_cfa_offset 8
         save rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
         cld
-        call {dump}
+        call \function
         restore r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
         popfq
         .cfi_adjust_cfa_offset -8
+    .endm
+    .macro preserving name, function
+        begin \name
+        call_preserving \function
         ret
-    end rbolt_dump
+        end \name
+    .endm
+    preserving rbolt_dump, {dump}
+    preserving rbolt_clear, {clear}
+    preserving rbolt_arrive_as_clone, {arrive}
 
-    // rax holds the site. The caller has pushed the target and then rax, and restores that itself.
-    // The main thread looks in its cache first, as main_thread.rs describes.
+    // It changes no flag. It steps over the red zone itself, because a caller may keep data there across a call of a
+    // leaf function.
+    .balign 64
+    begin rbolt_arrive
+        lea rsp, [rsp - 128]
+        .cfi_adjust_cfa_offset 128
+        save rax, rcx, rdx
+        // rbolt adds the distance to the private words to this displacement.
+        mov rcx, [rip + {threads}]
+        .globl rbolt_arrive_displacement_end
+    rbolt_arrive_displacement_end:
+        jrcxz 3f
+        rdgsbase rax
+        mov edx, eax
+        bswap edx
+        movzx edx, dx
+        mov rcx, [rcx + 8 * rdx]
+        rdfsbase rdx
+        lea rax, [rax + rdx + 1]
+        lea rcx, [rcx + rax]
+        jrcxz 2f
+        jmp 4f
+    2:  .cfi_remember_state
+        restore rdx, rcx, rax
+        lea rsp, [rsp + 128]
+        .cfi_adjust_cfa_offset -128
+        ret
+        .cfi_restore_state
+    3:  lea rdx, [rip + rbolt_tables]
+        mov rcx, [rdx + 8]
+        mov rcx, [rdx + rcx + {is_locked}]
+        lea rcx, [rcx - 1]
+        jrcxz 2b
+    4:  call_preserving {arrive}
+        jmp 2b
+    end rbolt_arrive
+
+    // The caller has stepped over the red zone, and pushed the target, the site's number and its first slot. The return
+    // undoes all of that. `lahf` and `seto` save the flags much more quickly than `pushf` does.
+    .balign 64
     begin rbolt_record
-        save rcx, rdx, rsi, rdi
-        mov rdi, rax
-        mov rsi, [rsp + 48]
+        save rax, rcx, rdx, rsi, rdi
         lahf
         seto al
         lea rdx, [rip + rbolt_tables]
         add rdx, [rdx + 8]
-        cmp [rdx], rsp
-        jno 3f
-        lea ecx, [rdi + rsi]
-        imul ecx, ecx, {scatter}
-        shr ecx, 32 - {cache_bits}
-        shl ecx, {entry_bits}
-        lea rdx, [rdx + rcx + {gate_size}]
-        mov rcx, [rdx + 16]
-        cmp [rdx], rdi
-        jne 2f
-        cmp [rdx + 8], rsi
-        jne 2f
-        inc qword ptr [rcx]
-    4:  add al, 127
-        sahf
-        .cfi_remember_state
-        restore rdi, rsi, rdx, rcx
-        ret
-        .cfi_restore_state
-    2:  save rax, r8, r9, r10, r11
-        call {record_and_cache}
-        restore r11, r10, r9, r8, rax
-        jmp 4b
-    3:  save rax, r8, r9, r10, r11
+        cmp qword ptr [rdx + {cache}], 0
+        je 5f
+        mov rsi, [rsp + 64]
+        mov edi, [rsp + 48]
+        mov ecx, esi
+        and ecx, {slot_window} - 1
+        add ecx, edi
+        shl rcx, 4
+        add rcx, [rdx + {cache}]
+        cmp rsi, [rcx]
+        je 2f
+        lea rdi, [rdi + rdi + 1]
+        shl rdi, {mark_shift}
+        add rsi, rdi
+        .rept {slot_probes}
+        cmp rsi, [rcx]
+        je 2f
+        add rcx, 16
+        .endr
+    5:  save rax, r8, r9, r10, r11
+        mov esi, [rsp + 88]
+        mov edi, [rsp + 96]
+        mov rdx, [rsp + 104]
         call {record}
         restore r11, r10, r9, r8, rax
-        jmp 4b
+        jmp 3f
+    4:  lock inc qword ptr [rcx]
+        jmp 3f
+    2:  add rcx, [rdx + {cache_to_count}]
+        cmp qword ptr [rdx + {threads}], 0
+        je 4b
+        inc qword ptr gs:[rcx]
+    3:  add al, 127
+        sahf
+        restore rdi, rsi, rdx, rcx, rax
+        ret 152
     end rbolt_record
     ",
     start = sym crate::start,
@@ -186,10 +240,14 @@ global_asm!(
     init = sym crate::init,
     fini = sym crate::fini,
     dump = sym crate::dump,
-    record = sym crate::record,
-    record_and_cache = sym record_and_cache,
-    scatter = const crate::main_thread::SCATTER,
-    cache_bits = const CACHE_BITS,
-    entry_bits = const CACHE_ENTRY_SIZE.ilog2(),
-    gate_size = const GATE_SIZE,
+    clear = sym crate::clear,
+    arrive = sym shards::arrive,
+    record = sym crate::targets::record,
+    cache = const offset_of!(shards::State, cache),
+    cache_to_count = const offset_of!(shards::State, cache_to_count),
+    threads = const offset_of!(shards::State, threads),
+    is_locked = const offset_of!(shards::State, is_locked),
+    mark_shift = const crate::targets::MARK_SHIFT,
+    slot_probes = const SLOT_PROBES,
+    slot_window = const SLOT_WINDOW,
 );

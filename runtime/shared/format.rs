@@ -2,9 +2,10 @@
 //!
 //! The tables start with one little-endian 64-bit word for each [`Field`]. All addresses are link-time addresses.
 //!
-//! The counters are a word for each edge counter, then a pair of a key and a count for each indirect call or jump, then
-//! [`Field::Overflow`] more such pairs. A key's upper half is the site's number plus one. Its lower half is the
-//! target's offset from [`Field::CodeStart`], or [`OUTSIDE`].
+//! The counters are a word for each edge counter, then [`Field::Slots`] pairs of a key and a count, then
+//! [`Field::Overflow`] more such pairs. A pair counts one target of one indirect call or jump, which is called a *site*.
+//! A key's upper half is the site's number plus one. Its lower half is the target's offset from [`Field::CodeStart`], or
+//! [`OUTSIDE`]. Several pairs may have the same key.
 //!
 //! A unit's description is a sequence of LEB128 numbers:
 //!
@@ -16,18 +17,27 @@
 //! of records that take its count, followed by those. A record is a [`Record`] kind and two signed offsets from the
 //! unit's address.
 //!
-//! A counter file is the tables, zeros up to a multiple of [`FILE_ALIGNMENT`], and the counters. From version 2 on,
-//! more pairs of a key and a count may follow those, up to the end of the file.
+//! A counter file is the tables, zeros up to a multiple of [`FILE_ALIGNMENT`], and the counters. In version 2, more
+//! pairs of a key and a count may follow those, up to the end of the file. From version 3 on, what follows them is
+//! listed in a directory, which [`super::directory`] describes.
+//!
+//! In a program with [`Flag::Sharded`], two lists follow the tables that are no part of a counter file. Each starts with
+//! a word for its size in bytes.
+//!
+//! 1. The functions that an indirect call may enter past their check, and return from with no check, in order. Each is
+//!    two 32-bit offsets from [`Field::CodeStart`]: of the address that pointers hold, and of the place to enter at.
+//! 2. A LEB128 number for each instruction that increments a count through GS: the distance from the previous one, or
+//!    from [`Field::CodeStart`].
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"RBOLTCNT");
 /// Users keep counter files, so any change to this format needs a new version, and a reader for the old one.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 /// The alignment of the counters in a counter file. It is the largest page size, so that they can be mapped anywhere.
 pub const FILE_ALIGNMENT: usize = 1 << 16;
 /// The lower half of a key whose target lies outside the file's code.
 pub const OUTSIDE: u64 = u32::MAX as u64;
 
-/// The words of the tables' header. Each from `Path` on is the offset of a list, which ends where the next starts.
+/// The words of the tables' header. Each from `Path` to `End` is the offset of a list, which ends where the next starts.
 #[derive(Clone, Copy)]
 pub enum Field {
     Magic,
@@ -46,9 +56,9 @@ pub enum Field {
     Private,
     /// The address of the counters, which is a multiple of the page size.
     State,
-    /// The counters' size in bytes: a multiple of the page size, with at least one word spare. As many bytes again
-    /// follow, for the runtime's own use. With [`Flag::MainThread`], the main thread's copy of the counters and
-    /// [`MAIN_THREAD_SIZE`] more bytes follow too.
+    /// The size in bytes of the counters and their directory: a multiple of the page size, with at least one word
+    /// spare. As many bytes again follow in memory, for the runtime's own use. A cache of 16 bytes for each slot
+    /// follows those.
     StateSize,
     /// The number of edge counters.
     Counters,
@@ -74,21 +84,25 @@ pub enum Field {
     Names,
     Descriptions,
     End,
+    /// The number of pairs whose place follows from their site. Before version 3 there is no such word, and each site
+    /// has one.
+    Slots,
 }
 
-pub const HEADER_SIZE: usize = (Field::End as usize + 1) * 8;
-pub const PRIVATE_WORDS: usize = 12;
+pub const HEADER_SIZE: usize = (Field::Slots as usize + 1) * 8;
+pub const PRIVATE_WORDS: usize = 21;
+
+/// A target's slot is its site's first slot plus its address modulo this. That is the page
+/// size, so the slot is the same wherever the file is loaded.
+pub const SLOT_WINDOW: usize = 4096;
+/// If that slot is taken, the target may get one of the next few. This is how many are tried in all.
+pub const SLOT_PROBES: usize = 4;
+/// It is added to a site's number if the site calls a cached target past its check.
+pub const SKIPS_CHECKS: u32 = 1 << 30;
 
 /// The start and the end of the name that the runtime gives a file while it is writing it.
 pub const TEMPORARY_PREFIX: &[u8] = b".rbolt-";
 pub const TEMPORARY_SUFFIX: &[u8] = b".tmp";
-
-/// The size of what follows the main thread's counters: [`GATE_SIZE`] bytes for the word by which that thread is
-/// recognised, and a cache of indirect targets.
-pub const MAIN_THREAD_SIZE: usize = GATE_SIZE + (CACHE_ENTRY_SIZE << CACHE_BITS);
-pub const GATE_SIZE: usize = 1 << 16;
-pub const CACHE_BITS: u32 = 15;
-pub const CACHE_ENTRY_SIZE: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Flag {
@@ -101,8 +115,8 @@ pub enum Flag {
     WaitForks = 4,
     /// The counters are a shared mapping of the counter file.
     Continuous = 8,
-    /// The main thread counts in its own copy of the counters.
-    MainThread = 16,
+    /// Each thread counts in a shard of its own.
+    Sharded = 32,
 }
 
 #[derive(Clone, Copy)]

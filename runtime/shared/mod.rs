@@ -3,6 +3,7 @@
 //!
 //! rbolt runs it on counter files, which may be damaged, so nothing here may panic or loop for ever on bad numbers.
 
+pub mod directory;
 pub mod format;
 pub mod profile;
 pub mod tables;

@@ -4,6 +4,8 @@
 //! flows into a node flows out of it, so if just one of a node's edges has an unknown count, the rest determine it. The
 //! tables list the tree's edges in an order in which each can be inferred so.
 
+use core::ops::Range;
+
 use super::digits;
 use super::format::{Field, OUTSIDE, Record};
 use super::tables::{Function, Numbers, Tables};
@@ -14,8 +16,8 @@ pub trait Counts {
     fn key(&self, index: usize) -> u64;
     /// The count to write for a counter. It is called once for each.
     fn take(&self, index: usize) -> u64;
-    /// How many words of keys and counts follow the [`Field::StateSize`] bytes of counters.
-    fn spilled_words(&self) -> usize;
+    /// The indices of the tables of further pairs.
+    fn spill_tables(&self) -> impl Iterator<Item = Range<usize>>;
 }
 
 /// How many words of scratch space [`write()`] needs.
@@ -31,6 +33,8 @@ struct Writer<'a, W> {
     /// For each function, how often it was entered, less the entries that known calls account for. The rest came from
     /// outside the file.
     unexplained: &'a mut [u64],
+    /// The index of the function that the last record came from. Most lie within the same one.
+    latest: usize,
     out: &'a mut W,
 }
 
@@ -65,7 +69,7 @@ where
     let largest = tables.get(Field::LargestUnit) as usize;
     let Some((counts, rest)) = scratch.split_at_mut_checked(largest) else { return };
     let Some((surplus, unexplained)) = rest.split_at_mut_checked(largest) else { return };
-    let mut writer = Writer { tables, unexplained, out };
+    let mut writer = Writer { tables, unexplained, latest: 0, out };
     for (indices, description) in tables.units() {
         // Other threads may still be counting, so read each counter once, and infer from that snapshot.
         let Some(counts) = counts.get_mut(..indices.len()) else { continue };
@@ -74,7 +78,7 @@ where
             writer.unit(description, counts, surplus);
         }
     }
-    let spilled = (tables.get(Field::StateSize) as usize / 8..).step_by(2).take(counters.spilled_words() / 2);
+    let spilled = counters.spill_tables().flat_map(|table| table.step_by(2));
     for (index, key) in
         tables.pairs().chain(spilled).map(|index| (index, counters.key(index))).filter(|&(_, key)| key >> 32 != 0)
     {
@@ -86,8 +90,10 @@ where
         );
     }
     for index in 0..tables.function_count() {
-        let (function, count) = (tables.function(index), writer.unexplained.get(index).copied().unwrap_or(0));
-        writer.emit(None, Some((&function, function.start)), count);
+        if let Some(&count @ 1..) = writer.unexplained.get(index) {
+            let function = tables.function(index);
+            writer.emit(None, Some((&function, function.start)), count);
+        }
     }
 }
 
@@ -139,7 +145,10 @@ where
     }
 
     fn between(&mut self, from: u64, to: Option<u64>, count: u64) {
-        let (source, target) = (self.tables.function_at(from), to.and_then(|to| self.tables.function_at(to)));
+        let find =
+            |address| self.tables.function_if_at(self.latest, address).or_else(|| self.tables.function_at(address));
+        let (source, target) = (find(from), to.and_then(find));
+        self.latest = source.as_ref().map_or(self.latest, |source| source.index);
         self.emit(source.as_ref().map(|source| (source, from)), target.as_ref().zip(to), count);
     }
 

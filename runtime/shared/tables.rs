@@ -11,8 +11,8 @@ pub struct Function {
     name: usize,
 }
 
-/// A reader for the LEB128 numbers of a unit's description.
-pub struct Numbers<'a>(&'a [u8]);
+/// A reader for LEB128 numbers, such as those of a unit's description.
+pub struct Numbers<'a>(pub &'a [u8]);
 
 fn long(bytes: &[u8], offset: usize) -> u64 {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
@@ -49,13 +49,19 @@ impl<'a> Tables<'a> {
     }
 
     pub fn function_at(self, address: u64) -> Option<Function> {
-        let (index, entry) = self.search(Field::Functions, address)?;
-        (address.wrapping_sub(long(entry, 0)) < short(entry, 8) as u64).then(|| self.function(index))
+        self.function_if_at(self.search(Field::Functions, address)?.0, address)
+    }
+
+    /// The function with this index, if it holds the address.
+    pub fn function_if_at(self, index: usize, address: u64) -> Option<Function> {
+        let (function, size) = (self.function(index), short(self.list(Field::Functions), index * 16 + 8));
+        (address.wrapping_sub(function.start) < size as u64).then_some(function)
     }
 
     pub fn name(self, function: &Function) -> &'a [u8] {
-        let rest = self.list(Field::Names).get(function.name..).unwrap_or(&[]);
-        rest.split(|&byte| byte == 0).next().unwrap_or(rest)
+        let (names, next) = (self.list(Field::Names), function.index + 1);
+        let end = if next < self.function_count() { self.function(next).name } else { names.len() };
+        names.get(function.name..end.saturating_sub(1)).unwrap_or(&[])
     }
 
     /// The old address for an entry point of new code. Any other address is returned unchanged.
@@ -73,9 +79,13 @@ impl<'a> Tables<'a> {
         long(self.list(Field::Sites), index * 8)
     }
 
+    pub fn slot_count(self) -> usize {
+        if self.get(Field::Version) < 3 { self.site_count() } else { self.get(Field::Slots) as usize }
+    }
+
     /// The index among the counters of each pair's key.
     pub fn pairs(self) -> impl Iterator<Item = usize> {
-        let count = self.site_count() + self.get(Field::Overflow) as usize;
+        let count = self.slot_count() + self.get(Field::Overflow) as usize;
         (self.get(Field::Counters) as usize..).step_by(2).take(count)
     }
 

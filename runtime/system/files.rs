@@ -35,8 +35,18 @@ impl Status {
     /// Describes a symbolic link itself, and not what it leads to.
     pub fn of_path(path: &[u8]) -> Result<Self, Errno> {
         const AT_SYMLINK_NOFOLLOW: usize = 0x100;
+        Self::at(path, AT_SYMLINK_NOFOLLOW)
+    }
+
+    /// Describes what a symbolic link leads to.
+    #[cfg(target_arch = "x86_64")]
+    pub fn of_target(path: &[u8]) -> Result<Self, Errno> {
+        Self::at(path, 0)
+    }
+
+    fn at(path: &[u8], flags: usize) -> Result<Self, Errno> {
         let mut status = Self([0; 36]);
-        let arguments = [AT_FDCWD, path.as_ptr() as usize, &raw mut status as usize, AT_SYMLINK_NOFOLLOW, 0, 0];
+        let arguments = [AT_FDCWD, path.as_ptr() as usize, &raw mut status as usize, flags, 0, 0];
         // SAFETY: the kernel only reads the path, and `status` is large enough.
         unsafe { call(number::NEWFSTATAT, arguments) }?;
         Ok(status)

@@ -1,5 +1,6 @@
 //! Mappings.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 
 use super::{Errno, File, call};
@@ -27,6 +28,34 @@ pub unsafe fn make_accessible(start: usize, len: usize) -> Result<(), Errno> {
     unsafe { call(number::MPROTECT, [start, len, READ_WRITE, 0, 0, 0]) }.map(drop)
 }
 
+/// Whether no page of any process is in swap.
+fn is_swap_empty() -> bool {
+    let mut info = [0_u64; 14];
+    // SAFETY: `info` has the size of a `struct sysinfo`.
+    let is_known = unsafe { call(number::SYSINFO, [info.as_mut_ptr() as usize, 0, 0, 0, 0, 0]) }.is_ok();
+    let (total_swap, free_swap) = (info[8], info[9]);
+    is_known && total_swap == free_swap
+}
+
+/// Calls `visit` with the indices of each page of `words` that any process may have written to. They must be anonymous
+/// memory, and start on a page of 4 KiB.
+pub fn for_each_touched(words: &[AtomicU64], mut visit: impl FnMut(Range<usize>)) {
+    const PAGE_WORDS: usize = 512;
+    let mut is_resident = [0_u8; 256];
+    let step = PAGE_WORDS * is_resident.len();
+    for (chunk, first) in words.chunks(step).zip((0..).step_by(step)) {
+        let arguments = [chunk.as_ptr() as usize, size_of_val(chunk), is_resident.as_mut_ptr() as usize, 0, 0, 0];
+        // A page in swap is not resident either.
+        // SAFETY: the kernel writes a byte for each page of the chunk.
+        let is_known = is_swap_empty() && unsafe { call(number::MINCORE, arguments) }.is_ok() && is_swap_empty();
+        for (page, start) in is_resident.iter().zip((0..chunk.len()).step_by(PAGE_WORDS)) {
+            if !is_known || page & 1 == 1 {
+                visit(first + start..first + chunk.len().min(start + PAGE_WORDS));
+            }
+        }
+    }
+}
+
 pub struct Memory {
     start: usize,
     len: usize,
@@ -34,28 +63,38 @@ pub struct Memory {
 
 impl Memory {
     pub fn private(len: usize) -> Result<Self, Errno> {
-        Self::map(len, READ_WRITE, PRIVATE | ANONYMOUS_NORESERVE, usize::MAX, 0)
+        Self::map(0, len, READ_WRITE, PRIVATE | ANONYMOUS_NORESERVE, usize::MAX, 0)
     }
 
     pub fn shared(len: usize) -> Result<Self, Errno> {
-        Self::map(len, READ_WRITE, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0)
+        Self::map(0, len, READ_WRITE, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0)
     }
 
     pub fn of_file(file: &File, offset: usize, len: usize) -> Result<Self, Errno> {
-        Self::map(len, READ_WRITE, SHARED, file.0, offset)
+        Self::map(0, len, READ_WRITE, SHARED, file.0, offset)
     }
 
-    /// Shared addresses, of a file or else of zeros, that must not be touched before [`make_accessible`].
-    pub fn reserved(file: Option<&File>, offset: usize, len: usize) -> Result<Self, Errno> {
-        match file {
-            Some(file) => Self::map(len, NO_ACCESS, SHARED, file.0, offset),
-            None => Self::map(len, NO_ACCESS, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0),
-        }
+    /// Shared addresses, of a file or else of zeros, that must not be touched before [`make_accessible`]. They start at
+    /// `hint` if that is free, and are left out of core dumps.
+    pub fn reserved(file: Option<&File>, offset: usize, len: usize, hint: usize) -> Result<Self, Errno> {
+        const DONTDUMP: usize = 16;
+        let memory = match file {
+            Some(file) => Self::map(hint, len, NO_ACCESS, SHARED, file.0, offset),
+            None => Self::map(hint, len, NO_ACCESS, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0),
+        }?;
+        // SAFETY: it changes nothing in this process.
+        let _ = unsafe { call(number::MADVISE, [memory.start, len, DONTDUMP, 0, 0, 0]) };
+        Ok(memory)
     }
 
-    fn map(len: usize, access: usize, flags: usize, descriptor: usize, offset: usize) -> Result<Self, Errno> {
+    fn map(hint: usize, len: usize, access: usize, flags: usize, file: usize, offset: usize) -> Result<Self, Errno> {
         // SAFETY: the kernel picks unused addresses.
-        unsafe { call(number::MMAP, [0, len, access, flags, descriptor, offset]) }.map(|start| Self { start, len })
+        unsafe { call(number::MMAP, [hint, len, access, flags, file, offset]) }.map(|start| Self { start, len })
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn addresses(&self) -> Range<usize> {
+        self.start..self.start + self.len
     }
 
     /// For private memory: makes it at least this long. It keeps its contents, but may move.
@@ -91,6 +130,7 @@ impl Memory {
     }
 
     /// Has a forked child see zeros here, and says whether it will.
+    #[cfg(target_arch = "x86_64")]
     pub fn wipe_on_fork(&self) -> bool {
         const WIPEONFORK: usize = 18;
         // SAFETY: it changes nothing in this process.

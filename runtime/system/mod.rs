@@ -7,9 +7,11 @@ mod processes;
 mod signals;
 
 pub use files::{File, Mode, Status, remove, rename, rename_or_link, working_directory, write_to_stderr};
-pub use memory::{Memory, address_space_limit, make_accessible};
+pub use memory::{Memory, address_space_limit, for_each_touched, make_accessible};
 pub use permissions::{group_id, read_acl};
-pub use processes::{Lifeline, detach_from_terminal_and_files, process_id, sleep, spawn_unseen, thread_id, user_id};
+pub use processes::{
+    Lifeline, detach_from_terminal_and_files, has_seccomp_filter, process_id, sleep, spawn_unseen, thread_id, user_id,
+};
 pub use signals::{Blocked, without_size_signal};
 
 use crate::arch;
@@ -33,7 +35,7 @@ impl Errno {
 
 /// # Safety
 /// The arguments must be valid for that call.
-unsafe fn call(number: usize, arguments: [usize; 6]) -> Result<usize, Errno> {
+pub unsafe fn call(number: usize, arguments: [usize; 6]) -> Result<usize, Errno> {
     // SAFETY: passed on to the caller.
     match unsafe { arch::system_call(number, arguments) } as isize {
         error @ -4095..0 => Err(Errno(-error as u64)),

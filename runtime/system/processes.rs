@@ -18,6 +18,12 @@ pub fn user_id() -> u32 {
     unsafe { call(number::GETEUID, [0; 6]) }.unwrap_or(0) as u32
 }
 
+pub fn has_seccomp_filter() -> bool {
+    const PR_GET_SECCOMP: usize = 21;
+    // SAFETY: it touches no memory.
+    unsafe { call(number::PRCTL, [PR_GET_SECCOMP, 0, 0, 0, 0, 0]) }.is_ok_and(|mode| mode != 0)
+}
+
 pub fn sleep(nanoseconds: u64) {
     let time = [0, nanoseconds];
     // SAFETY: the kernel only reads the time.

@@ -4,14 +4,15 @@
 //! capability itself, and never infers one from some other fact about the target.
 
 use crate::base::OutAddr;
-use crate::ir::{Encoded, Encoding, Insn, Reg, RegSet};
+use crate::ir::code::{Code, Target};
+use crate::ir::{CountedSite, Encoded, Hook, Insn, Onward, Reg, RegSet};
 
 pub struct Capabilities {
     /// `None` if a direct jump reaches across any program that rbolt accepts.
     pub far_jumps: Option<FarJumps>,
     pub veneers: Option<&'static dyn Veneers>,
     pub erratum: Option<&'static dyn Erratum>,
-    pub gated_counters: Option<&'static dyn GatedCounters>,
+    pub shards: Option<&'static dyn Shards>,
     pub plt_bypass: Option<&'static dyn PltBypass>,
     pub short_forms: Option<&'static dyn ShortForms>,
     /// Code to run at a process's entry point when the program headers are not mapped. Two words must follow it: it
@@ -50,12 +51,34 @@ pub trait Erratum: Sync {
     fn is_hazardous(&self, address: OutAddr) -> bool;
 }
 
-/// The main thread can count without a lock, in its own copy of each counter. `runtime/main_thread.rs` describes the
-/// gate: the word from which a counter learns whether the main thread is running it.
-pub trait GatedCounters: Sync {
-    /// Encodes a [`LinkKind::Gated`](crate::ir::LinkKind::Gated). The link's target is the counter that other threads
-    /// share, and `own` is the main thread's copy. Gives `None` if any of the three addresses is out of reach.
-    fn encode(&self, encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded>;
+/// Each thread can count without a lock, in a shard of its own. `runtime/shards/` describes how.
+pub trait Shards: Sync {
+    /// Emits an increment in the running thread's shard, which changes only the registers in `free`.
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet);
+
+    /// Whether [`Shards::count_target`] can take this indirect call or jump.
+    fn can_count_target(&self, bytes: &[u8]) -> bool;
+
+    /// Emits code that counts a site's target, and calls the runtime only if that is not in the cache. It changes the
+    /// flags. The site's own instruction must follow at once, and for [`Onward::PastChecks`] one
+    /// [`Shards::arrive_after_call`] must follow that.
+    fn count_target(&self, code: &mut Code, site: CountedSite<'_>, onward: Onward);
+
+    /// Emits a call of [`Hook::Arrive`] or [`Hook::ArriveAsClone`] that is safe anywhere.
+    fn arrive(&self, code: &mut Code, hook: Hook);
+
+    /// Emits a shorter call, for just after another. `check` is [`Hook::Arrive`] or a [`Target::CheckAfter`].
+    fn arrive_after_call(&self, code: &mut Code, check: Target);
+
+    /// Appends such a call to an encoded call at `site` that has none after it. `following` is the code that comes next. `None` if `arrive` is
+    /// out of reach.
+    fn append_arrival(&self, call: Encoded, following: &[u8], site: OutAddr, arrive: OutAddr) -> Option<Encoded>;
+
+    /// The hook to call after the system call with this number, or with an unknown one.
+    fn arrival_after_system_call(&self, number: Option<u64>) -> Option<Hook>;
+
+    /// The offsets in some code at which an instruction would change the register that leads to a thread's shard.
+    fn base_changes(&self, bytes: &[u8], visit: &mut dyn FnMut(usize));
 }
 
 /// A call of a PLT entry can be replaced by a copy of the entry, which calls where the entry jumps.

@@ -21,7 +21,10 @@ use object::elf::{Machine, RelocationType};
 use self::capabilities::Capabilities;
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Fingerprint, Insn, LinkKind, Reg, RegSet, TargetTest};
+use crate::ir::{
+    CountedSite, Dispatch, Effect, Encoded, Encoding, Features, Fingerprint, Hook, Insn, LinkKind, Reg, RegSet,
+    TargetTest,
+};
 
 pub const TARGETS: [&dyn Arch; 3] = [&x86_64::X86_64, &aarch64::AArch64, &riscv64::RiscV64];
 
@@ -212,16 +215,15 @@ pub trait Arch: Sync {
     /// Roughly how many instructions a counter takes at a place where the registers in `free` are dead.
     fn counter_cost(&self, free: RegSet) -> u32;
 
-    /// Emits an atomic increment that changes only the registers in `free`. `is_gated` asks for a
-    /// [`LinkKind::Gated`], and may be set only if the target has [`Capabilities::gated_counters`].
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet, is_gated: bool);
+    /// Emits an atomic increment that changes only the registers in `free`.
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet);
 
-    /// Emits a call of [`Hook::Record`](crate::ir::Hook::Record) with the target of this indirect call or jump. It
+    /// Emits code that counts the target of this indirect call or jump, and may call [`Hook::Record`]. It
     /// preserves every register.
-    fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]);
+    fn record_target(&self, code: &mut Code, site: CountedSite<'_>);
 
-    /// Emits a call of [`Hook::Dump`](crate::ir::Hook::Dump). It preserves every register.
-    fn dump(&self, code: &mut Code);
+    /// Emits a call of [`Hook::Dump`] or [`Hook::Clear`]. It preserves every register.
+    fn call_hook(&self, code: &mut Code, hook: Hook);
 
     // Printing listings.
 

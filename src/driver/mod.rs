@@ -7,6 +7,7 @@ pub use weigh::{Weighed, Weights, weigh};
 
 use crate::base::{OutputFiles, phase};
 use crate::emit::{dwarf, elf};
+use crate::optimize::instrument::Sharding;
 use crate::optimize::passes::{self, Bodies, ColdInPlace, Folds};
 use crate::optimize::{Optimized, Pipeline};
 use crate::options::{Folding, Options};
@@ -76,8 +77,17 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     let bodies = Bodies::new(program, profile.as_ref(), &folds, &selected, options);
     selected.retain(|&unit| !folds.is_duplicate(unit));
     let cold_in_place = ColdInPlace::choose(program, &selected, options);
-    let pipeline =
-        Pipeline { program, profile: profile.as_ref(), folds: &folds, bodies: &bodies, cold_in_place, options };
+    let sharding = options.instrument.as_ref().and_then(|_| Sharding::new(program, &selected));
+    let sharding = sharding.as_ref();
+    let pipeline = Pipeline {
+        program,
+        profile: profile.as_ref(),
+        folds: &folds,
+        bodies: &bodies,
+        cold_in_place,
+        sharding,
+        options,
+    };
     let runtime = options.instrument.as_ref().map(|_| Runtime::load(image.arch)).transpose()?;
     let mut optimized = Optimized::new(pipeline, &selected, &listed);
     let layout = place(pipeline, &mut optimized, runtime.as_ref());
@@ -110,7 +120,7 @@ fn place<'a>(pipeline: Pipeline<'a>, optimized: &mut Optimized, runtime: Option<
     loop {
         let order = optimized.order_fragments();
         let moved = std::mem::take(&mut optimized.moved);
-        match phase("lay out", || place::place(program, moved, order, runtime, data, options)) {
+        match phase("lay out", || place::place(program, moved, order, runtime, pipeline.sharding, data, options)) {
             Ok(layout) => return layout,
             Err(stuck) => {
                 optimized.moved = stuck.moved;

@@ -2,9 +2,11 @@
 //! own tables and function names, so it can be read without the binary.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use super::counting::directory::{self, Directory, Words};
 use super::counting::format::{FILE_ALIGNMENT, Field, HEADER_SIZE, MAGIC, VERSION};
 use super::counting::profile;
 use super::counting::profile::{Counts, Place};
@@ -18,7 +20,7 @@ const GROWTH_LIMIT: usize = 256;
 /// A counter file whose sizes have been checked.
 pub struct CounterFile<'a> {
     tables: Tables<'a>,
-    words: Words<'a>,
+    words: Totals,
     size: usize,
 }
 
@@ -29,24 +31,60 @@ pub struct Location {
     pub offset: u64,
 }
 
-/// The counters that follow the tables.
-struct Words<'a> {
-    all: &'a [[u8; 8]],
-    /// How many of them the file has gained since it was created.
-    spilled: usize,
+/// The words that follow the tables.
+struct Stored<'a>(&'a [[u8; 8]]);
+
+/// Those words, with the counts of all shards added to the shared ones.
+struct Totals {
+    words: Vec<u64>,
+    spill_tables: Vec<Range<usize>>,
 }
 
-impl Counts for Words<'_> {
+impl Words for Stored<'_> {
+    fn get(&self, index: usize) -> u64 {
+        self.0.get(index).map_or(0, |word| u64::from_le_bytes(*word))
+    }
+
+    fn for_each_nonzero(&self, range: Range<usize>, mut visit: impl FnMut(usize, u64)) {
+        let words = self.0.get(range.clone()).unwrap_or_default().iter().map(|word| u64::from_le_bytes(*word));
+        range.zip(words).filter(|&(_, word)| word != 0).for_each(|(index, word)| visit(index, word));
+    }
+}
+
+impl Totals {
+    /// `None` if the directory lists more than the file holds.
+    fn new(tables: Tables<'_>, stored: &Stored<'_>) -> Option<Self> {
+        let (counters, len) = (tables.get(Field::StateSize) as usize / 8, stored.0.len());
+        if tables.get(Field::Version) < 3 {
+            let words = (0..len).map(|index| stored.get(index)).collect();
+            return Some(Self { words, spill_tables: std::iter::once(counters..len).collect() });
+        }
+        let directory = Directory::of(tables);
+        let spill_tables: Vec<_> = directory.spill_tables(|index| stored.get(index)).collect();
+        let mut extents = spill_tables.iter().cloned().chain(directory.shards(|index| stored.get(index)));
+        let room = len.checked_sub(counters).filter(|_| counters >= directory::WORDS)?;
+        extents.try_fold(room, |room, extent| room.checked_sub(extent.len()).filter(|_| extent.end <= len))?;
+        let mut words = vec![0_u64; spill_tables.iter().map(|table| table.end).fold(counters, usize::max)];
+        directory.add_up(stored, |index, count| {
+            if let Some(total) = words.get_mut(index) {
+                *total = total.wrapping_add(count);
+            }
+        });
+        Some(Self { words, spill_tables })
+    }
+}
+
+impl Counts for Totals {
     fn key(&self, index: usize) -> u64 {
-        self.all.get(index).map_or(0, |word| u64::from_le_bytes(*word))
+        self.words.get(index).copied().unwrap_or(0)
     }
 
     fn take(&self, index: usize) -> u64 {
         self.key(index)
     }
 
-    fn spilled_words(&self) -> usize {
-        self.spilled
+    fn spill_tables(&self) -> impl Iterator<Item = Range<usize>> {
+        self.spill_tables.iter().cloned()
     }
 }
 
@@ -71,11 +109,11 @@ impl<'a> CounterFile<'a> {
         };
         let tables = Tables(&bytes[..size(Field::End)?]);
         let all = bytes.get(tables.0.len().next_multiple_of(FILE_ALIGNMENT)..).unwrap_or_default().as_chunks().0;
-        let words = Words { all, spilled: all.len().saturating_sub(size(Field::StateSize)? / 8) };
-        let needed = size(Field::Counters)? + 2 * (tables.site_count() + size(Field::Overflow)?);
+        let needed = size(Field::Counters)? + 2 * (tables.slot_count().min(bytes.len()) + size(Field::Overflow)?);
         let counted: usize = tables.units().map(|(counters, _)| counters.len()).sum();
         let is_sound = needed <= all.len() && counted <= needed && size(Field::LargestUnit)? <= tables.0.len();
-        ensure!(is_sound, "truncated or damaged counter file");
+        let words = is_sound.then(|| Totals::new(tables, &Stored(all))).flatten();
+        let words = words.context("truncated or damaged counter file")?;
 
         Ok(Some(Self { tables, words, size: bytes.len() }))
     }

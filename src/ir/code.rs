@@ -161,9 +161,33 @@ pub enum Target {
     TableShift(u32),
     /// One of the unit's counters.
     Counter(u32),
-    /// The record of one of the unit's indirect calls or jumps.
+    /// One of the unit's slots, which count the targets of indirect calls and jumps.
+    Slot(u32, SlotPart),
+    /// The number of one of the unit's indirect calls or jumps among those of all units.
     Site(u32),
+    /// That number plus the address of the counters, for a target that forms an address more easily than a number.
+    SiteAsAddress(u32),
+    /// The check after a direct call of the function at this address. It becomes a no-op if the call needs none.
+    CheckAfter(Addr),
+    /// The word that holds the address of the cache of indirect targets.
+    CacheAddress,
     Runtime(Hook),
+}
+
+/// What a link to a slot yields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SlotPart {
+    /// The address of its key, which its count follows.
+    Pair,
+    /// The address of its entry in the cache.
+    Entry,
+    /// Its number among the slots of all units.
+    Number,
+    /// These three are offsets from the cache: of the target in the slot's entry, of the place to enter that target at,
+    /// and of the slot's count.
+    CachedTarget,
+    CachedEntry,
+    Count,
 }
 
 /// Says where the bytes from `at` to the next mark come from.

@@ -24,8 +24,6 @@ pub enum LinkKind {
     Number {
         field: u8,
     },
-    /// A counter with two copies, which the target fills in.
-    Gated,
     /// No-ops, which shared code writes. It has no template and no target.
     Padding(Boundary),
 }
@@ -104,8 +102,33 @@ pub enum Hook {
     Fini,
     /// Writes the profile, and preserves every register.
     Dump,
+    /// Makes every count start again from zero, and preserves every register.
+    Clear,
     /// Counts the target of an indirect call or jump, and preserves every register.
     Record,
+    /// Makes sure that the calling thread has a shard of its own, and preserves every register and the red zone.
+    Arrive,
+    /// The same, for a thread that may have its creator's thread pointer. It does not preserve the red zone.
+    ArriveAsClone,
+}
+
+/// An indirect call or jump whose targets are to be counted.
+#[derive(Clone, Copy)]
+pub struct CountedSite<'a> {
+    pub insn: &'a Insn,
+    pub bytes: &'a [u8],
+    /// Its number and its first slot, within its unit.
+    pub number: u32,
+    pub first_slot: u32,
+}
+
+/// What a site does next when it has found its target in the cache, and counted it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Onward {
+    /// Calls or jumps as the original instruction does, which has no check after it.
+    AsBefore,
+    /// Calls the target past its check, and returns past the check that follows the original call.
+    PastChecks,
 }
 
 /// Branches on whether an indirect call or jump is about to go to `expected`.

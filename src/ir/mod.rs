@@ -13,5 +13,5 @@ mod pin;
 pub use effect::{Effect, Extend, Index, Op, Reg, RegSet, Relation, Sum};
 pub use frame::Frame;
 pub use insn::{Fingerprint, Insn, Kind, Operand};
-pub use link::{Dispatch, Encoded, Encoding, Features, Guard, Hook, LinkKind, Span, TargetTest};
+pub use link::{CountedSite, Dispatch, Encoded, Encoding, Features, Guard, Hook, LinkKind, Onward, Span, TargetTest};
 pub use pin::{Obstacle, Pin};

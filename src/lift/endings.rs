@@ -1,4 +1,4 @@
-//! Finds the calls and system calls that end or replace the process without running its finalizers.
+//! Finds the numbers of system calls, and the calls that end or replace the process without running its finalizers.
 //!
 //! An instrumented program must save its counts before these. Calls through the PLT are known by name. This module
 //! finds the rest: raw system calls, and calls through a GOT slot, as `-fno-plt` makes them.
@@ -7,7 +7,7 @@ use super::constants::{Constants, evaluate, step};
 use super::effects;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::Cfg;
-use crate::ir::{Kind, Op, RegSet};
+use crate::ir::{Insn, Kind, Op, RegSet};
 use crate::program::Program;
 
 /// Where a GOT slot's address is formed in two instructions, the first gives a value within this many bytes of the
@@ -29,6 +29,27 @@ pub fn mark(program: Program<'_>, cfg: &mut Cfg) {
             site.ends_process = endings.contains(&site.insn.addr);
         }
     }
+}
+
+/// Each system call of a graph, with its block, and its number if that is a constant.
+pub fn system_calls(program: Program<'_>, cfg: &Cfg) -> Vec<(BlockId, Insn, Option<u64>)> {
+    let mut found = Vec::new();
+    if !cfg.sites.iter().any(|site| site.insn.kind == Kind::SystemCall) {
+        return found;
+    }
+    let constants = Constants::solve(program, cfg, cfg.frame.as_ref());
+    for (id, block) in cfg.ids().zip(&cfg.blocks) {
+        let (mut values, mut all) = (constants.at(id), Vec::new());
+        effects::of_block(program, cfg, block, &mut all);
+        let mut calls =
+            cfg.sites(block).iter().map(|site| site.insn).filter(|it| it.kind == Kind::SystemCall).peekable();
+        for effect in &all {
+            let number = values[program.arch.facts().system_call_number.index()];
+            found.extend(calls.next_if(|call| call.addr == effect.addr).map(|call| (id, call, number)));
+            step(&mut values, effect);
+        }
+    }
+    found
 }
 
 fn endings(program: Program<'_>, cfg: &Cfg, constants: &Constants, id: BlockId) -> Vec<Addr> {

@@ -3,17 +3,19 @@
 //!
 //! The calling convention is trusted only for what a call through the PLT may clobber. gcc's `-fipa-ra` lets a caller
 //! keep values in any register that the callee does not write, and assembly passes values in any register or flag. So
-//! every other register counts as live at a call or a return.
+//! every other register counts as live at a call or a return, and so do the flags unless [`FlagArguments`] rules that out.
 
 use std::ops::Range;
 
 use super::effects;
+use super::flag_arguments::{FlagArguments, flags};
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Dest, Exit};
 use crate::ir::{Effect, Op, RegSet};
 use crate::program::Program;
 
-pub struct Liveness {
+pub struct Liveness<'a> {
+    arguments: &'a FlagArguments,
     steps: Vec<Transfer>,
     blocks: Vec<Summary>,
 }
@@ -33,15 +35,13 @@ struct Summary {
 }
 
 impl Transfer {
-    fn of(program: Program<'_>, effect: &Effect) -> Self {
+    fn of(program: Program<'_>, arguments: &FlagArguments, effect: &Effect) -> Self {
         let (reads, kills) = match effect.op {
             Op::Call(target) => {
-                let clobbers = if target.is_some_and(|target| program.is_plt(target)) {
-                    program.arch.facts().plt_clobbers
-                } else {
-                    RegSet::NONE
-                };
-                (effect.reads | !(effect.kills | clobbers), effect.kills | clobbers)
+                let kills =
+                    effect.kills | target.map_or(RegSet::NONE, |target| !live_outside(program, arguments, target));
+                let is_unread = target.is_none() && arguments.are_unread_by_indirect_calls;
+                (effect.reads | !(kills | if is_unread { flags(program) } else { RegSet::NONE }), kills)
             }
             _ => (effect.reads, effect.kills),
         };
@@ -53,8 +53,9 @@ impl Transfer {
     }
 }
 
-impl Liveness {
-    pub fn solve(program: Program<'_>, cfg: &Cfg) -> Self {
+impl<'a> Liveness<'a> {
+    pub fn solve(program: Program<'_>, cfg: &Cfg, arguments: &'a FlagArguments) -> Self {
+        let are_flags_dead_at_jumps = arguments.are_unread_by_indirect_jumps(program, cfg);
         let size: u64 = cfg.blocks.iter().map(|block| block.size()).sum();
         let (mut steps, mut effects) = (Vec::with_capacity(size as usize / 3), Vec::new());
         let mut transfers = Vec::with_capacity(cfg.blocks.len());
@@ -62,7 +63,7 @@ impl Liveness {
             effects.clear();
             effects::roughly(program, cfg, block, &mut effects);
             let first = steps.len();
-            steps.extend(effects.iter().map(|effect| Transfer::of(program, effect)));
+            steps.extend(effects.iter().map(|effect| Transfer::of(program, arguments, effect)));
             let whole = Transfer { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };
             transfers.push(steps[first..].iter().rfold(whole, |rest, step| Transfer {
                 reads: step.before(rest.reads),
@@ -75,11 +76,16 @@ impl Liveness {
                 _ => false,
             };
             let outside = cfg.edges(block).iter().filter(|edge| edge.to.block().is_none());
-            let live_out = outside.fold(RegSet::NONE, |live, edge| live | live_outside(program, cfg.address(edge.to)));
+            let live_out =
+                outside.fold(RegSet::NONE, |live, edge| live | live_outside(program, arguments, cfg.address(edge.to)));
             Summary {
                 steps: first..steps.len(),
                 live_in: RegSet::NONE,
-                live_out: if leaves { RegSet::ALL } else { live_out },
+                live_out: match block.exit {
+                    Exit::Indirect if are_flags_dead_at_jumps => !flags(program),
+                    _ if leaves => RegSet::ALL,
+                    _ => live_out,
+                },
             }
         });
         let mut blocks: Vec<_> = blocks.collect();
@@ -105,14 +111,14 @@ impl Liveness {
                 }
             }
         }
-        Self { steps, blocks }
+        Self { arguments, steps, blocks }
     }
 
     /// The registers that are dead where control arrives at `dest`.
     pub fn free_at(&self, program: Program<'_>, dest: Dest) -> RegSet {
         match dest {
             Dest::Block(block) => !self.blocks[block.index()].live_in,
-            Dest::Outside(address) => !live_outside(program, address),
+            Dest::Outside(address) => !live_outside(program, self.arguments, address),
         }
     }
 
@@ -127,6 +133,12 @@ impl Liveness {
 }
 
 /// The registers that must be taken as live at an address outside the unit.
-fn live_outside(program: Program<'_>, address: Addr) -> RegSet {
-    if program.is_plt(address) { !program.arch.facts().plt_clobbers } else { RegSet::ALL }
+fn live_outside(program: Program<'_>, arguments: &FlagArguments, address: Addr) -> RegSet {
+    if arguments.are_overwritten_at(program, address) {
+        !flags(program)
+    } else if program.is_plt(address) {
+        !program.arch.facts().plt_clobbers
+    } else {
+        RegSet::ALL
+    }
 }

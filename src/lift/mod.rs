@@ -11,6 +11,7 @@ mod effects;
 pub mod endings;
 mod escapes;
 mod exclusive;
+pub mod flag_arguments;
 mod listing;
 pub mod liveness;
 mod ports;

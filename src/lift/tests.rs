@@ -181,7 +181,8 @@ fn a_register_is_free_only_if_it_is_overwritten_before_a_call_or_a_return() {
     ];
     calling(&body).check(|built| {
         let cfg = graph(built);
-        let liveness = Liveness::solve(built.program, &cfg);
+        let arguments = super::flag_arguments::FlagArguments::default();
+        let liveness = Liveness::solve(built.program, &cfg, &arguments);
         let free = |name| liveness.free_at(built.program, Dest::Block(block(built, &cfg, name)));
         assert_ne!(free("clears"), RegSet::NONE);
         assert_eq!(free("passes"), free("clears"));

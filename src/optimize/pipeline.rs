@@ -5,7 +5,7 @@
 //! which depends on the order of all functions can still change them. Units share nothing, so both steps run in parallel.
 
 use super::Moved;
-use super::instrument::{Counting, instrument};
+use super::instrument::{Counting, Sharding, instrument};
 use super::lower::lower;
 use super::measure::{DynoStats, HotFunction, print_cfg};
 use super::passes::{
@@ -16,7 +16,6 @@ use crate::base::{BlockId, UnitId};
 use crate::ir::cfg::{Arrangement, Block, Cfg, EntryKind};
 use crate::ir::{Frame, Obstacle, Pin};
 use crate::lift::lift;
-use crate::lift::liveness::Liveness;
 use crate::options::{JumpTables, Options};
 use crate::profile::{Call, Detail, Heat, Profile, bind};
 use crate::program::Program;
@@ -65,6 +64,8 @@ pub struct Pipeline<'a> {
     pub folds: &'a Folds,
     pub bodies: &'a Bodies<'a>,
     pub cold_in_place: Option<ColdInPlace>,
+    /// Present if each thread of the instrumented program is to count in a shard of its own.
+    pub sharding: Option<&'a Sharding>,
     pub options: &'a Options,
 }
 
@@ -118,8 +119,7 @@ impl Pipeline<'_> {
     ) -> Result<Plan, Pin> {
         if let Some(how) = &self.options.instrument {
             plan.cfg.reserve_for_edits();
-            let liveness = Liveness::solve(self.program, &plan.cfg);
-            let (arrangement, counting) = instrument(self.program, &mut plan.cfg, &liveness, how)?;
+            let (arrangement, counting) = instrument(self.program, &mut plan.cfg, how, self.sharding)?;
             (plan.arrangement, plan.counting, plan.heat) = (arrangement, Some(counting), None);
         } else {
             self.edit(&mut plan, price);

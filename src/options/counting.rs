@@ -13,6 +13,8 @@ pub struct Instrumentation {
     pub append_pid: bool,
     /// Give every edge a counter, instead of inferring some counts from the others.
     pub conservative: bool,
+    /// Instrument only the functions that ran in [`Options::profile`](super::Options::profile), if there is one.
+    pub hot_only: bool,
     /// Keep the counters in `file` itself, where all processes add to them and no crash can lose them.
     pub continuous: bool,
     /// Also write the profile periodically, from a separate process.
@@ -44,6 +46,7 @@ impl Default for Instrumentation {
             file: "/tmp/prof.fdata".into(),
             append_pid: false,
             conservative: false,
+            hot_only: false,
             continuous: false,
             watcher: None,
         }

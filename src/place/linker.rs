@@ -3,16 +3,17 @@
 
 use super::{AddressMap, Regions};
 use crate::base::OutAddr;
-use crate::ir::code::{Link, Target};
-use crate::ir::{Encoded, LinkKind};
+use crate::ir::code::{Link, SlotPart, Target};
+use crate::ir::{Encoded, Hook, LinkKind};
 use crate::optimize::Moved;
-use crate::optimize::instrument::Sizes;
+use crate::optimize::instrument::{Callees, Sharding, Sizes};
 use crate::optimize::lower::{TableCopy, encoding};
+use crate::program::Program;
 use crate::runtime::Runtime;
 
-/// The bytes of a counter, and of the record of an indirect call or jump. The runtime assumes the same.
+/// The bytes of a counter, and of a slot or its entry in the cache. The runtime assumes the same.
 pub(super) const COUNTER_SIZE: u64 = 8;
-const SITE_SIZE: u64 = 16;
+const SLOT_SIZE: u64 = 16;
 
 /// In its methods, `owner` is the index in [`AddressMap::moved`] of the unit that has the link or the table.
 #[derive(Clone, Copy)]
@@ -23,23 +24,25 @@ pub struct Linker<'a> {
     pub(super) counters: &'a CounterNumbers,
 }
 
-/// Each unit numbers its counters and indirect sites from 0. In the output they follow each other, unit by unit.
+/// Each unit numbers its counters, indirect sites and slots from 0. In the output they follow each other, unit by unit.
 pub(super) struct CounterNumbers {
-    /// For each moved unit, how many counters and how many sites come before its own.
-    firsts: Vec<(u64, u64)>,
+    /// For each moved unit, how many come before its own.
+    firsts: Vec<Sizes>,
     pub total: Sizes,
+    /// Present if threads count in shards.
+    pub callees: Option<Callees>,
 }
 
 impl CounterNumbers {
-    pub fn new(moved: &[Moved]) -> Self {
+    pub fn new(program: Program<'_>, sharding: Option<&Sharding>, moved: &[Moved]) -> Self {
         let (mut total, mut firsts) = (Sizes::default(), Vec::with_capacity(moved.len()));
         for unit in moved {
-            firsts.push((total.counters, total.sites));
+            firsts.push(total);
             if let Some(counting) = &unit.counting {
                 total.add(counting);
             }
         }
-        Self { firsts, total }
+        Self { firsts, total, callees: sharding.map(|sharding| Callees::new(program, sharding, moved)) }
     }
 }
 
@@ -57,8 +60,23 @@ impl Linker<'_> {
             Target::TableShift(table) => {
                 OutAddr(copy_of(table) - lowered.tables[table as usize].dispatch.table.in_output())
             }
-            Target::Counter(counter) => regions.counters.start + COUNTER_SIZE * (firsts.0 + u64::from(counter)),
-            Target::Site(site) => regions.sites + SITE_SIZE * (firsts.1 + u64::from(site)),
+            Target::Counter(counter) => regions.state.start + COUNTER_SIZE * (firsts.counters + u64::from(counter)),
+            Target::Slot(slot, part) => {
+                let number = firsts.slots + u64::from(slot);
+                let (offset, pair) = (SLOT_SIZE * number, regions.slots + SLOT_SIZE * number);
+                match part {
+                    SlotPart::Pair => pair,
+                    SlotPart::Entry => regions.cache + offset,
+                    SlotPart::Number => OutAddr(number),
+                    SlotPart::CachedTarget => OutAddr(offset),
+                    SlotPart::CachedEntry => OutAddr(offset + 8),
+                    SlotPart::Count => OutAddr((pair + COUNTER_SIZE).from(regions.cache) as u64),
+                }
+            }
+            Target::Site(site) => OutAddr(firsts.sites + u64::from(site)),
+            Target::SiteAsAddress(site) => regions.state.start + (firsts.sites + u64::from(site)),
+            Target::CheckAfter(_) => self.resolve(owner, Target::Runtime(Hook::Arrive)),
+            Target::CacheAddress => regions.data.start,
             Target::Runtime(hook) => regions.runtime.start + self.runtime.map_or(0, |runtime| runtime.offset(hook)),
         }
     }
@@ -67,14 +85,30 @@ impl Linker<'_> {
     pub fn encode(&self, owner: usize, link: &Link, site: OutAddr) -> Option<Encoded> {
         let (image, code) = (self.map.program.image, &self.map.moved()[owner].lowered.code);
         let target = self.resolve(owner, link.target);
-        let encoding = encoding(image, code, link, site, target, link.size);
-        match link.kind {
-            LinkKind::Gated => {
-                let main_threads_copy = target + 2 * self.regions.state_size;
-                image.arch.capabilities().gated_counters?.encode(&encoding, self.regions.gate, main_threads_copy)
+        let encode = |target| image.arch.encode(&encoding(image, code, link, site, target, link.size));
+        let Some(callees) = self.counters.callees.as_ref().filter(|_| link.kind.is_transfer()) else {
+            return encode(target);
+        };
+        let callee = match link.target {
+            Target::Code(address) => callees.at(self.map.program, address),
+            Target::CheckAfter(address) if !callees.at(self.map.program, address).needs_check => {
+                return image
+                    .arch
+                    .facts()
+                    .nops
+                    .iter()
+                    .find(|nop| nop.len() == usize::from(link.size))
+                    .map(|nop| Encoded::of(&[nop]));
             }
-            _ => image.arch.encode(&encoding),
+            _ => return encode(target),
+        };
+        let encoded = encode(target + callee.skip.into())?;
+        if link.kind != LinkKind::Call || !callee.needs_check || callee.has_room {
+            return Some(encoded);
         }
+        let following = &code.bytes[link.at as usize + usize::from(link.template_len)..];
+        let arrive = self.resolve(owner, Target::Runtime(Hook::Arrive));
+        image.arch.capabilities().shards?.append_arrival(encoded, following, site, arrive)
     }
 
     /// The bytes of the copy of a jump table. `None` if an entry is too narrow to reach its target.

@@ -27,8 +27,8 @@ use self::old_code::Decisions;
 use self::regions::Demand;
 use crate::base::{OutAddr, UnitId};
 use crate::ir::Pin;
-use crate::ir::code::Temperature;
-use crate::optimize::instrument::spares_main_thread;
+use crate::ir::code::{SlotPart, Target, Temperature};
+use crate::optimize::instrument::Sharding;
 use crate::optimize::{FragmentOrder, Moved};
 use crate::options::Options;
 use crate::program::Program;
@@ -63,6 +63,7 @@ pub fn place<'a>(
     moved: Vec<Moved>,
     order: FragmentOrder,
     runtime: Option<&'a Runtime>,
+    sharding: Option<&Sharding>,
     data_size: u64,
     options: &Options,
 ) -> Result<Layout<'a>, Stuck> {
@@ -70,14 +71,14 @@ pub fn place<'a>(
     let mut bounds = Bounds::find(program.image, options);
     let hot_size = order[Temperature::Hot as usize].iter().map(|&id| map.size_of(id)).sum();
     let regions = Regions::new(program.image, hot_size, bounds.as_ref().is_some_and(Bounds::are_used), options);
-    let counters = CounterNumbers::new(map.moved());
+    let counters = CounterNumbers::new(program, sharding, map.moved());
     let hugify = Hugify::new(program.image, options);
     let demand = Demand {
         runtime: runtime.map_or(0, Runtime::size),
         data: data_size,
         state: counters.total.bytes(),
         counters: counters.total.counters,
-        is_gated: options.instrument.as_ref().is_some_and(|how| spares_main_thread(program, how)),
+        cache: counters.total.cache_bytes(),
         jump_tables: addresses::place_jump_tables(&mut map, options.changes.jump_tables),
         hook: hugify.as_ref().map_or(0, Hugify::size),
         hook_alignment: hugify.as_ref().map_or(1, Hugify::alignment),
@@ -113,6 +114,26 @@ pub fn place<'a>(
 impl Layout<'_> {
     pub fn linker(&self) -> Linker<'_> {
         Linker { map: &self.map, regions: &self.regions, runtime: self.runtime, counters: &self.counters }
+    }
+
+    /// If threads count in shards: each pointer to a function that an indirect call needs no check for, with the place
+    /// past that function's own check.
+    pub fn shortcuts(&self) -> Option<Vec<[OutAddr; 2]>> {
+        let (program, callees) = (self.program, self.counters.callees.as_ref()?);
+        let shortcuts = self.map.moved().iter().map(|moved| program.entry(moved.unit)).filter_map(|entry| {
+            let callee = callees.at(program, entry);
+            let is_pointed_to = program.survey.references_at(entry).iter().any(|it| !it.is_transfer());
+            (is_pointed_to && !callee.needs_check)
+                .then(|| [self.map.pointer(entry), self.map.code(entry) + callee.skip.into()])
+        });
+        Some(shortcuts.collect())
+    }
+
+    /// The address of each instruction that increments a count, in order.
+    pub fn increments(&self) -> impl Iterator<Item = OutAddr> {
+        let links = self.map.fragments().flat_map(|(owner, it)| self.map.moved()[owner].lowered.code.links_of(it));
+        let counts = |target| matches!(target, Target::Counter(_) | Target::Slot(_, SlotPart::Count));
+        links.filter(move |(_, link, _)| counts(link.target)).map(|(_, _, address)| address)
     }
 
     /// Every change to the bytes of old code and data. The lists are large, so they are made when they are needed.

@@ -8,7 +8,6 @@ use std::ops::Range;
 use super::linker::COUNTER_SIZE;
 use crate::base::OutAddr;
 use crate::ir::code::Temperature;
-use crate::optimize::instrument::MAIN_THREAD_SIZE;
 use crate::options::{HugePages, Options};
 use crate::program::elf::Image;
 use crate::runtime::Runtime;
@@ -33,8 +32,8 @@ pub(super) struct Demand {
     pub state: u64,
     /// How many edge counters that memory starts with.
     pub counters: u64,
-    /// Whether the main thread counts in a copy of its own, with no atomic instructions.
-    pub is_gated: bool,
+    /// The cache of indirect targets.
+    pub cache: u64,
     pub jump_tables: u64,
     /// The hook that asks for huge pages.
     pub hook: u64,
@@ -69,12 +68,12 @@ pub struct Regions {
     pub data: Range<OutAddr>,
     /// Zero-filled, and a whole number of pages, so that the runtime can map something else there.
     pub counters: Range<OutAddr>,
-    /// Where the records of indirect calls and jumps start, within the first copy of the counting memory.
-    pub sites: OutAddr,
-    /// The size of each copy of the counting memory in `counters`.
-    pub state_size: u64,
-    /// The word after the last copy, which tells the main thread whether to use its own.
-    pub gate: OutAddr,
+    /// Where the slots for the targets of indirect calls and jumps start, within the first copy of the counting memory.
+    pub slots: OutAddr,
+    /// The first of the two copies of the counting memory, with which `counters` starts.
+    pub state: Range<OutAddr>,
+    /// The cache of indirect targets, which follows the second copy.
+    pub cache: OutAddr,
     /// The copies of jump tables, with which the read-only segment starts.
     pub jump_tables: Range<OutAddr>,
 }
@@ -157,11 +156,11 @@ impl Regions {
         if demand.data > 0 {
             self.data = sized(self.after(top, file_end), demand.data);
             let start = self.data.end.align_up(self.page_size);
-            self.state_size = demand.state.next_multiple_of(self.page_size);
-            self.gate = start + (2 + u64::from(demand.is_gated)) * self.state_size;
-            // The runtime reads the gate even where it is never opened.
-            self.counters = start..self.gate + if demand.is_gated { MAIN_THREAD_SIZE as u64 } else { self.page_size };
-            self.sites = self.counters.start + COUNTER_SIZE * demand.counters;
+            let state_size = demand.state.next_multiple_of(self.page_size);
+            self.state = sized(start, state_size);
+            self.cache = self.state.end + state_size;
+            self.counters = start..(self.cache + demand.cache).align_up(self.page_size);
+            self.slots = self.state.start + COUNTER_SIZE * demand.counters;
             (top, file_end) = (self.counters.end, self.data.end);
         }
         self.jump_tables = sized(self.after(top, file_end), demand.jump_tables);

@@ -12,9 +12,12 @@ pub struct Runtime {
     code: &'static [u8],
     pub frames: FrameTable<'static>,
     symbols: Symbols<'static>,
-    hooks: [u64; 5],
-    /// The offset of the words through which the runtime finds its tables and the gate.
+    /// The offset of each [`Hook`]. Only a target with shards has the last two.
+    hooks: [u64; 8],
+    /// The offset of the words through which the runtime finds its tables and its private words.
     tables: u64,
+    /// On a target with shards, where a pc-relative displacement ends that is to lead into the private words.
+    displacement_end: Option<u64>,
 }
 
 impl Runtime {
@@ -31,19 +34,22 @@ impl Runtime {
             let symbol = symbols.entries.iter().find(|symbol| symbols.name(symbol) == name.as_bytes());
             symbol.map(|symbol| symbol.st_value.get(LE)).with_context(|| format!("it lacks {name}"))
         };
-        let mut hooks = [0; 5];
+        let mut hooks = [0; 8];
         let names = [
             (Hook::Start, "start"),
             (Hook::Init, "init"),
             (Hook::Fini, "fini"),
             (Hook::Dump, "dump"),
+            (Hook::Clear, "clear"),
             (Hook::Record, "record"),
         ];
-        for (hook, name) in names {
+        let arrivals = [(Hook::Arrive, "arrive"), (Hook::ArriveAsClone, "arrive_as_clone")];
+        for (hook, name) in names.into_iter().chain(arch.capabilities().shards.iter().flat_map(|_| arrivals)) {
             hooks[hook as usize] = find(&format!("rbolt_{name}"))?;
         }
         let code = image.section(".text").context("it lacks code")?.data;
-        Ok(Self { code, frames: image.frames(true)?, symbols, hooks, tables: find("rbolt_tables")? })
+        let displacement_end = arch.capabilities().shards.map(|_| find("rbolt_arrive_displacement_end")).transpose()?;
+        Ok(Self { displacement_end, code, frames: image.frames(true)?, symbols, hooks, tables: find("rbolt_tables")? })
     }
 
     pub fn size(&self) -> u64 {
@@ -60,9 +66,14 @@ impl Runtime {
         functions.map(|symbol| (self.symbols.name(symbol), symbol.st_value.get(LE), symbol.st_size.get(LE)))
     }
 
-    pub fn bytes(&self, address: OutAddr, tables: OutAddr, gate: OutAddr) -> Vec<u8> {
-        let (mut bytes, distances) = (self.code.to_vec(), [tables, gate].map(|to| to - (address + self.tables)));
+    pub fn bytes(&self, address: OutAddr, tables: OutAddr, private: OutAddr) -> Vec<u8> {
+        let (mut bytes, distances) = (self.code.to_vec(), [tables, private].map(|to| to - (address + self.tables)));
         bytes[self.tables as usize..][..16].copy_from_slice(distances.map(u64::to_le_bytes).as_flattened());
+        if let Some(end) = self.displacement_end
+            && let Some(field) = bytes[..end as usize].last_chunk_mut()
+        {
+            *field = u32::from_le_bytes(*field).wrapping_add((private - (address + end)) as u32).to_le_bytes();
+        }
         bytes
     }
 }

@@ -12,6 +12,7 @@ mod changes;
 mod cli;
 mod debug_info;
 mod dynamic_tables;
+mod exact_counts;
 mod files;
 mod flags;
 mod harmless;

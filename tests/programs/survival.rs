@@ -155,8 +155,8 @@ fn a_damaged_counter_file_is_read_or_refused() {
         };
         assert_matches(&read(&whole[..whole.len() / 2]).stderr, "^BOLT-ERROR: prof.fdata: truncated");
         assert_matches(
-            &read(&[&whole[..8], &[3], &whole[9..]].concat()).stderr,
-            "^BOLT-ERROR: prof.fdata: .*version 3",
+            &read(&[&whole[..8], &[4], &whole[9..]].concat()).stderr,
+            "^BOLT-ERROR: prof.fdata: .*version 4",
         );
         let mut rng = fastrand::Rng::with_seed(7);
         for _ in 0..60 {

@@ -75,7 +75,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
             _ if word.is_literal_load() => far_load(encoding, word),
             _ => None,
         }),
-        LinkKind::Number { .. } | LinkKind::Gated | LinkKind::Padding(_) => None,
+        LinkKind::Number { .. } | LinkKind::Padding(_) => None,
     }
 }
 

@@ -17,7 +17,9 @@ use super::capabilities::{Capabilities, Erratum, FarJumps, PltBypass, Veneers};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::{Addr, OutAddr};
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
+use crate::ir::{
+    CountedSite, Dispatch, Effect, Encoded, Encoding, Features, Hook, Insn, LinkKind, Reg, RegSet, TargetTest,
+};
 
 const LINK: Reg = Reg(30);
 /// The stack pointer, or in some fields the zero register.
@@ -66,7 +68,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     }),
     veneers: Some(&AArch64),
     erratum: Some(&AArch64),
-    gated_counters: None,
+    shards: None,
     plt_bypass: Some(&AArch64),
     short_forms: None,
     header_stub: None,
@@ -176,16 +178,16 @@ impl Arch for AArch64 {
         6 + snippets::missing(free).div_ceil(2) as u32 * 2
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet, _: bool) {
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
         snippets::count(code, counter, free);
     }
 
-    fn record_target(&self, code: &mut Code, site: Target, _: &Insn, bytes: &[u8]) {
-        snippets::record_target(code, site, bytes);
+    fn record_target(&self, code: &mut Code, site: CountedSite<'_>) {
+        snippets::record_target(code, site);
     }
 
-    fn dump(&self, code: &mut Code) {
-        snippets::dump(code);
+    fn call_hook(&self, code: &mut Code, hook: Hook) {
+        snippets::call_hook(code, hook);
     }
 
     fn disassembler(&self) -> CsResult<Capstone> {

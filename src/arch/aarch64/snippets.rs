@@ -4,8 +4,9 @@
 use super::words::{B, BL, Word, add, adrp, bytes_of, first};
 use super::{CALLER_SAVED, LINK, SP};
 use crate::base::Addr;
-use crate::ir::code::{Code, Label, Spill, Target};
-use crate::ir::{Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
+use crate::format::counting::format::SLOT_WINDOW;
+use crate::ir::code::{Code, Label, SlotPart, Spill, Target};
+use crate::ir::{CountedSite, Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 const NONE: Reg = Reg(0);
 
@@ -43,33 +44,50 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet) {
         push(code, pair, depth, false);
     }
     load_address(code, address, counter);
-    let load = Word(0xc85f_7c00).on(value, address, NONE); // ldxr value, [address]
-    let store = Word(0xc800_7c00).on(value, address, failed); // stxr failed, value, [address]
-    let retry = Word(0x35ff_ffa0).on(failed, NONE, NONE); // cbnz failed, load
-    put(code, &[load, add(value, value, 1), store, retry]);
+    increment(code, address, value, failed);
     for (index, &pair) in pairs.iter().enumerate().rev() {
         pop(code, pair, 16 * index as u8);
     }
 }
 
-/// The runtime takes the site in x0 and the target in x1.
-pub fn record_target(code: &mut Code, site: Target, bytes: &[u8]) {
-    let arguments = [Reg(0), Reg(1)];
-    push(code, arguments, 16, false);
-    put(code, &[Word(0xaa00_0000).on(Reg(1), SP, first(bytes).rn())]); // mov x1, target
-    load_address(code, Reg(0), site);
-    call(code, Hook::Record, 16);
-    pop(code, arguments, 0);
+fn increment(code: &mut Code, address: Reg, value: Reg, failed: Reg) {
+    let load = Word(0xc85f_7c00).on(value, address, NONE); // ldxr value, [address]
+    let store = Word(0xc800_7c00).on(value, address, failed); // stxr failed, value, [address]
+    let retry = Word(0x35ff_ffa0).on(failed, NONE, NONE); // cbnz failed, load
+    put(code, &[load, add(value, value, 1), store, retry]);
 }
 
-pub fn dump(code: &mut Code) {
-    call(code, Hook::Dump, 0);
+/// Looks for the target in the cache, and calls the runtime if it is not there. That takes the site's first slot in x0,
+/// the target in x1 and the site in x2.
+pub fn record_target(code: &mut Code, site: CountedSite<'_>) {
+    const { assert!(SLOT_WINDOW == 1 << 12) };
+    let [address, target, index, value] = [0, 1, 2, 3].map(Reg);
+    let slot = |part| Target::Slot(site.first_slot, part);
+    let add_index = Word(0x8b00_1000).on(address, address, index); // add address, address, index, lsl #4
+    push(code, [address, target], 16, false);
+    push(code, [index, value], 32, false);
+    put(code, &[Word(0xaa00_0000).on(target, SP, first(site.bytes).rn())]); // mov
+    put(code, &[Word(0x9240_2c00).on(index, target, NONE)]); // and index, target, #0xfff
+    load_address(code, address, slot(SlotPart::Entry));
+    put(code, &[add_index, Word(0xf940_0000).on(value, address, NONE), Word(0xca00_0000).on(value, value, target)]); // ldr; eor
+    load_address(code, address, slot(SlotPart::Pair));
+    // The two branches skip eight words and six. The call is indirect so that placement cannot lengthen it.
+    put(code, &[Word(0xb400_0000 | 9 << 5 | u32::from(value.0))]); // cbz value, 1f
+    load_address(code, index, Target::SiteAsAddress(site.number));
+    load_address(code, value, Target::Runtime(Hook::Record));
+    push(code, [LINK, NONE], 48, true);
+    put(code, &[Word(0xd63f_0000).on(NONE, value, NONE)]); // blr
+    pop(code, [LINK, NONE], 32);
+    put(code, &[Word(B.0 | 7), add_index, add(address, address, 8)]); // b 2f; 1:
+    increment(code, address, value, index);
+    pop(code, [index, value], 16); // 2:
+    pop(code, [address, target], 0);
 }
 
-fn call(code: &mut Code, hook: Hook, depth: u8) {
-    push(code, [LINK, NONE], depth + 16, true);
+pub fn call_hook(code: &mut Code, hook: Hook) {
+    push(code, [LINK, NONE], 16, true);
     code.link(LinkKind::Call, &BL.0.to_le_bytes(), Target::Runtime(hook));
-    pop(code, [LINK, NONE], depth);
+    pop(code, [LINK, NONE], 0);
 }
 
 /// The index register of a load whose address is the sum of two registers, if the other one holds the table's address.

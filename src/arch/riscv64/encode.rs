@@ -44,7 +44,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
         }
         LinkKind::Operand { .. } => pair(word, second.unwrap_or(addi(word.rd(), word.rd(), 0)), distance),
         LinkKind::Number { .. } => pair(word, second?, encoding.target.0 as i64),
-        LinkKind::Fragile | LinkKind::Gated | LinkKind::Padding(_) => None,
+        LinkKind::Fragile | LinkKind::Padding(_) => None,
     }
 }
 

@@ -18,7 +18,9 @@ use super::capabilities::{Capabilities, FarJumps};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
 use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
+use crate::ir::{
+    CountedSite, Dispatch, Effect, Encoded, Encoding, Features, Hook, Insn, LinkKind, Reg, RegSet, TargetTest,
+};
 
 const ZERO: Reg = Reg(0);
 const RA: Reg = Reg(1);
@@ -72,7 +74,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     }),
     veneers: None,
     erratum: None,
-    gated_counters: None,
+    shards: None,
     // Lazy binding learns which function is wanted from the address that the PLT entry's jump leaves in t1, so the
     // jump must be made from the PLT itself.
     plt_bypass: None,
@@ -194,16 +196,16 @@ impl Arch for RiscV64 {
         [10, 8, 4][(free & CALLER_SAVED).iter().take(2).count()]
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet, _: bool) {
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
         snippets::count(code, counter, free);
     }
 
-    fn record_target(&self, code: &mut Code, site: Target, _: &Insn, bytes: &[u8]) {
-        snippets::record_target(code, site, bytes);
+    fn record_target(&self, code: &mut Code, site: CountedSite<'_>) {
+        snippets::record_target(code, site);
     }
 
-    fn dump(&self, code: &mut Code) {
-        snippets::dump(code);
+    fn call_hook(&self, code: &mut Code, hook: Hook) {
+        snippets::call_hook(code, hook);
     }
 
     fn disassembler(&self) -> CsResult<Capstone> {

@@ -4,8 +4,9 @@ use super::instruction::opcode::*;
 use super::instruction::{I, S, Word, addi, first};
 use super::{A0, A1, CALLER_SAVED, RA, SP, ZERO};
 use crate::base::Addr;
-use crate::ir::code::{Code, Label, Spill, Target};
-use crate::ir::{Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
+use crate::format::counting::format::SLOT_WINDOW;
+use crate::ir::code::{Code, Label, SlotPart, Spill, Target};
+use crate::ir::{CountedSite, Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 fn put(code: &mut Code, words: &[Word]) {
     code.bytes.extend(words.iter().flat_map(|word| word.0.to_le_bytes()));
@@ -43,22 +44,32 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet) {
     });
 }
 
-fn call(code: &mut Code, hook: Hook) {
-    code.link(LinkKind::Call, &Word::new(JAL, 0, RA, ZERO, ZERO).0.to_le_bytes(), Target::Runtime(hook));
-}
-
-/// The runtime takes the site in a0 and the target in a1.
-pub fn record_target(code: &mut Code, site: Target, bytes: &[u8]) {
-    let jump = first(bytes).word;
-    saving(code, &[RA, A0, A1], |code| {
-        put(code, &[addi(A1, jump.rs1(), jump.immediate(I))]);
-        set(code, AUIPC, A0, site);
-        call(code, Hook::Record);
+/// Looks for the target in the cache, and calls the runtime if it is not there. That takes the site's first slot in a0,
+/// the target in a1 and the site in a2.
+pub fn record_target(code: &mut Code, site: CountedSite<'_>) {
+    let (jump, slot) = (first(site.bytes).word, |part| Target::Slot(site.first_slot, part));
+    let (address, target, offset, value) = (A0, A1, Reg(A1.0 + 1), RA);
+    let shift = |direction, from, bits: u32| Word::new(OP_IMM, direction, offset, from, ZERO).with(I, bits.into());
+    let (add_offset, unused_bits) = (Word::new(OP, 0, address, address, offset), 64 - SLOT_WINDOW.ilog2());
+    saving(code, &[RA, address, target, offset], |code| {
+        put(code, &[addi(target, jump.rs1(), jump.immediate(I))]);
+        put(code, &[shift(1, target, unused_bits), shift(5, offset, unused_bits - 4)]); // slli; srli
+        set(code, AUIPC, address, slot(SlotPart::Entry));
+        put(code, &[add_offset, Word::new(LOAD, 3, value, address, ZERO)]);
+        set(code, AUIPC, address, slot(SlotPart::Pair));
+        // The two jumps skip six words and four. The call is indirect so that placement cannot lengthen it.
+        put(code, &[Word(Word::new(BRANCH, 0, ZERO, value, target).0 | 28 << 7)]); // beq value, target, 1f
+        set(code, AUIPC, offset, Target::SiteAsAddress(site.number));
+        set(code, AUIPC, RA, Target::Runtime(Hook::Record));
+        put(code, &[Word::new(JALR, 0, RA, RA, ZERO), Word(JAL | 20 << 20)]); // j 2f
+        put(code, &[add_offset, addi(address, address, 8), addi(value, ZERO, 1)]); // 1:
+        put(code, &[Word::new(AMO, 3, ZERO, address, value)]); // amoadd.d; 2:
     });
 }
 
-pub fn dump(code: &mut Code) {
-    saving(code, &[RA], |code| call(code, Hook::Dump));
+pub fn call_hook(code: &mut Code, hook: Hook) {
+    let call = Word::new(JAL, 0, RA, ZERO, ZERO).0.to_le_bytes();
+    saving(code, &[RA], |code| code.link(LinkKind::Call, &call, Target::Runtime(hook)));
 }
 
 pub fn can_dispatch(dispatch: &Dispatch, bytes: &[u8]) -> bool {

@@ -10,7 +10,7 @@ pub fn link(encoding: &Encoding<'_>) -> Option<Encoded> {
         LinkKind::Call if template.len() == 5 => long(encoding, &[0xe8]),
         LinkKind::Call => long(encoding, &template[..template.len() - 4]),
         LinkKind::Operand { field } => with_field(template, field, distance(encoding, template.len())),
-        LinkKind::Fragile | LinkKind::Gated | LinkKind::Padding(_) => None,
+        LinkKind::Fragile | LinkKind::Padding(_) => None,
         LinkKind::Number { field } => with_field(template, field, encoding.target.0 as i64),
         LinkKind::Branch { inverted } => match (branch(template), inverted) {
             (Branch::Condition(condition), _) => {

@@ -6,8 +6,10 @@ mod effects;
 mod encode;
 mod fingerprint;
 mod modrm;
+mod shards;
 mod shorten;
 mod snippets;
+mod targets;
 #[cfg(test)]
 pub(super) mod testing;
 pub(super) mod verify;
@@ -15,11 +17,13 @@ pub(super) mod verify;
 use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::capabilities::{Capabilities, GatedCounters, PltBypass, ShortForms};
+use super::capabilities::{Capabilities, PltBypass, ShortForms};
 use super::{Arch, Facts, Guess, Reach, Relocation, Swept};
-use crate::base::{Addr, OutAddr};
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Effect, Encoded, Encoding, Features, Insn, LinkKind, Reg, RegSet, TargetTest};
+use crate::ir::{
+    CountedSite, Dispatch, Effect, Encoded, Encoding, Features, Hook, Insn, LinkKind, Reg, RegSet, TargetTest,
+};
 
 const RAX: Reg = Reg(0);
 const RCX: Reg = Reg(1);
@@ -71,7 +75,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     far_jumps: None,
     veneers: None,
     erratum: None,
-    gated_counters: Some(&X86_64),
+    shards: Some(&X86_64),
     plt_bypass: Some(&X86_64),
     short_forms: Some(&X86_64),
     header_stub: None,
@@ -181,19 +185,19 @@ impl Arch for X86_64 {
     }
 
     fn counter_cost(&self, free: RegSet) -> u32 {
-        if free.contains(STATUS) && free.contains(CARRY) { 2 } else { 5 }
+        if free.contains(STATUS) { 1 } else { 4 }
     }
 
-    fn count(&self, code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
-        snippets::count(code, counter, free, is_gated);
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
+        snippets::count(code, counter, free);
     }
 
-    fn record_target(&self, code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {
-        snippets::record_target(code, site, insn, bytes);
+    fn record_target(&self, code: &mut Code, site: CountedSite<'_>) {
+        targets::record(code, site);
     }
 
-    fn dump(&self, code: &mut Code) {
-        snippets::dump(code);
+    fn call_hook(&self, code: &mut Code, hook: Hook) {
+        snippets::call_hook(code, hook);
     }
 
     fn disassembler(&self) -> CsResult<Capstone> {
@@ -202,12 +206,6 @@ impl Arch for X86_64 {
 
     fn register_name(&self, register: gimli::Register) -> Option<&'static str> {
         gimli::X86_64::register_name(register)
-    }
-}
-
-impl GatedCounters for X86_64 {
-    fn encode(&self, encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded> {
-        snippets::encode_gated(encoding, gate, own)
     }
 }
 

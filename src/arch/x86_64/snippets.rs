@@ -2,54 +2,38 @@
 
 use super::modrm::Parts;
 use super::{CARRY, STATUS};
-use crate::base::{Addr, OutAddr};
+use crate::base::Addr;
 use crate::ir::code::{Code, Label, Target};
-use crate::ir::{Dispatch, Encoded, Encoding, Extend, Hook, Insn, LinkKind, RegSet, TargetTest};
+use crate::ir::{Dispatch, Encoded, Extend, Hook, LinkKind, RegSet, TargetTest};
 
 /// The psABI lets a function keep data this many bytes below the stack pointer, so added code steps over them before it
 /// pushes.
-const RED_ZONE: u8 = 128;
+pub const RED_ZONE: u8 = 128;
 
 const PUSH_RAX: &[u8] = &[0x50];
 const POP_RAX: &[u8] = &[0x58];
 pub const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
 
-fn enter(code: &mut Code) {
+pub fn enter(code: &mut Code) {
     code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea -128(%rsp), %rsp
     code.stack(RED_ZONE);
 }
 
-fn leave(code: &mut Code, depth: u8) {
-    code.put(&[0x48, 0x8d, 0xa4, 0x24, depth, 0, 0, 0]); // lea depth(%rsp), %rsp
+pub fn leave(code: &mut Code) {
+    code.put(&[0x48, 0x8d, 0xa4, 0x24, RED_ZONE, 0, 0, 0]); // lea 128(%rsp), %rsp
     code.stack(0);
 }
 
-/// Increments the main thread's own counter without a lock, or else the shared one. Each instruction that refers to
-/// memory ends in its displacement, which `encode_gated` relies on.
-#[rustfmt::skip]
-const GATED_INCREMENT: &[u8] = &[
-    0x48, 0x39, 0x25, 0, 0, 0, 0,       // cmp %rsp, gate(%rip)
-    0x70, 10,                           // jo 1f
-    0xf0, 0x48, 0xff, 0x05, 0, 0, 0, 0, // lock incq counter(%rip)
-    0xeb, 7,                            // jmp 2f
-    0x48, 0xff, 0x05, 0, 0, 0, 0,       // 1: incq own(%rip); 2:
-];
-
-pub fn encode_gated(encoding: &Encoding<'_>, gate: OutAddr, own: OutAddr) -> Option<Encoded> {
-    let mut encoded = Encoded::of(&[GATED_INCREMENT]);
-    for (end, target) in [(7, gate), (17, encoding.target), (26, own)] {
-        let distance = i32::try_from(target.from(encoding.site + end as u64)).ok()?;
-        encoded.bytes_mut()[end - 4..end].copy_from_slice(&distance.to_le_bytes());
-    }
-    Some(encoded)
+pub fn count(code: &mut Code, counter: Target, free: RegSet) {
+    const LOCK_PREFIX: u8 = 0xf0;
+    increment(code, LOCK_PREFIX, counter, free);
 }
 
-pub fn count(code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
-    let increment = |code: &mut Code| match is_gated {
-        true => code.link(LinkKind::Gated, GATED_INCREMENT, counter),
-        false => code.link(LinkKind::Operand { field: 4 }, &GATED_INCREMENT[9..17], counter),
-    };
-    if free.contains(STATUS) && (free.contains(CARRY) || !is_gated) {
+/// Emits `incq counter(%rip)` with a prefix, which leaves the carry flag alone.
+pub fn increment(code: &mut Code, prefix: u8, counter: Target, free: RegSet) {
+    let increment =
+        |code: &mut Code| code.link(LinkKind::Operand { field: 4 }, &[prefix, 0x48, 0xff, 0x05, 0, 0, 0, 0], counter);
+    if free.contains(STATUS) {
         return increment(code);
     }
     enter(code);
@@ -62,43 +46,13 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet, is_gated: bool) {
     code.put(&[0x04, 0x7f, 0x9e]); // add $127, %al; sahf
     code.put(POP_RAX);
     code.stack(RED_ZONE);
-    leave(code, RED_ZONE);
+    leave(code);
 }
 
-/// The runtime takes the site in rax, and finds the target above the saved rax.
-pub fn record_target(code: &mut Code, site: Target, insn: &Insn, bytes: &[u8]) {
-    let Some(parts) = Parts::of(bytes) else { return };
-    // Only the prefixes that shape the address carry over to a push: fs, gs, address size and REX.
-    let prefixes: Vec<u8> =
-        parts.prefixes.iter().copied().filter(|byte| matches!(byte, 0x40..=0x4f | 0x64 | 0x65 | 0x67)).collect();
-    let adjustment = if parts.is_based_on_rsp() { RED_ZONE.into() } else { 0 };
-    let push = Parts { prefixes: &prefixes, modrm: parts.modrm & 0xc7 | 6 << 3, ..parts };
+pub fn call_hook(code: &mut Code, hook: Hook) {
     enter(code);
-    if push.modrm >> 6 == 3 {
-        code.put(&prefixes);
-        code.put(&[push.opcode, push.modrm]);
-    } else {
-        let push = push.with_displacement(push.displacement.wrapping_add(adjustment));
-        if insn.is_pc_relative() {
-            code.link(LinkKind::Operand { field: push.size() - 4 }, push.bytes(), Target::Fixed(insn.target));
-        } else {
-            code.put(push.bytes());
-        }
-    }
-    code.stack(RED_ZONE + 8);
-    code.put(PUSH_RAX);
-    code.stack(RED_ZONE + 16);
-    code.link(LinkKind::Operand { field: 3 }, &[0x48, 0x8d, 0x05, 0, 0, 0, 0], site); // lea site(%rip), %rax
-    code.link(LinkKind::Call, CALL, Target::Runtime(Hook::Record));
-    code.put(POP_RAX);
-    code.stack(RED_ZONE + 8);
-    leave(code, RED_ZONE + 8);
-}
-
-pub fn dump(code: &mut Code) {
-    enter(code);
-    code.link(LinkKind::Call, CALL, Target::Runtime(Hook::Dump));
-    leave(code, RED_ZONE);
+    code.link(LinkKind::Call, CALL, Target::Runtime(hook));
+    leave(code);
 }
 
 /// The new code reaches the table's copy by changing the load's displacement, so it needs no spare register.

@@ -42,6 +42,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
         "With -instrumentation-sleep-time, keep writing until the program's forks have ended too",
         |s, on| s.counting.wait_for_forks = on,
     ),
+    switch("instrument-hot-only", "Count only in the functions that ran in the profile that -data names", |s, on| {
+        s.counting.how.hot_only = on
+    }),
     switch(
         "conservative-instrumentation",
         "Give every control-flow edge a counter, and derive no count from others",

@@ -107,11 +107,6 @@ static FLAGS: &[(Spec, Kind)] = &[
     ),
     // Instrumentation.
     pending("instrument-calls", Fixed, "llvm-bolt can be told to leave calls uncounted, which rbolt always counts"),
-    pending(
-        "instrument-hot-only",
-        Switch,
-        "llvm-bolt instruments only the functions that an earlier profile found hot",
-    ),
     pending("instrumentation-max-size", TUNING, "llvm-bolt limits the memory that its counting runtime allocates"),
     pending("no-lse-atomics", Switch, "llvm-bolt counts without the atomic instructions of Armv8.1"),
     pending(

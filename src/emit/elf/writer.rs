@@ -129,12 +129,15 @@ impl<'a> Writer<'a> {
             tables: self.rodata.next(8),
             entry: map.code(self.image.entry()),
             private: regions.data.start,
-            state: regions.counters.start..regions.counters.start + regions.state_size,
+            state: regions.state.clone(),
             code: program.functions.span.start.in_output()..regions.fragments_end(),
         };
-        let tables = instrument::tables(*program, how, &units, entry_points.collect(), &addresses)?;
+        let mut tables = instrument::tables(*program, how, &units, entry_points.collect(), &addresses)?;
+        if let Some(shortcuts) = self.layout.shortcuts() {
+            instrument::append_shard_lists(&mut tables, addresses.code.start, shortcuts, self.layout.increments());
+        }
         self.sections.add(&mut self.rodata, ".rbolt.tables", 8, tables);
-        let code = runtime.bytes(regions.runtime.start, addresses.tables, regions.gate);
+        let code = runtime.bytes(regions.runtime.start, addresses.tables, addresses.private);
         self.chunks.push(Chunk::Bytes(self.text.offset_of(regions.runtime.start), code));
 
         let address_of = |hook| regions.runtime.start + runtime.offset(hook);

@@ -15,6 +15,8 @@ pub struct Arrangement {
     pub left: Vec<BlockId>,
     /// The most padding that it is worth to start the first fragment on a cache line, if a pass has worked that out.
     pub entry_padding: Option<u8>,
+    /// Whether the first code that was added to the entry block is a check, which the unit's own edges go past.
+    pub skips_entry_check: bool,
 }
 
 /// The start of a fragment.
@@ -33,7 +35,14 @@ impl Cut {
 
 impl Arrangement {
     pub fn whole(order: Vec<BlockId>) -> Self {
-        Self { order, cuts: Vec::new(), boundaries: Vec::new(), left: Vec::new(), entry_padding: None }
+        Self {
+            order,
+            cuts: Vec::new(),
+            boundaries: Vec::new(),
+            left: Vec::new(),
+            entry_padding: None,
+            skips_entry_check: false,
+        }
     }
 
     /// How many blocks the first fragment has.

@@ -8,7 +8,7 @@ use gimli::Reader as _;
 
 use super::{Code, Fragment, Label, Link, Origin, Run, Spill, Target};
 use crate::base::{Addr, OutAddr, Reader, put_sleb, put_uleb, reader};
-use crate::ir::{Encoded, LinkKind};
+use crate::ir::{Encoded, Hook, LinkKind};
 
 /// A fragment's ranges of bytes, links and marks are ranges of the code's bytes, of `fixups` and of `runs`.
 pub(super) struct Sealed {
@@ -39,6 +39,8 @@ enum TargetClass {
     Code,
     Pointer,
     Counter,
+    CheckAfter,
+    Arrive,
     Rare,
 }
 
@@ -141,6 +143,8 @@ impl Fixup {
             Target::Code(address) => short(TargetClass::Code, address),
             Target::Pointer(address) => short(TargetClass::Pointer, address),
             Target::Counter(counter) => Some((TargetClass::Counter, counter)),
+            Target::CheckAfter(address) => short(TargetClass::CheckAfter, address),
+            Target::Runtime(Hook::Arrive) => Some((TargetClass::Arrive, 0)),
             _ => None,
         };
         let (class, number) = common.unwrap_or_else(|| {
@@ -160,6 +164,8 @@ impl Sealed {
             TargetClass::Code => Target::Code(Addr(number.into())),
             TargetClass::Pointer => Target::Pointer(Addr(number.into())),
             TargetClass::Counter => Target::Counter(number),
+            TargetClass::CheckAfter => Target::CheckAfter(Addr(number.into())),
+            TargetClass::Arrive => Target::Runtime(Hook::Arrive),
             TargetClass::Rare => self.rare_targets[number as usize],
         };
         Link { target, at, growth: 0, kind, template_len: len, size: len, scratch: None }

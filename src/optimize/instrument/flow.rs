@@ -4,8 +4,9 @@
 //! and goes to it at each exit, and at each call, since a call may throw, exit, or return twice. Those arcs cannot be
 //! counted, but no node has more than one, so they fit in any spanning tree.
 
+use super::frequencies::Frequencies;
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Block, Cfg, Dest, EntryKind, Exit, Site};
+use crate::ir::cfg::{Block, Cfg, EntryKind, Exit, Site};
 use crate::ir::{Kind, RegSet};
 use crate::lift::liveness::Liveness;
 use crate::program::Program;
@@ -22,7 +23,7 @@ pub struct Arc {
     pub to: u32,
     pub meaning: Meaning,
     pub counter: Counter,
-    /// A guess at what counting it would cost over a run.
+    /// Orders the arcs by what counting each would cost over a run, at a guess.
     pub cost: u32,
 }
 
@@ -51,12 +52,12 @@ pub enum Counter {
 }
 
 impl Flow {
-    pub fn new(program: Program<'_>, cfg: &Cfg, liveness: &Liveness) -> Self {
-        let (arch, frequencies) = (program.arch, frequencies(cfg));
+    pub fn new(program: Program<'_>, cfg: &Cfg, liveness: &Liveness<'_>) -> Self {
+        let (arch, frequencies) = (program.arch, Frequencies::new(program, cfg));
         let (head, tail) = (|block: BlockId| 2 * block.0 + 1, |block: BlockId| 2 * block.0 + 2);
         let mut arcs = Vec::with_capacity(2 * cfg.blocks.len() + cfg.edges.len());
         for (id, block) in cfg.ids().zip(&cfg.blocks) {
-            let frequency = frequencies[id.index()];
+            let frequency = frequencies.blocks[id.index()];
             let mut uncounted =
                 |from, to, meaning| arcs.push(Arc { from, to, meaning, counter: Counter::Impossible, cost: u32::MAX });
             if block.entry_kind != EntryKind::None {
@@ -73,13 +74,13 @@ impl Flow {
                 uncounted(tail(id), ELSEWHERE, Meaning::Nothing);
             }
 
-            let (counter, cost) = if block.exclusive {
+            let (counter, body_cost) = if block.exclusive {
                 (Counter::Impossible, u32::MAX - 1)
             } else {
                 let (at, free) = best_place(program, cfg, liveness, id, interruption);
-                (Counter::Within { block: id, at, free }, frequency * 2 * arch.counter_cost(free))
+                (Counter::Within { block: id, at, free }, cost(frequency, 2 * arch.counter_cost(free)))
             };
-            arcs.push(Arc { from: head(id), to: tail(id), meaning: Meaning::Body(id), counter, cost });
+            arcs.push(Arc { from: head(id), to: tail(id), meaning: Meaning::Body(id), counter, cost: body_cost });
 
             let edges = cfg.edges(block);
             for (index, edge) in edges.iter().enumerate() {
@@ -98,20 +99,19 @@ impl Flow {
                         u32::from(exit != Exit::Branch || index == 0),
                     ),
                 };
-                let shared = (frequency / edges.len() as u32).max(1);
-                let frequency = match edge.to {
-                    // A backward branch is usually taken.
-                    Dest::Block(to) if to <= id => frequency.min(frequencies[to.index()]),
-                    Dest::Block(to) => shared.min(frequencies[to.index()]),
-                    Dest::Outside(_) => shared,
-                };
+                let frequency = frequencies.edges[block.edges.start as usize + index];
                 let to = edge.to.block().map_or(ELSEWHERE, head);
-                let cost = frequency * (2 * arch.counter_cost(free) + jumps);
+                let cost = cost(frequency, 2 * arch.counter_cost(free) + jumps);
                 arcs.push(Arc { from: tail(id), to, meaning, counter, cost });
             }
         }
         Self { nodes: 2 * cfg.blocks.len() as u32 + 1, arcs }
     }
+}
+
+/// The bits of a positive float sort as its value does, and stay below the costs of arcs that cannot be counted.
+fn cost(frequency: f32, instructions: u32) -> u32 {
+    (frequency * instructions as f32).to_bits()
 }
 
 fn may_not_return(program: Program<'_>, site: &Site) -> bool {
@@ -125,7 +125,7 @@ fn may_not_return(program: Program<'_>, site: &Site) -> bool {
 fn best_place(
     program: Program<'_>,
     cfg: &Cfg,
-    liveness: &Liveness,
+    liveness: &Liveness<'_>,
     id: BlockId,
     interruption: Option<Addr>,
 ) -> (Addr, RegSet) {
@@ -149,28 +149,4 @@ fn best_place(
         }
     }
     (best.0, best.1)
-}
-
-/// Guesses how often each block runs: eight times more for each backward branch over it.
-fn frequencies(cfg: &Cfg) -> Vec<u32> {
-    const DEEPEST: i32 = 5;
-    let mut latches: Vec<Option<BlockId>> = vec![None; cfg.blocks.len()];
-    for (id, block) in cfg.ids().zip(&cfg.blocks).filter(|(_, block)| block.exit == Exit::Branch) {
-        if let Some(header) = cfg.edges(block)[0].to.block().filter(|&to| to <= id) {
-            latches[header.index()] = Some(id);
-        }
-    }
-    let mut changes = vec![0; cfg.blocks.len() + 1];
-    for (header, latch) in latches.iter().enumerate().filter_map(|(header, latch)| Some((header, (*latch)?))) {
-        changes[header] += 1;
-        changes[latch.index() + 1] -= 1;
-    }
-    let depths = changes.iter().scan(0, |depth, change| {
-        *depth += change;
-        Some(*depth)
-    });
-    let frequency = |(block, depth): (&Block, i32)| {
-        if block.entry_kind == EntryKind::LandingPad { 1 } else { 8 << (3 * depth.min(DEEPEST)) }
-    };
-    cfg.blocks.iter().zip(depths).map(frequency).collect()
 }

@@ -1,19 +1,27 @@
 //! Instrumentation: a pass that adds counters, and the tables from which the runtime writes a profile.
 
+mod arrivals;
+mod callees;
 mod flow;
-
+mod frequencies;
+mod sharding;
+mod sites;
 mod tables;
 mod tree;
 
-pub use crate::format::counting::format::{MAIN_THREAD_SIZE, PRIVATE_WORDS};
-pub use tables::{Addresses, Sizes, tables};
+pub use crate::format::counting::format::PRIVATE_WORDS;
+pub use callees::Callees;
+pub use sharding::Sharding;
+pub use tables::{Addresses, Sizes, append_shard_lists, tables};
 
+use self::arrivals::Checks;
 use self::flow::{Counter, Flow};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Arrangement, Cfg, Dest, EntryKind, Exit, Site};
+use crate::ir::cfg::{Arrangement, Cfg, Dest, Exit};
 use crate::ir::code::Target;
-use crate::ir::{Insn, Kind, Obstacle, Pin};
+use crate::ir::{Hook, Kind, Obstacle, Pin};
 use crate::lift::endings;
+use crate::lift::flag_arguments::FlagArguments;
 use crate::lift::liveness::Liveness;
 use crate::options::Instrumentation;
 use crate::program::Program;
@@ -24,22 +32,25 @@ pub struct Counting {
     pub counters: u32,
     /// The address of each indirect call or jump whose targets are recorded.
     pub sites: Vec<Addr>,
+    /// How many slots those have between them.
+    slots: u32,
     /// How many targets those could have between them, at a guess.
     targets: u64,
     nodes: u32,
     description: Vec<u8>,
+    /// Present if it counts in shards.
+    checks: Option<Checks>,
 }
 
-/// Whether the main thread counts without a lock, in a copy of its own. In a counter file, many main threads meet.
-pub fn spares_main_thread(program: Program<'_>, how: &Instrumentation) -> bool {
-    program.arch.capabilities().gated_counters.is_some() && !how.continuous
-}
+/// A program defines functions with these names, and calls them to have its counts written or cleared.
+const REQUESTS: [(&str, Hook); 2] = [("rbolt_write_counts", Hook::Dump), ("rbolt_clear_counts", Hook::Clear)];
 
+/// With `sharding`, each thread counts in a shard of its own. Otherwise all use atomic instructions.
 pub fn instrument(
     program: Program<'_>,
     cfg: &mut Cfg,
-    liveness: &Liveness,
     how: &Instrumentation,
+    sharding: Option<&Sharding>,
 ) -> Result<(Arrangement, Counting), Pin> {
     let entry = cfg.block(Cfg::ENTRY).start;
     // Added code moves the stack pointer, and only a plain offset from it can be adjusted to match.
@@ -47,16 +58,20 @@ pub fn instrument(
         return Err(Obstacle::Unwind.at(entry));
     }
     endings::mark(program, cfg);
-    let flow = Flow::new(program, cfg, liveness);
+    let unknown = FlagArguments::default();
+    let liveness = Liveness::solve(program, cfg, sharding.map_or(&unknown, |sharding| &sharding.flag_arguments));
+    let flow = Flow::new(program, cfg, &liveness);
     let tree = tree::span(&flow, how.conservative);
     let mut counting = Counting {
         counters: tree.counted.len() as u32,
         nodes: flow.nodes,
         description: tables::describe(program, cfg, &flow, &tree),
+        checks: sharding.map(|sharding| arrivals::add(program, cfg, sharding)),
         ..Counting::default()
     };
+    serve_request(program, cfg);
 
-    let (original, is_gated) = (cfg.blocks.len(), spares_main_thread(program, how));
+    let original = cfg.blocks.len();
     let mut following = vec![None; original];
     let mut stubs = Vec::new();
     for (&arc, counter) in tree.counted.iter().zip(0..) {
@@ -73,11 +88,28 @@ pub fn instrument(
                 (stub, cfg.block(stub).start, free)
             }
         };
-        cfg.insert(block, at, |code| program.arch.count(code, Target::Counter(counter), free, is_gated));
+        cfg.insert(block, at, |code| match sharding {
+            Some(sharding) => sharding.shards.count(code, Target::Counter(counter), free),
+            None => program.arch.count(code, Target::Counter(counter), free),
+        });
     }
-    call_runtime(program, cfg, &mut counting);
+    sites::instrument(program, cfg, sharding, &mut counting);
     let inline = (0..original).flat_map(|index| [Some(BlockId::new(index)), following[index]]).flatten();
-    Ok((Arrangement::whole(inline.chain(stubs).collect()), counting))
+    let mut arrangement = Arrangement::whole(inline.chain(stubs).collect());
+    arrangement.skips_entry_check = counting.checks.as_ref().is_some_and(|checks| checks.skip > 0);
+    Ok((arrangement, counting))
+}
+
+/// Makes the unit call the runtime, if it is one of [`REQUESTS`].
+fn serve_request(program: Program<'_>, cfg: &mut Cfg) {
+    let entry = cfg.block(Cfg::ENTRY);
+    let Some(function) = program.functions.starting_at(entry.start).map(|id| program.functions.get(id)) else { return };
+    let first = entry.start + entry.prefix.into();
+    for (name, hook) in REQUESTS {
+        if program.functions.plain_names(program.image, function).any(|own| own == name.as_bytes()) {
+            cfg.insert(Cfg::ENTRY, first, |code| program.arch.call_hook(code, hook));
+        }
+    }
 }
 
 /// A jump through a table may need a landing pad wherever it arrives.
@@ -96,35 +128,4 @@ fn split_edge(program: Program<'_>, cfg: &mut Cfg, block: BlockId, edge: usize) 
         }
     }
     stub
-}
-
-/// Records the targets of indirect transfers, and writes the profile before the process ends without finalizers.
-fn call_runtime(program: Program<'_>, cfg: &mut Cfg, counting: &mut Counting) {
-    /// Enough for a virtual call with many receivers, since the sites share one table.
-    const TARGETS_PER_CALL: u64 = 2;
-    let labels = cfg.blocks.iter().filter(|block| block.entry_kind == EntryKind::Open).count() as u64;
-    let is_ending =
-        |insn: &Insn| insn.is_direct() && program.is_plt(insn.target) && program.callee(insn.target).ends_process;
-    let mut sites = Vec::new();
-    for id in cfg.ids() {
-        let block = cfg.block(id);
-        // A switch's targets are its edges, which have counters.
-        let is_switch = |insn: &Insn| insn.kind == Kind::IndirectJump && block.exit != Exit::Indirect;
-        sites.extend(cfg.sites(block).iter().filter(|site| !is_switch(&site.insn)));
-        if block.exit == Exit::Jump {
-            sites.push(Site { insn: block.last, ends_process: false });
-        }
-        for Site { insn, ends_process } in sites.drain(..) {
-            if matches!(insn.kind, Kind::IndirectCall | Kind::IndirectJump) {
-                let (site, bytes) =
-                    (Target::Site(counting.sites.len() as u32), program.image.code(insn.addr..insn.end()));
-                cfg.insert(id, insn.addr, |code| program.arch.record_target(code, site, &insn, bytes));
-                counting.sites.push(insn.addr);
-                counting.targets += TARGETS_PER_CALL + if insn.is_call() { 0 } else { labels - 1 };
-            }
-            if ends_process || is_ending(&insn) {
-                cfg.insert(id, insn.addr, |code| program.arch.dump(code));
-            }
-        }
-    }
 }

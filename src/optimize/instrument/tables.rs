@@ -11,7 +11,8 @@ use super::Counting;
 use super::flow::{Flow, Meaning};
 use super::tree::Tree;
 use crate::base::{Addr, FuncId, OutAddr, put_sleb, put_uleb};
-use crate::format::counting::format::{Field, Flag, HEADER_SIZE, MAGIC, Record, VERSION};
+use crate::format::counting::directory;
+use crate::format::counting::format::{Field, Flag, HEADER_SIZE, MAGIC, Record, SLOT_PROBES, SLOT_WINDOW, VERSION};
 use crate::format::fdata;
 use crate::ir::Kind;
 use crate::ir::cfg::{Cfg, Dest};
@@ -23,7 +24,10 @@ use crate::program::Program;
 pub struct Sizes {
     pub counters: u64,
     pub sites: u64,
+    /// The slots that sites start at.
+    pub slots: u64,
     targets: u64,
+    is_sharded: bool,
 }
 
 pub struct Addresses {
@@ -38,16 +42,28 @@ impl Sizes {
     pub fn add(&mut self, counting: &Counting) {
         self.counters += u64::from(counting.counters);
         self.sites += counting.sites.len() as u64;
+        self.slots += u64::from(counting.slots);
         self.targets += counting.targets;
+        self.is_sharded |= counting.checks.is_some();
     }
 
     fn overflow(&self) -> u64 {
         (2 * self.targets).clamp(1 << 14, 1 << 22).next_power_of_two()
     }
 
+    /// The slots of the last site reach a window further.
+    fn all_slots(&self) -> u64 {
+        self.slots + (SLOT_WINDOW + SLOT_PROBES) as u64
+    }
+
     /// The size of one copy.
     pub fn bytes(&self) -> u64 {
-        8 * (self.counters + 1) + 16 * (self.sites + self.overflow())
+        8 * (self.counters + directory::WORDS as u64) + 16 * (self.all_slots() + self.overflow())
+    }
+
+    /// The size of the cache of indirect targets.
+    pub fn cache_bytes(&self) -> u64 {
+        16 * self.all_slots()
     }
 }
 
@@ -109,13 +125,14 @@ pub fn tables(
         (Field::Address, at.tables.0),
         (Field::Magic, MAGIC),
         (Field::Version, VERSION),
-        (Field::Flags, flags(program, how)),
+        (Field::Flags, flags(how, sizes.is_sharded)),
         (Field::SleepTime, how.watcher.map_or(0, |watcher| watcher.seconds.get().into())),
         (Field::Entry, at.entry.0),
         (Field::Private, at.private.0),
         (Field::State, at.state.start.0),
         (Field::StateSize, at.state.end - at.state.start),
         (Field::Counters, sizes.counters),
+        (Field::Slots, sizes.all_slots()),
         (Field::Overflow, sizes.overflow()),
         (Field::CodeStart, at.code.start.0),
         (Field::CodeSize, at.code.end - at.code.start),
@@ -149,7 +166,8 @@ pub fn tables(
         counter += u64::from(unit.counters);
         offset += unit.description.len() as u64;
     }
-    tables.0.reserve_exact(names.iter().map(Vec::len).sum::<usize>() + offset as usize);
+    let room_for_shard_lists = 8 * (2 + units.len()) + 2 * (sizes.counters + sizes.sites) as usize;
+    tables.0.reserve_exact(names.iter().map(Vec::len).sum::<usize>() + offset as usize + room_for_shard_lists);
     let list = tables.list(Field::Names);
     names.iter().for_each(|name| list.extend_from_slice(name));
     let list = tables.list(Field::Descriptions);
@@ -161,7 +179,25 @@ pub fn tables(
     Ok(tables.0)
 }
 
-fn flags(program: Program<'_>, how: &Instrumentation) -> u64 {
+/// Appends the lists that follow the tables of a file with shards. `shortcuts` are pointers to functions, each with the
+/// place past that function's check. `increments` are in order.
+pub fn append_shard_lists(
+    out: &mut Vec<u8>,
+    code_start: OutAddr,
+    mut shortcuts: Vec<[OutAddr; 2]>,
+    increments: impl Iterator<Item = OutAddr>,
+) {
+    shortcuts.sort_unstable();
+    out.extend((8 * shortcuts.len() as u64).to_le_bytes());
+    out.extend(shortcuts.as_flattened().iter().flat_map(|&address| ((address - code_start) as u32).to_le_bytes()));
+    let (size_at, mut previous) = (out.len(), code_start);
+    out.extend([0; 8]);
+    increments.for_each(|address| put_uleb(out, address - std::mem::replace(&mut previous, address)));
+    let size = (out.len() - size_at - 8) as u64;
+    out[size_at..][..8].copy_from_slice(&size.to_le_bytes());
+}
+
+fn flags(how: &Instrumentation, is_sharded: bool) -> u64 {
     // If a counter file cannot be used, each process leaves a profile beside it.
     let append_pid = how.append_pid || how.continuous;
     let flags = [
@@ -169,7 +205,7 @@ fn flags(program: Program<'_>, how: &Instrumentation) -> u64 {
         (Flag::Incremental, append_pid || how.watcher.is_some_and(|watcher| !watcher.keep_totals)),
         (Flag::WaitForks, how.watcher.is_some_and(|watcher| watcher.wait_for_forks)),
         (Flag::Continuous, how.continuous),
-        (Flag::MainThread, super::spares_main_thread(program, how)),
+        (Flag::Sharded, is_sharded),
     ];
     flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag as u64).sum()
 }

@@ -74,14 +74,16 @@ struct Lowering<'a> {
     /// The guarded dispatches, whose original sequences go at the end.
     fallbacks: Vec<(Label, BlockId, Addr)>,
     replacements: Vec<Replacement>,
+    past_entry_check: Option<Label>,
 }
 
 pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> Lowered {
     let size = cfg.blocks.iter().map(|block| block.size() as usize + 4).sum::<usize>();
-    let code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.snippets.link_count());
+    let mut code = Code::new(cfg.blocks.len(), size, cfg.sites.len() + cfg.blocks.len() + cfg.snippets.link_count());
     let mut lowering = Lowering {
         program,
         cfg: &cfg,
+        past_entry_check: arrangement.skips_entry_check.then(|| code.new_label()),
         code,
         tables: Vec::new(),
         shared: FxHashMap::default(),
@@ -182,14 +184,15 @@ pub fn copy_instructions(code: &mut Code, image: &Image<'_>, sites: &[Site], ran
     code.put(&bytes[copied..]);
 }
 
-fn target(dest: Dest) -> Target {
-    match dest {
-        Dest::Block(block) => Target::Label(Label(block.0)),
-        Dest::Outside(address) => Target::Code(address),
-    }
-}
-
 impl<'a> Lowering<'a> {
+    fn target(&self, dest: Dest) -> Target {
+        match dest {
+            Dest::Block(Cfg::ENTRY) => Target::Label(self.past_entry_check.unwrap_or(Label(Cfg::ENTRY.0))),
+            Dest::Block(block) => Target::Label(Label(block.0)),
+            Dest::Outside(address) => Target::Code(address),
+        }
+    }
+
     fn bytes(&self, insn: &Insn) -> &'a [u8] {
         self.program.image.code(insn.addr..insn.end())
     }
@@ -216,6 +219,7 @@ impl<'a> Lowering<'a> {
 
     fn contents(&mut self, id: BlockId, next: Option<BlockId>) {
         let (cfg, block) = (self.cfg, self.cfg.block(id));
+        let mut past_check = self.past_entry_check.filter(|_| id == Cfg::ENTRY);
         for piece in cfg.pieces(block) {
             match piece {
                 Piece::Copied { mut start, len } => {
@@ -227,7 +231,10 @@ impl<'a> Lowering<'a> {
                     }
                     self.copy(block, start..end);
                 }
-                Piece::Added { snippet, .. } => cfg.snippets.append_to(snippet, &mut self.code),
+                Piece::Added { snippet, .. } => {
+                    cfg.snippets.append_to(snippet, &mut self.code);
+                    past_check.take().into_iter().for_each(|label| self.code.bind(label));
+                }
                 Piece::Replacement { snippet, .. } => {
                     self.replacement(true, |this| cfg.snippets.append_to(snippet, &mut this.code));
                 }
@@ -237,10 +244,10 @@ impl<'a> Lowering<'a> {
         let (branch, jump) = cfg.jumps(id, next);
         if let Some(Branch { edge, inverted }) = branch {
             self.code.copying(block.last.addr);
-            self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), target(edge.to));
+            self.code.link(LinkKind::Branch { inverted }, self.bytes(&block.last), self.target(edge.to));
         }
         if let Some(edge) = jump {
-            self.jump(block, target(edge.to));
+            self.jump(block, self.target(edge.to));
         }
     }
 
@@ -269,7 +276,7 @@ impl<'a> Lowering<'a> {
         let edges = self.cfg.edges(block);
         let copy = self.table(
             *dispatch,
-            table.entries.iter().map(|&edge| target(edges[edge as usize].to)).collect(),
+            table.entries.iter().map(|&edge| self.target(edges[edge as usize].to)).collect(),
             table.len,
         );
         self.tables[copy as usize].is_used |= block.count > 0;

@@ -19,7 +19,10 @@ pub fn profiled_or_all(
     // Functions that stay would cut the old text into pieces too small for hot code.
     let clears_old_text = options.reuses_old_text() && image.has_relocations;
     let by_default = options.prefers_lite || image.arch.facts().lite_by_default;
-    let lite = options.lite.unwrap_or(by_default && !clears_old_text) && options.instrument.is_none();
+    let lite = match &options.instrument {
+        Some(how) => how.hot_only,
+        None => options.lite.unwrap_or(by_default && !clears_old_text),
+    };
     let profile = profile.filter(|_| lite);
     let entries = |id| profile.map_or(0, |profile| profile.arrivals_at(functions.get(id).start));
     let is_active = |id: FuncId| !functions.get(id).is_plt() && profile.is_none_or(|it| it.active[id.index()]);
