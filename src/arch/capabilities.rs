@@ -70,10 +70,6 @@ pub trait Shards: Sync {
     /// Emits a shorter call, for just after another. `check` is [`Hook::Arrive`] or a [`Target::CheckAfter`].
     fn arrive_after_call(&self, code: &mut Code, check: Target);
 
-    /// Appends such a call to an encoded call at `site` that has none after it. `following` is the code that comes next. `None` if `arrive` is
-    /// out of reach.
-    fn append_arrival(&self, call: Encoded, following: &[u8], site: OutAddr, arrive: OutAddr) -> Option<Encoded>;
-
     /// The hook to call after the system call with this number, or with an unknown one.
     fn arrival_after_system_call(&self, number: Option<u64>) -> Option<Hook>;
 

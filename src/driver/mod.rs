@@ -7,7 +7,7 @@ pub use weigh::{Weighed, Weights, weigh};
 
 use crate::base::{OutputFiles, phase};
 use crate::emit::{dwarf, elf};
-use crate::optimize::instrument::Sharding;
+use crate::optimize::instrument::{Callees, Sharding};
 use crate::optimize::passes::{self, Bodies, ColdInPlace, Folds};
 use crate::optimize::{Optimized, Pipeline};
 use crate::options::{Folding, Options};
@@ -118,9 +118,11 @@ fn place<'a>(pipeline: Pipeline<'a>, optimized: &mut Optimized, runtime: Option<
     let Pipeline { program, options, .. } = pipeline;
     let data = runtime.map_or(0, |_| elf::data_size(program.image));
     loop {
+        let callees = pipeline.sharding.map(|_| Callees::new(program, &optimized.moved));
+        callees.iter().for_each(|callees| optimized.make_room_for_checks(pipeline, callees));
         let order = optimized.order_fragments();
         let moved = std::mem::take(&mut optimized.moved);
-        match phase("lay out", || place::place(program, moved, order, runtime, pipeline.sharding, data, options)) {
+        match phase("lay out", || place::place(program, moved, order, runtime, callees, data, options)) {
             Ok(layout) => return layout,
             Err(stuck) => {
                 optimized.moved = stuck.moved;

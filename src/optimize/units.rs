@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::Moved;
+use super::instrument::Callees;
 use super::passes::{self, BytePrice, OrderFile};
 use super::pipeline::{Cutting, Pipeline, Plan, UnitReport};
 use crate::base::{BlockId, UnitId, phase};
@@ -126,6 +127,18 @@ impl Optimized {
             }
             false
         });
+        self.make_again(pipeline, &again);
+    }
+
+    /// Makes again the instrumented units with a call that has turned out to need a check, and has no room for it.
+    pub fn make_room_for_checks(&mut self, pipeline: Pipeline<'_>, callees: &Callees) {
+        let Some(sharding) = pipeline.sharding else { return };
+        let cramped = callees.make_room(pipeline.program, sharding, &self.moved);
+        self.moved.retain(|moved| cramped.binary_search(&moved.unit).is_err());
+        self.make_again(pipeline, &cramped);
+    }
+
+    fn make_again(&mut self, pipeline: Pipeline<'_>, again: &[UnitId]) {
         let price = self.price;
         let whole = |&unit: &UnitId| {
             let plan =

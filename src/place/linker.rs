@@ -4,11 +4,10 @@
 use super::{AddressMap, Regions};
 use crate::base::OutAddr;
 use crate::ir::code::{Link, SlotPart, Target};
-use crate::ir::{Encoded, Hook, LinkKind};
+use crate::ir::{Encoded, Hook};
 use crate::optimize::Moved;
-use crate::optimize::instrument::{Callees, Sharding, Sizes};
+use crate::optimize::instrument::{Callees, Sizes};
 use crate::optimize::lower::{TableCopy, encoding};
-use crate::program::Program;
 use crate::runtime::Runtime;
 
 /// The bytes of a counter, and of a slot or its entry in the cache. The runtime assumes the same.
@@ -34,7 +33,7 @@ pub(super) struct CounterNumbers {
 }
 
 impl CounterNumbers {
-    pub fn new(program: Program<'_>, sharding: Option<&Sharding>, moved: &[Moved]) -> Self {
+    pub fn new(moved: &[Moved], callees: Option<Callees>) -> Self {
         let (mut total, mut firsts) = (Sizes::default(), Vec::with_capacity(moved.len()));
         for unit in moved {
             firsts.push(total);
@@ -42,7 +41,7 @@ impl CounterNumbers {
                 total.add(counting);
             }
         }
-        Self { firsts, total, callees: sharding.map(|sharding| Callees::new(program, sharding, moved)) }
+        Self { firsts, total, callees }
     }
 }
 
@@ -85,30 +84,16 @@ impl Linker<'_> {
     pub fn encode(&self, owner: usize, link: &Link, site: OutAddr) -> Option<Encoded> {
         let (image, code) = (self.map.program.image, &self.map.moved()[owner].lowered.code);
         let target = self.resolve(owner, link.target);
-        let encode = |target| image.arch.encode(&encoding(image, code, link, site, target, link.size));
-        let Some(callees) = self.counters.callees.as_ref().filter(|_| link.kind.is_transfer()) else {
-            return encode(target);
-        };
-        let callee = match link.target {
-            Target::Code(address) => callees.at(self.map.program, address),
-            Target::CheckAfter(address) if !callees.at(self.map.program, address).needs_check => {
-                return image
-                    .arch
-                    .facts()
-                    .nops
-                    .iter()
-                    .find(|nop| nop.len() == usize::from(link.size))
-                    .map(|nop| Encoded::of(&[nop]));
+        let callee = |address| self.counters.callees.as_ref().map(|callees| callees.at(self.map.program, address));
+        let skip = match link.target {
+            Target::Code(address) if link.kind.is_transfer() => callee(address).map_or(0, |callee| callee.skip),
+            Target::CheckAfter(address) if !callee(address)?.needs_check => {
+                let mut nops = image.arch.facts().nops.iter();
+                return nops.find(|nop| nop.len() == usize::from(link.size)).map(|nop| Encoded::of(&[nop]));
             }
-            _ => return encode(target),
+            _ => 0,
         };
-        let encoded = encode(target + callee.skip.into())?;
-        if link.kind != LinkKind::Call || !callee.needs_check || callee.has_room {
-            return Some(encoded);
-        }
-        let following = &code.bytes[link.at as usize + usize::from(link.template_len)..];
-        let arrive = self.resolve(owner, Target::Runtime(Hook::Arrive));
-        image.arch.capabilities().shards?.append_arrival(encoded, following, site, arrive)
+        image.arch.encode(&encoding(image, code, link, site, target + skip.into(), link.size))
     }
 
     /// The bytes of the copy of a jump table. `None` if an entry is too narrow to reach its target.

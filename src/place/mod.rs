@@ -28,7 +28,7 @@ use self::regions::Demand;
 use crate::base::{OutAddr, UnitId};
 use crate::ir::Pin;
 use crate::ir::code::{SlotPart, Target, Temperature};
-use crate::optimize::instrument::Sharding;
+use crate::optimize::instrument::Callees;
 use crate::optimize::{FragmentOrder, Moved};
 use crate::options::Options;
 use crate::program::Program;
@@ -57,13 +57,14 @@ pub struct Stuck {
     pub pins: Vec<(UnitId, Pin)>,
 }
 
-/// `moved` is in the input's address order. `data_size` is how much initialized, writable data the output needs.
+/// `moved` is in the input's address order. `callees` are present if threads count in shards.
+/// `data_size` is how much initialized, writable data the output needs.
 pub fn place<'a>(
     program: Program<'a>,
     moved: Vec<Moved>,
     order: FragmentOrder,
     runtime: Option<&'a Runtime>,
-    sharding: Option<&Sharding>,
+    callees: Option<Callees>,
     data_size: u64,
     options: &Options,
 ) -> Result<Layout<'a>, Stuck> {
@@ -71,7 +72,7 @@ pub fn place<'a>(
     let mut bounds = Bounds::find(program.image, options);
     let hot_size = order[Temperature::Hot as usize].iter().map(|&id| map.size_of(id)).sum();
     let regions = Regions::new(program.image, hot_size, bounds.as_ref().is_some_and(Bounds::are_used), options);
-    let counters = CounterNumbers::new(program, sharding, map.moved());
+    let counters = CounterNumbers::new(map.moved(), callees);
     let hugify = Hugify::new(program.image, options);
     let demand = Demand {
         runtime: runtime.map_or(0, Runtime::size),

@@ -177,6 +177,8 @@ fn only_the_functions_that_ran_before_are_counted_on_request() {
         let hot_only = program
             .rewrite("hot-only", "-instrument -instrument-hot-only -data=earlier.fdata -instrumentation-file=unused");
         assert!(!program.has_moved("rare", &hot_only));
+        let alone = program.rbolt("original -o everything -instrument -instrument-hot-only").expect_success("rbolt");
+        assert!(alone.stderr.contains("needs an earlier profile"), "{alone}");
         assert_eq!(program.train_with("-instrument-hot-only -data=earlier.fdata"), whole);
     });
 }

@@ -5,12 +5,10 @@ use bstr::ByteSlice;
 use super::snippets::{self, CALL};
 use super::{X86_64, targets};
 use crate::arch::capabilities::Shards;
-use crate::base::OutAddr;
 use crate::ir::code::{Code, Target};
-use crate::ir::{CountedSite, Encoded, Hook, LinkKind, Onward, RegSet};
+use crate::ir::{CountedSite, Hook, LinkKind, Onward, RegSet};
 
 pub const GS_PREFIX: u8 = 0x65;
-const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 
 impl Shards for X86_64 {
     fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
@@ -31,17 +29,6 @@ impl Shards for X86_64 {
 
     fn arrive_after_call(&self, code: &mut Code, check: Target) {
         code.link(LinkKind::Call, CALL, check);
-    }
-
-    fn append_arrival(&self, mut call: Encoded, following: &[u8], site: OutAddr, arrive: OutAddr) -> Option<Encoded> {
-        // `setjmp` returns the second time by an indirect jump.
-        if following.starts_with(ENDBR64) {
-            call.push(ENDBR64);
-        }
-        let distance = i32::try_from(arrive.from(site + u64::from(call.size()) + CALL.len() as u64)).ok()?;
-        call.push(&CALL[..1]);
-        call.push(&distance.to_le_bytes());
-        Some(call)
     }
 
     /// Other system calls get no hook, because the stack may be gone after one such as `munmap`.

@@ -60,6 +60,7 @@ pub fn report(report: &Report, invocation: &Invocation) {
     }
     report.verdict.iter().for_each(verdict);
     warnings::unmatched_patterns(report, &invocation.options);
+    warnings::hot_only_without_profile(&invocation.options);
     warnings::nothing_moved(report, &invocation.options);
     warnings::debug_info(report, &invocation.talk);
     if report.moved_program_headers {

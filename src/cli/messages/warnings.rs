@@ -25,6 +25,12 @@ pub fn unmatched_patterns(report: &Report, options: &Options) {
     }
 }
 
+pub fn hot_only_without_profile(options: &Options) {
+    if options.profile.is_none() && options.instrument.as_ref().is_some_and(|how| how.hot_only) {
+        warning("-instrument-hot-only needs an earlier profile from -data, so every function has been instrumented");
+    }
+}
+
 pub fn nothing_moved(report: &Report, options: &Options) {
     if report.moved == 0 {
         warning(format_args!("no function moved, because {}", why_nothing_moved(report, options)));

@@ -268,6 +268,12 @@ impl<'a> Sections<'a> {
             .then(|| self.push(segment, name, start..start + bytes.len() as u64, alignment, Contents::New(bytes)))
     }
 
+    /// Adds a section whose bytes the caller writes.
+    pub fn add_sized(&mut self, segment: &mut NewSegment, name: &str, alignment: u64, size: u64) {
+        let start = segment.next(alignment);
+        self.push(segment, name, start..start + size, alignment, Contents::InPlace);
+    }
+
     /// Adds a zero-filled section. It takes no space in the file, unless that has been reserved for it.
     pub fn add_zeroed(&mut self, segment: &mut NewSegment, name: &str, range: Range<OutAddr>) {
         let file_size = segment.file_size;

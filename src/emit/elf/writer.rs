@@ -117,6 +117,7 @@ impl<'a> Writer<'a> {
 
     /// Adds an instrumented file's runtime and the tables that it reads, and has it called at the start and the end.
     pub fn add_counting_runtime(&mut self, options: &Options) -> Result<()> {
+        const UNITS_PER_CHUNK: usize = 2048;
         let Layout { program, map, regions, runtime, .. } = self.layout;
         let (Some(runtime), Some(how), Some(data)) = (runtime, &options.instrument, &mut self.data) else {
             return Ok(());
@@ -132,11 +133,23 @@ impl<'a> Writer<'a> {
             state: regions.state.clone(),
             code: program.functions.span.start.in_output()..regions.fragments_end(),
         };
-        let mut tables = instrument::tables(*program, how, &units, entry_points.collect(), &addresses)?;
-        if let Some(shortcuts) = self.layout.shortcuts() {
-            instrument::append_shard_lists(&mut tables, addresses.code.start, shortcuts, self.layout.increments());
+        let head = instrument::tables(*program, how, &units, entry_points.collect(), &addresses)?;
+        let start = self.rodata.offset_of(addresses.tables);
+        let mut end = start + head.len() as u64;
+        self.chunks.push(Chunk::Bytes(start, head));
+        for batch in units.chunks(UNITS_PER_CHUNK) {
+            let descriptions: Vec<_> = batch.iter().map(|unit| &unit.description[..]).collect();
+            let size = descriptions.iter().map(|description| description.len() as u64).sum::<u64>();
+            self.chunks.push(Chunk::Deferred(end, Box::new(move || Ok(descriptions.concat()))));
+            end += size;
         }
-        self.sections.add(&mut self.rodata, ".rbolt.tables", 8, tables);
+        if let Some(shortcuts) = self.layout.shortcuts() {
+            let lists = instrument::shard_lists(addresses.code.start, shortcuts, self.layout.increments());
+            let size = lists.len() as u64;
+            self.chunks.push(Chunk::Bytes(end, lists));
+            end += size;
+        }
+        self.sections.add_sized(&mut self.rodata, ".rbolt.tables", 8, end - start);
         let code = runtime.bytes(regions.runtime.start, addresses.tables, addresses.private);
         self.chunks.push(Chunk::Bytes(self.text.offset_of(regions.runtime.start), code));
 

@@ -5,6 +5,8 @@
 //! call between instrumented units needs neither check, unless the callee may leave by a tail call. [`super::callees`]
 //! works out which may.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::sharding::Sharding;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, EntryKind, Exit};
@@ -28,7 +30,9 @@ pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding) -> C
     let (shards, arrive, entry) = (sharding.shards, Target::Runtime(Hook::Arrive), cfg.block(Cfg::ENTRY).start);
     let check_after = |call: &Insn| match (call.kind, program.functions.starting_at(call.target)) {
         (Kind::IndirectCall, _) => (!sharding.reaches_ordinary_import(call)).then_some(arrive),
-        (_, Some(callee)) => sharding.may_need_check[callee.index()].then_some(Target::CheckAfter(call.target)),
+        (_, Some(callee)) => {
+            sharding.may_need_check[callee.index()].load(Relaxed).then_some(Target::CheckAfter(call.target))
+        }
         // A call within a unit, as in a retpoline, is made for the sake of its return address.
         (_, None) => (program.unit_at(call.target) != program.unit_at(entry)).then_some(arrive),
     };

@@ -2,13 +2,18 @@
 //!
 //! A call needs one if code that is not instrumented may return from it: the callee itself, or one that it reaches by
 //! tail calls. That is known only when every unit has been lifted. So the survey's cruder facts decide which calls get
-//! room for a check, and placement then fills the room with a check or a no-op. A call of a function that was pinned
-//! late has no room, and placement lengthens it.
+//! room for a check, and placement then fills the room with a check or a no-op. Lifting may pin a function that the
+//! survey did not, and then its callers are made again.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::sharding::{Sharding, is_ordinary};
 use crate::base::{Addr, FuncId, UnitId};
+use crate::ir::LinkKind;
+use crate::ir::code::{Link, Target};
 use crate::optimize::Moved;
 use crate::program::Program;
 use crate::program::survey::How;
@@ -22,8 +27,6 @@ pub struct Callee {
     pub skip: u8,
     /// Whether a call must be followed by a check.
     pub needs_check: bool,
-    /// Whether its calls have been given room for one.
-    pub has_room: bool,
 }
 
 /// A tail call, as its target and the function that makes it. `None` is a target that is no function's entry.
@@ -76,7 +79,7 @@ pub(super) fn foresee(program: Program<'_>, selected: &[UnitId]) -> Vec<bool> {
 }
 
 impl Callees {
-    pub fn new(program: Program<'_>, sharding: &Sharding, moved: &[Moved]) -> Self {
+    pub fn new(program: Program<'_>, moved: &[Moved]) -> Self {
         let (mut needs_check, mut skips) = (when_uninstrumented(program), vec![0; program.functions.len()]);
         let mut tail_calls = Vec::new();
         for (unit, checks) in moved.iter().filter_map(|it| Some((it.unit, it.counting.as_ref()?.checks.as_ref()?))) {
@@ -88,8 +91,28 @@ impl Callees {
             }
         }
         spread(&mut needs_check, tail_calls);
-        let all = skips.into_iter().zip(needs_check).zip(&sharding.may_need_check);
-        Self(all.map(|((skip, needs_check), &has_room)| Callee { skip, needs_check, has_room }).collect())
+        Self(skips.into_iter().zip(needs_check).map(|(skip, needs_check)| Callee { skip, needs_check }).collect())
+    }
+
+    /// Has every call that needs a check get room for one from now on. Gives the units that have a call without it.
+    pub fn make_room(&self, program: Program<'_>, sharding: &Sharding, moved: &[Moved]) -> Vec<UnitId> {
+        let functions = program.functions.all().iter().zip(&self.0).zip(&sharding.may_need_check);
+        let unforeseen =
+            functions.filter(|((_, callee), has_room)| callee.needs_check && !has_room.swap(true, Relaxed));
+        let unforeseen: FxHashSet<_> = unforeseen.map(|((function, _), _)| function.start).collect();
+        let is_cramped = |link: Link| {
+            link.kind == LinkKind::Call && matches!(link.target, Target::Code(callee) if unforeseen.contains(&callee))
+        };
+        let cramped = moved.par_iter().filter(|moved| {
+            let code = &moved.lowered.code;
+            !unforeseen.is_empty()
+                && code
+                    .fragments
+                    .iter()
+                    .flat_map(|fragment| code.links_of(fragment))
+                    .any(|(_, link, _)| is_cramped(link))
+        });
+        cramped.map(|moved| moved.unit).collect()
     }
 
     /// Placement has nothing to do for an address that is no function's entry.

@@ -12,7 +12,7 @@ mod tree;
 pub use crate::format::counting::format::PRIVATE_WORDS;
 pub use callees::Callees;
 pub use sharding::Sharding;
-pub use tables::{Addresses, Sizes, append_shard_lists, tables};
+pub use tables::{Addresses, Sizes, shard_lists, tables};
 
 use self::arrivals::Checks;
 use self::flow::{Counter, Flow};
@@ -37,7 +37,8 @@ pub struct Counting {
     /// How many targets those could have between them, at a guess.
     targets: u64,
     nodes: u32,
-    description: Vec<u8>,
+    /// Its part of the tables, as `runtime/shared/format.rs` has it.
+    pub description: Vec<u8>,
     /// Present if it counts in shards.
     checks: Option<Checks>,
 }

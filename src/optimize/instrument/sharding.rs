@@ -1,5 +1,7 @@
 //! What holds for a whole file in which each thread counts in a shard of its own.
 
+use std::sync::atomic::AtomicBool;
+
 use object::read::elf::Sym;
 
 use crate::arch::capabilities::Shards;
@@ -31,8 +33,8 @@ const ORDINARY_IMPORTS: &[&str] = &[
 pub struct Sharding {
     pub(super) shards: &'static dyn Shards,
     pub(super) flag_arguments: FlagArguments,
-    /// For each function, whether its direct calls get room for a check.
-    pub(super) may_need_check: Vec<bool>,
+    /// For each function, whether its direct calls get room for a check. It changes only while no unit is being made.
+    pub(super) may_need_check: Vec<AtomicBool>,
     /// The GOT slots of the ordinary imports, sorted.
     ordinary_slots: Vec<Addr>,
     /// The GOT slots that hold addresses within the file, sorted, each with that address.
@@ -64,7 +66,7 @@ impl Sharding {
         let mut own_slots: Vec<_> =
             slots.map(|relocation| (relocation.place, Addr(relocation.addend as u64))).collect();
         own_slots.sort_unstable();
-        let may_need_check = super::callees::foresee(program, selected);
+        let may_need_check = super::callees::foresee(program, selected).into_iter().map(AtomicBool::new).collect();
         Some(Self { may_need_check, own_slots, shards, flag_arguments: FlagArguments::find(program), ordinary_slots })
     }
 

@@ -106,6 +106,8 @@ pub(super) fn describe(program: Program<'_>, cfg: &Cfg, flow: &Flow, tree: &Tree
     out
 }
 
+/// All of the tables but the units' descriptions, which must follow, and are too large to copy.
+///
 /// `units` come in the order of their counters. `entry points` are new addresses, each with its old one.
 pub fn tables(
     program: Program<'_>,
@@ -166,35 +168,35 @@ pub fn tables(
         counter += u64::from(unit.counters);
         offset += unit.description.len() as u64;
     }
-    let room_for_shard_lists = 8 * (2 + units.len()) + 2 * (sizes.counters + sizes.sites) as usize;
-    tables.0.reserve_exact(names.iter().map(Vec::len).sum::<usize>() + offset as usize + room_for_shard_lists);
+    tables.0.reserve_exact(names.iter().map(Vec::len).sum());
     let list = tables.list(Field::Names);
     names.iter().for_each(|name| list.extend_from_slice(name));
-    let list = tables.list(Field::Descriptions);
-    units.iter().for_each(|unit| list.extend_from_slice(&unit.description));
-    tables.list(Field::End);
+    tables.list(Field::Descriptions);
+    tables.set(Field::End, tables.0.len() as u64 + offset);
     let mut hasher = rustc_hash::FxHasher::default();
     hasher.write(&tables.0);
+    units.iter().for_each(|unit| hasher.write(&unit.description));
     tables.set(Field::Identity, hasher.finish());
     Ok(tables.0)
 }
 
-/// Appends the lists that follow the tables of a file with shards. `shortcuts` are pointers to functions, each with the
+/// The lists that follow the tables of a file with shards. `shortcuts` are pointers to functions, each with the
 /// place past that function's check. `increments` are in order.
-pub fn append_shard_lists(
-    out: &mut Vec<u8>,
+pub fn shard_lists(
     code_start: OutAddr,
     mut shortcuts: Vec<[OutAddr; 2]>,
     increments: impl Iterator<Item = OutAddr>,
-) {
+) -> Vec<u8> {
+    let mut out = Vec::new();
     shortcuts.sort_unstable();
     out.extend((8 * shortcuts.len() as u64).to_le_bytes());
     out.extend(shortcuts.as_flattened().iter().flat_map(|&address| ((address - code_start) as u32).to_le_bytes()));
     let (size_at, mut previous) = (out.len(), code_start);
     out.extend([0; 8]);
-    increments.for_each(|address| put_uleb(out, address - std::mem::replace(&mut previous, address)));
+    increments.for_each(|address| put_uleb(&mut out, address - std::mem::replace(&mut previous, address)));
     let size = (out.len() - size_at - 8) as u64;
     out[size_at..][..8].copy_from_slice(&size.to_le_bytes());
+    out
 }
 
 fn flags(how: &Instrumentation, is_sharded: bool) -> u64 {
