@@ -47,6 +47,8 @@ pub struct State {
     lone_thread: AtomicU64,
     /// The address of the table of threads, for as long as that is mapped.
     threads_mapping: AtomicUsize,
+    /// The number of the shard that a thread of this process took last.
+    latest_shard: AtomicUsize,
     locking: locking::State,
 }
 

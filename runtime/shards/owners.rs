@@ -4,7 +4,7 @@
 //! the shard of one that has gone, counts and all. So there are only as many shards as threads that ran at one time.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::arch::number;
 use crate::counters::Counters;
@@ -39,15 +39,19 @@ pub fn shard_of_caller(counters: Counters<'static>) -> Option<&'static [AtomicU6
         return None;
     }
     let (caller, words) = (Owner::caller(thread), directory.shard_words());
-    let mut numbers = 0..MOST_SHARDS.min(extents.shard_capacity() / words);
+    let most = MOST_SHARDS.min(extents.shard_capacity() / words);
     let owner_of = |number| Owner(counters.word(directory.owner(number)));
     let take = |&number: &usize| {
         let (owner, entry) = (owner_of(number), counters.words.get(directory.owner(number)));
         (owner == Owner::NOBODY || owner.has_gone(caller))
             && entry.is_some_and(|entry| entry.compare_exchange(owner.0, caller.0, AcqRel, Acquire).is_ok())
     };
-    // Shards are taken in order, so the first that has no owner ends the search for the caller's own.
-    let mut taken = numbers.clone().take_while(|&number| owner_of(number) != Owner::NOBODY);
-    let number = taken.find(|&number| owner_of(number) == caller).or_else(|| numbers.find(take))?;
+    // Shards are first taken in order. Asking after an owner takes a system call, and the latest is the likeliest to
+    // have gone.
+    let taken = (0..most).take_while(|&number| owner_of(number) != Owner::NOBODY).count();
+    let latest = super::state().latest_shard.load(Relaxed).min(taken);
+    let mut candidates = (latest..taken).chain((0..latest).rev()).chain(taken..most);
+    let number = (0..taken).find(|&number| owner_of(number) == caller).or_else(|| candidates.find(take))?;
+    super::state().latest_shard.store(number, Relaxed);
     counters.extent(directory.shard(number), words).ok()
 }

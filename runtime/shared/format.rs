@@ -90,7 +90,7 @@ pub enum Field {
 }
 
 pub const HEADER_SIZE: usize = (Field::Slots as usize + 1) * 8;
-pub const PRIVATE_WORDS: usize = 21;
+pub const PRIVATE_WORDS: usize = 22;
 
 /// A target's slot is its site's first slot plus its address modulo this. That is the page
 /// size, so the slot is the same wherever the file is loaded.

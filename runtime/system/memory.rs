@@ -78,12 +78,16 @@ impl Memory {
     /// `hint` if that is free, and are left out of core dumps.
     pub fn reserved(file: Option<&File>, offset: usize, len: usize, hint: usize) -> Result<Self, Errno> {
         const DONTDUMP: usize = 16;
+        // Reading ahead would bring in the pages that no thread touches.
+        const RANDOM: usize = 1;
         let memory = match file {
             Some(file) => Self::map(hint, len, NO_ACCESS, SHARED, file.0, offset),
             None => Self::map(hint, len, NO_ACCESS, SHARED | ANONYMOUS_NORESERVE, usize::MAX, 0),
         }?;
-        // SAFETY: it changes nothing in this process.
-        let _ = unsafe { call(number::MADVISE, [memory.start, len, DONTDUMP, 0, 0, 0]) };
+        for advice in [DONTDUMP, RANDOM] {
+            // SAFETY: it changes no contents.
+            let _ = unsafe { call(number::MADVISE, [memory.start, len, advice, 0, 0, 0]) };
+        }
         Ok(memory)
     }
 

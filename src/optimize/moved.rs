@@ -35,6 +35,12 @@ impl Moved {
         std::iter::once(self.unit).chain(self.duplicates.iter().map(|duplicate| duplicate.unit))
     }
 
+    /// The first instruction that every call runs, where debuggers must take the function to start. Direct calls in an
+    /// instrumented program skip the check that comes before it.
+    pub fn start(&self) -> OutAddr {
+        self.lowered.code.fragments[0].address + self.counting.as_ref().map_or(0, Counting::skip).into()
+    }
+
     /// Where each fragment is.
     pub fn ranges(&self) -> impl Iterator<Item = Range<OutAddr>> {
         let code = &self.lowered.code;

@@ -80,7 +80,7 @@ impl RangeIndex {
         Self {
             superseded: parts.map(|part| part.start..part.limit).collect(),
             overwritten: layout.old_code.overwritten.iter().chain(hidden).collect(),
-            entries: moved.iter().map(|it| program.entry(it.unit)).map(|old| (old, layout.map.code(old))).collect(),
+            entries: moved.iter().map(|it| (program.entry(it.unit), it.start())).collect(),
             code: program.functions.span.clone(),
             ..Self::of(mappings.collect())
         }
@@ -250,7 +250,15 @@ fn end_of_call(program: Program<'_>, caller: UnitId, call: Addr) -> Addr {
 fn mappings_of(program: Program<'_>, moved: &Moved) -> Vec<Mapping> {
     let (code, mut mappings) = (&moved.lowered.code, Vec::<Mapping>::new());
     for fragment in &code.fragments {
-        code.runs(fragment, |run| {
+        code.runs(fragment, |mut run| {
+            if (code.fragments[0].address..moved.start()).contains(&run.start) {
+                // A counter may follow the check in the same run.
+                let skipped = (moved.start() - run.start) as u32;
+                if skipped >= run.len {
+                    return;
+                }
+                (run.start, run.len) = (moved.start(), run.len - skipped);
+            }
             let (source, new) = (run.source, run.start..run.start + run.len.into());
             let (address, call) = (source.address, inlined_at(&run));
             // A jump that is added after a function's last instruction belongs to that instruction.

@@ -182,3 +182,15 @@ fn only_the_functions_that_ran_before_are_counted_on_request() {
         assert_eq!(program.train_with("-instrument-hot-only -data=earlier.fdata"), whole);
     });
 }
+
+#[test]
+fn a_breakpoint_sees_direct_and_indirect_calls() {
+    for flags in ["-g", "-g -fcf-protection", ""] {
+        native(special("crowd.c", flags)).each_arch(|program| {
+            instrument(program, "-update-debug-sections");
+            let stops = "-ex 'b step' -ex 'b left' -ex 'ignore 1 99' -ex 'ignore 2 99' -ex run -ex 'info breakpoints'";
+            let log = program.shell(&format!("gdb -nx -batch {stops} ./instrumented")).stdout;
+            crate::harness::assert_matches(&log, r"(?s)^1 .*already hit 2 times.*^2 .*already hit 1 time$");
+        });
+    }
+}

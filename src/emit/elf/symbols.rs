@@ -237,8 +237,13 @@ impl Updater<'_, '_> {
             return Some(*symbol);
         }
         let (mut updated, index) = (*symbol, usize::from(index.0));
-        if let Some(range) = self.named(table, symbol).filter(|_| follows_code).and_then(|moved| moved.ranges().next())
+        if let Some(moved) = self.named(table, symbol).filter(|_| follows_code)
+            && let Some(mut range) = moved.ranges().next()
         {
+            // Other modules must enter through an instrumented function's check.
+            if table.section != self.program.image.dynsym.section {
+                range.start = moved.start();
+            }
             updated.st_value.set(LE, range.start.0);
             updated.st_size.set(LE, range.end - range.start);
             updated.st_shndx.set(LE, SymbolSection(self.section_at(range.start)));

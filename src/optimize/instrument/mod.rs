@@ -43,6 +43,13 @@ pub struct Counting {
     checks: Option<Checks>,
 }
 
+impl Counting {
+    /// How many bytes at the unit's entry a direct call skips.
+    pub fn skip(&self) -> u8 {
+        self.checks.as_ref().map_or(0, |checks| checks.skip)
+    }
+}
+
 /// A program defines functions with these names, and calls them to have its counts written or cleared.
 const REQUESTS: [(&str, Hook); 2] = [("rbolt_write_counts", Hook::Dump), ("rbolt_clear_counts", Hook::Clear)];
 
@@ -97,7 +104,7 @@ pub fn instrument(
     sites::instrument(program, cfg, sharding, &mut counting);
     let inline = (0..original).flat_map(|index| [Some(BlockId::new(index)), following[index]]).flatten();
     let mut arrangement = Arrangement::whole(inline.chain(stubs).collect());
-    arrangement.skips_entry_check = counting.checks.as_ref().is_some_and(|checks| checks.skip > 0);
+    arrangement.skips_entry_check = counting.skip() > 0;
     Ok((arrangement, counting))
 }
 
