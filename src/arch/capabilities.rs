@@ -64,10 +64,8 @@ pub trait Shards: Sync {
     /// [`Shards::arrive_after_call`] must follow that.
     fn count_target(&self, code: &mut Code, site: CountedSite<'_>, onward: Onward);
 
-    /// Emits a call of [`Hook::Arrive`] or [`Hook::ArriveAsClone`] that is safe anywhere.
-    fn arrive(&self, code: &mut Code, hook: Hook);
-
-    /// Emits a shorter call, for just after another. `check` is [`Hook::Arrive`] or a [`Target::CheckAfter`].
+    /// Emits a check that is shorter than [`Arch::call_hook`](super::Arch::call_hook) makes it, and is safe only just
+    /// after a call. `check` is [`Hook::Arrive`] or a [`Target::CheckAfter`].
     fn arrive_after_call(&self, code: &mut Code, check: Target);
 
     /// The hook to call after the system call with this number, or with an unknown one.

@@ -222,7 +222,7 @@ pub trait Arch: Sync {
     /// preserves every register.
     fn record_target(&self, code: &mut Code, site: CountedSite<'_>);
 
-    /// Emits a call of [`Hook::Dump`] or [`Hook::Clear`]. It preserves every register.
+    /// Emits a call of a hook that takes no arguments. It preserves every register, and is safe anywhere.
     fn call_hook(&self, code: &mut Code, hook: Hook);
 
     // Printing listings.

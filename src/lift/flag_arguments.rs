@@ -29,8 +29,7 @@ pub struct FlagArguments {
 
 impl FlagArguments {
     pub fn find(program: Program<'_>) -> Self {
-        let overwrites =
-            program.functions.all().par_iter().map(|it| search(program, it.start, Question::Live).is_none());
+        let overwrites = program.functions.all().par_iter().map(|it| !search(program, it.start, Question::Live));
         Self { overwrites: overwrites.collect(), are_unread_by_indirect_calls: !are_passed_indirectly(program) }
     }
 
@@ -74,32 +73,33 @@ fn are_passed_indirectly(program: Program<'_>) -> bool {
 
 /// Whether code that is entered here may read a flag before it writes that flag, calls or returns.
 pub fn are_read_at(program: Program<'_>, address: Addr) -> bool {
-    search(program, address, Question::Read).is_some()
+    search(program, address, Question::Read)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Question {
+    /// Is a flag read before it is written? A path ends at a call, a return or unknown code.
     Read,
-    /// A flag also counts if it may survive a write, or if it reaches a call, a return or unknown code.
+    /// Could anything see a flag? That includes a call, a return and unknown code, and a write may leave it as it was.
     Live,
 }
 
-/// Gives a place that makes the answer yes, if there is one.
-fn search(program: Program<'_>, address: Addr, question: Question) -> Option<Addr> {
+/// Follows each path from `address` until it has written every flag. Says whether any answers the question with yes.
+fn search(program: Program<'_>, address: Addr, question: Question) -> bool {
     let mut pending = vec![(address, flags(program))];
     let (mut seen, mut insns, mut effects) = (FxHashSet::default(), Vec::new(), Vec::new());
     while let Some((start, mut unwritten)) = pending.pop() {
         let function = program.functions.around(start).map(|id| program.functions.get(id));
         let Some(function) = function.filter(|function| start < function.end) else {
             if question == Question::Live {
-                return Some(start);
+                return true;
             }
             continue;
         };
         if !seen.insert((start, unwritten.0)) {
             continue;
         } else if seen.len() > MOST_WINDOWS {
-            return Some(start);
+            return true;
         }
         let bytes = program.image.code(start..function.end.min(start + WINDOW + LONGEST_INSTRUCTION));
         insns.clear();
@@ -107,14 +107,14 @@ fn search(program: Program<'_>, address: Addr, question: Question) -> Option<Add
         program.arch.decode(bytes, start, &mut insns);
         program.arch.rough_effects(bytes, start, &mut effects);
         if question == Question::Live && (insns.is_empty() || effects.is_empty()) {
-            return Some(start);
+            return true;
         }
         for (insn, effect) in insns.iter().zip(&effects) {
             let is_local = matches!(insn.kind, Kind::Plain | Kind::Nop | Kind::LandingPad | Kind::Jump | Kind::Branch);
             if !is_local && question == Question::Read {
                 break;
             } else if !is_local || !(effect.reads & unwritten).is_empty() {
-                return Some(insn.addr);
+                return true;
             }
             unwritten = unwritten & !if question == Question::Read { effect.writes } else { effect.kills };
             if unwritten.is_empty() {
@@ -129,5 +129,5 @@ fn search(program: Program<'_>, address: Addr, question: Question) -> Option<Add
             }
         }
     }
-    None
+    false
 }

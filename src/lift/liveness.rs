@@ -15,6 +15,8 @@ use crate::ir::{Effect, Op, RegSet};
 use crate::program::Program;
 
 pub struct Liveness<'a> {
+    /// Whether the flags are dead at the indirect jumps that go through no proved table.
+    pub are_flags_dead_at_jumps: bool,
     arguments: &'a FlagArguments,
     steps: Vec<Transfer>,
     blocks: Vec<Summary>,
@@ -111,7 +113,7 @@ impl<'a> Liveness<'a> {
                 }
             }
         }
-        Self { arguments, steps, blocks }
+        Self { are_flags_dead_at_jumps, arguments, steps, blocks }
     }
 
     /// The registers that are dead where control arrives at `dest`.

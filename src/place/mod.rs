@@ -121,11 +121,10 @@ impl Layout<'_> {
     /// past that function's own check.
     pub fn shortcuts(&self) -> Option<Vec<[OutAddr; 2]>> {
         let (program, callees) = (self.program, self.counters.callees.as_ref()?);
-        let shortcuts = self.map.moved().iter().map(|moved| program.entry(moved.unit)).filter_map(|entry| {
-            let callee = callees.at(program, entry);
+        let shortcuts = self.map.moved().iter().filter_map(|moved| {
+            let entry = program.entry(moved.unit);
             let is_pointed_to = program.survey.references_at(entry).iter().any(|it| !it.is_transfer());
-            (is_pointed_to && !callee.needs_check)
-                .then(|| [self.map.pointer(entry), self.map.code(entry) + callee.skip.into()])
+            (is_pointed_to && !callees.at(program, entry).needs_check).then(|| [self.map.pointer(entry), moved.start()])
         });
         Some(shortcuts.collect())
     }

@@ -1,15 +1,14 @@
 //! What loaders, linkers and sanitizers find in the output's dynamic tables.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use crate::harness::{Arch, Case, OPTIMIZE, Program, assert_matches};
+use crate::harness::{Arch, Case, OPTIMIZE, Program, assert_matches, special_path};
 
 const LINKERS: [&str; 4] = ["bfd", "gold", "lld", "mold"];
 
 /// A program of `special/`, on x86-64.
 fn special(name: &str, target: &str, build: &str) -> Case {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special").join(name).join("main.c");
+    let main = special_path(name).join("main.c");
     Case { main, target: target.into(), arches: vec![Arch::X86_64], ..Case::default() }.built_by(build)
 }
 

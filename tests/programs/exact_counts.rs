@@ -1,15 +1,14 @@
 //! No count is lost, whoever counts at the same time.
 
 use std::fs;
-use std::path::Path;
 
-use crate::harness::{Arch, Case, Profile, Program};
+use crate::harness::{Arch, Case, Profile, Program, special_path};
 
 const MODES: [&str; 3] = ["", "-instrumentation-continuous", "-instrumentation-file-append-pid"];
 const CONTINUOUS: &str = MODES[1];
 
 fn special(file: &str, flags: &str) -> Case {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special").join(file);
+    let main = special_path(file);
     Case { main, flags: format!("-pthread {flags}"), ..Case::load("plain") }
 }
 
@@ -156,7 +155,7 @@ fn a_program_and_its_library_may_both_be_instrumented() {
     });
 }
 
-/// strace makes each `mprotect` after start-up fail, as a ban on writable code would.
+/// strace fails the `mprotect` that would make the code writable, as a hardened service would see it fail.
 #[test]
 fn the_counters_can_be_locked_where_code_cannot_be_made_writable() {
     with_own_gs("", |program| {

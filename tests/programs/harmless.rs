@@ -1,8 +1,6 @@
 //! The counting runtime harms neither the program nor other files, and loses no counts, when conditions are bad.
 
-use std::path::Path;
-
-use crate::harness::{Arch, Case, Profile, Program, assert_matches};
+use crate::harness::{Arch, Case, Profile, Program, assert_matches, special_path};
 
 const APPEND_PID: &str = "-instrumentation-file-append-pid";
 const CONTINUOUS: &str = "-instrumentation-continuous";
@@ -12,7 +10,7 @@ const MODES: [&str; 4] = ["", APPEND_PID, CONTINUOUS, WATCH];
 const STATUS: Option<i32> = Some(7);
 
 fn special(source: &str, status: i32) -> Case {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special").join(source);
+    let main = special_path(source);
     Case { main, status, ..Case::load("plain") }
 }
 

@@ -1,15 +1,13 @@
 //! `-huge-heap`: which memory is advised for huge pages, and what is left alone.
 
-use std::path::Path;
-
-use crate::harness::{Arch, Case, Program, assert_matches, with_native, with_program};
+use crate::harness::{Arch, Case, Program, assert_matches, special_path, with_native, with_program};
 use crate::placement::assert_survives_strip;
 
 const EVERYTHING: &str = "small medium large zeros fork";
 
 /// `special/heap.c`, on every target. `compiler` may include flags.
 fn heap(compiler: &str) -> Case {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special/heap.c");
+    let main = special_path("heap.c");
     Case { main, ..Case::load("plain") }.built_by(&format!("{compiler} -O2 -pthread $MAIN -o prog -Wl,--emit-relocs"))
 }
 

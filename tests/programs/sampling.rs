@@ -2,15 +2,13 @@
 
 mod recorder;
 
-use std::path::Path;
-
 use self::recorder::{PerfData, pre_aggregated, trace};
-use crate::harness::{Arch, Case, OPTIMIZE, Profile, Program, assert_matches};
+use crate::harness::{Arch, Case, OPTIMIZE, Profile, Program, assert_matches, special_path};
 
 const OWN: [&str; 8] = ["main", "execute", "leaf", "left", "right", "other", "tail", "compare"];
 
 fn case(flags: &str) -> Case {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special/sampled.c");
+    let main = special_path("sampled.c");
     Case { main, flags: format!("-Wl,--build-id,-z,now {flags}"), ..Case::load("plain") }
 }
 

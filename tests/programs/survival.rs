@@ -1,11 +1,10 @@
 //! Profiles that outlive however the program ends.
 
 use std::fs;
-use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::harness::{Case, OPTIMIZE, Profile, Program, assert_matches};
+use crate::harness::{Case, OPTIMIZE, Profile, Program, assert_matches, special_path};
 
 const INSTRUMENT: &str = "-instrument -instrumentation-file=prof.fdata";
 const WATCH: &str = "-instrumentation-sleep-time=1";
@@ -14,7 +13,7 @@ const CONTINUOUS: &str = "-instrumentation-continuous";
 
 /// Runs `test` on an instrumented program that has not written a profile yet.
 fn with_endings(link_flags: &str, flags: &str, test: impl Fn(&Program)) {
-    let main = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special/endings.c");
+    let main = special_path("endings.c");
     let case = Case { main, flags: link_flags.into(), ..Case::load("plain") };
     case.each_arch(|program| {
         program.rbolt(format!("original -o instrumented {INSTRUMENT} {flags}").trim_end()).expect_success("rbolt");

@@ -35,9 +35,18 @@ impl<'a> Parts<'a> {
         self.modrm >> 6 == 0 && self.sib.unwrap_or(self.modrm) & 7 == 5
     }
 
+    /// REX.X and REX.B, which extend the operand's index and base, as they lie in a REX prefix.
+    pub fn extensions(&self) -> u8 {
+        self.prefixes.last().filter(|&&rex| rex & 0xf0 == 0x40).map_or(0, |rex| rex & 3)
+    }
+
+    /// The number of the register that is the operand, or `None` for memory.
+    pub fn register(&self) -> Option<u8> {
+        (self.modrm >> 6 == 3).then(|| (self.extensions() & 1) << 3 | self.modrm & 7)
+    }
+
     pub fn is_based_on_rsp(&self) -> bool {
-        let extended = self.prefixes.last().is_some_and(|rex| rex & 0xf1 == 0x41);
-        self.sib.is_some_and(|sib| sib & 7 == 4) && !extended
+        self.sib.is_some_and(|sib| sib & 7 == 4) && self.extensions() & 1 == 0
     }
 
     /// The same instruction with a memory operand whose displacement is this, in its last four bytes.

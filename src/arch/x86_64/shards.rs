@@ -23,10 +23,6 @@ impl Shards for X86_64 {
         targets::count_inline(code, site, onward);
     }
 
-    fn arrive(&self, code: &mut Code, hook: Hook) {
-        snippets::call_hook(code, hook);
-    }
-
     fn arrive_after_call(&self, code: &mut Code, check: Target) {
         code.link(LinkKind::Call, CALL, check);
     }

@@ -108,9 +108,8 @@ pub fn test_target(code: &mut Code, test: &TargetTest<'_>) {
     let Some(parts) = Parts::of(test.bytes) else { return };
     let (high, low) = (test.scratch.0 >> 3 << 2, (test.scratch.0 & 7) << 3);
     code.link(LinkKind::Operand { field: 3 }, &[0x48 | high, 0x8d, low | 5, 0, 0, 0, 0], test.expected); // lea
-    let extensions = parts.prefixes.last().filter(|&&rex| rex & 0xf0 == 0x40).map_or(0, |rex| rex & 3);
     let operand = &test.bytes[parts.prefixes.len() + 2..];
-    let compare = Encoded::of(&[&[0x48 | high | extensions, 0x39, parts.modrm & 0xc7 | low], operand]);
+    let compare = Encoded::of(&[&[0x48 | high | parts.extensions(), 0x39, parts.modrm & 0xc7 | low], operand]);
     if test.insn.is_pc_relative() {
         code.link(LinkKind::Operand { field: 3 }, compare.bytes(), Target::Fixed(test.insn.target));
     } else {

@@ -44,12 +44,12 @@ fn with_operand(code: &mut Code, site: CountedSite<'_>, form: Form, depth: u8) {
     // Only the prefixes that shape the address carry over: fs, gs, address size, and REX.X and REX.B.
     let mut prefixes: Vec<u8> =
         parts.prefixes.iter().copied().filter(|byte| matches!(byte, 0x64 | 0x65 | 0x67)).collect();
-    let rex = form.rex | extensions(&parts);
+    let rex = form.rex | parts.extensions();
     prefixes.extend((rex != 0).then_some(0x40 | rex));
     let adjustment = if parts.is_based_on_rsp() { depth.into() } else { 0 };
     let new =
         Parts { prefixes: &prefixes, opcode: form.opcode, modrm: parts.modrm & 0xc7 | form.register << 3, ..parts };
-    if register_of(&parts).is_some() {
+    if parts.register().is_some() {
         code.put(Encoded::of(&[&prefixes, &[new.opcode, new.modrm]]).bytes());
     } else {
         put_like(code, site, new.with_displacement(new.displacement.wrapping_add(adjustment)).bytes());
@@ -65,17 +65,9 @@ fn put_like(code: &mut Code, site: CountedSite<'_>, bytes: &[u8]) {
     }
 }
 
-fn extensions(parts: &Parts<'_>) -> u8 {
-    parts.prefixes.last().filter(|&&rex| rex & 0xf0 == 0x40).map_or(0, |rex| rex & 3)
-}
-
-fn register_of(parts: &Parts<'_>) -> Option<u8> {
-    (parts.modrm >> 6 == 3).then(|| (extensions(parts) & 1) << 3 | parts.modrm & 7)
-}
-
 /// Accepts a near call or jump with no prefix but REX and `notrack`.
 pub fn can_count_inline(bytes: &[u8]) -> bool {
-    let is_near = |parts: Parts<'_>| matches!(parts.modrm >> 3 & 7, 2 | 4) && register_of(&parts) != Some(RSP);
+    let is_near = |parts: Parts<'_>| matches!(parts.modrm >> 3 & 7, 2 | 4) && parts.register() != Some(RSP);
     super::snippets::can_test_target(bytes) && Parts::of(bytes).is_some_and(is_near)
 }
 
@@ -83,7 +75,7 @@ pub fn can_count_inline(bytes: &[u8]) -> bool {
 /// to the original instruction, which must follow at once.
 pub fn count_inline(code: &mut Code, site: CountedSite<'_>, onward: Onward) {
     let Some(parts) = Parts::of(site.bytes) else { return };
-    let register = register_of(&parts);
+    let register = parts.register();
     let (target, entry) = (register.unwrap_or(RDX), if register == Some(RCX) { RDX } else { RCX });
     let saved = if register.is_some() { &[entry][..] } else { &[entry, target] };
     let depth = RED_ZONE + 8 * saved.len() as u8;

@@ -12,7 +12,7 @@ use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, EntryKind, Exit};
 use crate::ir::code::Target;
 use crate::ir::{Hook, Insn, Kind};
-use crate::lift::endings;
+use crate::lift::endings::SystemCall;
 use crate::program::Program;
 use crate::program::survey::How;
 
@@ -26,7 +26,7 @@ pub struct Checks {
 }
 
 /// Adds a unit's checks. They must precede any counter at the same place.
-pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding) -> Checks {
+pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding, system_calls: &[SystemCall]) -> Checks {
     let (shards, arrive, entry) = (sharding.shards, Target::Runtime(Hook::Arrive), cfg.block(Cfg::ENTRY).start);
     let check_after = |call: &Insn| match (call.kind, program.functions.starting_at(call.target)) {
         (Kind::IndirectCall, _) => (!sharding.reaches_ordinary_import(call)).then_some(arrive),
@@ -37,7 +37,6 @@ pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding) -> C
         (_, None) => (program.unit_at(call.target) != program.unit_at(entry)).then_some(arrive),
     };
     let has_indirect_jump = cfg.blocks.iter().any(|block| block.exit == Exit::Indirect);
-    let system_calls = endings::system_calls(program, cfg);
     let entry_size = cfg.block(Cfg::ENTRY).size();
     let mut skip = 0;
     let mut calls = Vec::new();
@@ -48,7 +47,7 @@ pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding) -> C
         if kind == EntryKind::LandingPad {
             cfg.insert(id, first, |code| shards.arrive_after_call(code, arrive));
         } else if id == Cfg::ENTRY || (kind == EntryKind::Open && !(has_indirect_jump && is_label(program, block))) {
-            cfg.insert(id, first, |code| shards.arrive(code, Hook::Arrive));
+            cfg.insert(id, first, |code| program.arch.call_hook(code, Hook::Arrive));
         }
         if id == Cfg::ENTRY && first == after_pad(program, cfg.block(id).start) {
             skip = (u64::from(cfg.block(id).prefix) + cfg.block(id).size() - entry_size) as u8;
@@ -59,9 +58,9 @@ pub(super) fn add(program: Program<'_>, cfg: &mut Cfg, sharding: &Sharding) -> C
             }
         }
     }
-    for (id, call, number) in system_calls {
+    for &SystemCall { block: id, insn: call, number } in system_calls {
         if let Some((hook, at)) = shards.arrival_after_system_call(number).zip(place_after(program, cfg, id, &call)) {
-            cfg.insert(id, at, |code| shards.arrive(code, hook));
+            cfg.insert(id, at, |code| program.arch.call_hook(code, hook));
         }
     }
 

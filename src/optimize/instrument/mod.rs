@@ -65,7 +65,7 @@ pub fn instrument(
     if cfg.frame.as_ref().is_some_and(|frame| frame.has_expression_over(program.arch.facts().stack_pointer)) {
         return Err(Obstacle::Unwind.at(entry));
     }
-    endings::mark(program, cfg);
+    let system_calls = endings::mark(program, cfg);
     let unknown = FlagArguments::default();
     let liveness = Liveness::solve(program, cfg, sharding.map_or(&unknown, |sharding| &sharding.flag_arguments));
     let flow = Flow::new(program, cfg, &liveness);
@@ -74,7 +74,7 @@ pub fn instrument(
         counters: tree.counted.len() as u32,
         nodes: flow.nodes,
         description: tables::describe(program, cfg, &flow, &tree),
-        checks: sharding.map(|sharding| arrivals::add(program, cfg, sharding)),
+        checks: sharding.map(|sharding| arrivals::add(program, cfg, sharding, &system_calls)),
         ..Counting::default()
     };
     serve_request(program, cfg);
@@ -101,7 +101,7 @@ pub fn instrument(
             None => program.arch.count(code, Target::Counter(counter), free),
         });
     }
-    sites::instrument(program, cfg, sharding, &mut counting);
+    sites::instrument(program, cfg, sharding, liveness.are_flags_dead_at_jumps, &mut counting);
     let inline = (0..original).flat_map(|index| [Some(BlockId::new(index)), following[index]]).flatten();
     let mut arrangement = Arrangement::whole(inline.chain(stubs).collect());
     arrangement.skips_entry_check = counting.skip() > 0;

@@ -13,9 +13,14 @@ const TARGETS_PER_CALL: u64 = 2;
 /// How far apart the first slots of two sites lie at most. Each jump of an interpreter reaches few of its labels.
 const WIDEST_STRIDE: u64 = 63;
 
-pub fn instrument(program: Program<'_>, cfg: &mut Cfg, sharding: Option<&Sharding>, counting: &mut Counting) {
+pub fn instrument(
+    program: Program<'_>,
+    cfg: &mut Cfg,
+    sharding: Option<&Sharding>,
+    are_flags_dead_at_jumps: bool,
+    counting: &mut Counting,
+) {
     let label_count = cfg.blocks.iter().skip(1).filter(|block| block.entry_kind == EntryKind::Open).count() as u64;
-    let jumps_pass_no_flags = sharding.is_some_and(|it| it.flag_arguments.are_unread_by_indirect_jumps(program, cfg));
     let is_ending =
         |insn: &Insn| insn.is_direct() && program.is_plt(insn.target) && program.callee(insn.target).ends_process;
     let mut sites = Vec::new();
@@ -32,7 +37,7 @@ pub fn instrument(program: Program<'_>, cfg: &mut Cfg, sharding: Option<&Shardin
                 let bytes = program.image.code(insn.addr..insn.end());
                 let site =
                     CountedSite { insn: &insn, bytes, number: counting.sites.len() as u32, first_slot: counting.slots };
-                let inline = sharding.filter(|_| !ends_process && (insn.is_call() || jumps_pass_no_flags));
+                let inline = sharding.filter(|_| !ends_process && (insn.is_call() || are_flags_dead_at_jumps));
                 match inline.and_then(|it| Some((it.shards, onward(program, cfg, id, site, it)?))) {
                     Some((shards, onward)) => cfg.insert(id, insn.addr, |code| shards.count_target(code, site, onward)),
                     None => cfg.insert(id, insn.addr, |code| program.arch.record_target(code, site)),

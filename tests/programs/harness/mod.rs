@@ -24,6 +24,11 @@ pub fn with_native(name: &str, test: impl Fn(&Program)) {
     Case { arches: vec![Arch::X86_64], ..Case::load(name) }.each_arch(test);
 }
 
+/// The path of a file in `special/`, whose programs need more than a case's comment can say.
+pub fn special_path(file: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/special").join(file)
+}
+
 /// Fails unless `text` matches the regular expression, in which `^` and `$` bound a line.
 #[track_caller]
 pub fn assert_matches(text: &str, pattern: &str) {
