@@ -70,7 +70,7 @@ impl Counters<'static> {
         }
     }
 
-    /// The checksum of the last profile that was written. The directory is no count, so its copy has room for this.
+    /// The checksum of the last profile that was written. It takes the last word of the second copy, which is spare.
     pub fn written_checksum(&self) -> &'static AtomicU64 {
         let written = Self::copy(self.tables, 1);
         &written[written.len() - 1]

@@ -1,8 +1,7 @@
 //! The cache through which an indirect call or jump finds its target's count without calling the runtime.
 //!
-//! It has an entry for each slot, which a process shares with none but the forks that inherit it. An entry is a word
-//! that stands for the slot's site and target, and with shards, the address at which to enter that target past its check. Neither
-//! changes once it is set.
+//! It has an entry of two words for each slot, and is private to a process. The first word stands for the slot's site and
+//! target. With shards, the second is the address at which to enter that target past its check. Neither changes once set.
 //!
 //! A site compares the entry of the target's first slot with the target's address. That identifies the site as well,
 //! because no two sites have the same first slot. Any other entry is *marked* with its site, so that no site
@@ -14,7 +13,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::counters::{self, Counters};
 use crate::shared::format::{Field, SKIPS_CHECKS, SLOT_PROBES, SLOT_WINDOW};
 
-/// A marked entry is the target, plus twice the site's first slot and one, shifted left by this.
+/// A marked entry is `target + ((2 * first_slot + 1) << MARK_SHIFT)`. No user address has that lowest added bit set.
 pub const MARK_SHIFT: u32 = 47;
 
 pub fn cache() -> usize {

@@ -56,7 +56,7 @@ fn state() -> &'static State {
     &crate::private().shards
 }
 
-/// The two lists that follow the tables.
+/// The two lists that follow the tables, as `shared/format.rs` describes them: functions, and increments.
 fn lists() -> [&'static [u8]; 2] {
     let mut size = crate::tables().0.as_ptr_range().end.cast::<usize>();
     [(); 2].map(|()| {
@@ -147,7 +147,7 @@ pub extern "C" fn arrive() {
     let base = shard.as_ptr() as usize - crate::loaded(Field::State);
     // SAFETY: the table has that many words, and stays for as long as a thread has a shard.
     let word = unsafe { &*(threads as *const AtomicUsize).add(((base >> 16) as u16).swap_bytes().into()) };
-    // This form can be compared without changing the flags.
+    // `rbolt_arrive` adds both bases and 1 to this with `lea`, and tests for 0 with `jrcxz`. Neither changes the flags.
     word.store(!base.wrapping_add(segments::read_fs_base()), Relaxed);
     segments::write_gs_base(base);
 }

@@ -11,7 +11,7 @@ use crate::counters::Counters;
 use crate::shared::directory::MOST_SHARDS;
 use crate::system::{self, Errno, Status};
 
-/// A thread's id, with the PID namespace in which that holds above it. Several containers may share a counter file.
+/// A thread's id in the lower half, and its PID namespace in the upper. Several containers may share a counter file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Owner(u64);
 
@@ -23,7 +23,7 @@ impl Owner {
         Self(namespace << 32 | thread)
     }
 
-    /// A thread of another namespace cannot be asked after, so it is taken to be alive.
+    /// `kill` cannot reach a thread of another namespace, so it is taken to be alive.
     fn has_gone(self, caller: Self) -> bool {
         const NO_SUCH_PROCESS: Errno = Errno(3);
         // SAFETY: signal 0 is never sent.
@@ -46,8 +46,8 @@ pub fn shard_of_caller(counters: Counters<'static>) -> Option<&'static [AtomicU6
         (owner == Owner::NOBODY || owner.has_gone(caller))
             && entry.is_some_and(|entry| entry.compare_exchange(owner.0, caller.0, AcqRel, Acquire).is_ok())
     };
-    // Shards are first taken in order. Asking after an owner takes a system call, and the latest is the likeliest to
-    // have gone.
+    // The shards that have ever had an owner come first. Testing whether an owner lives takes a system call, so the
+    // search starts at the shard that was taken last, whose owner is the likeliest to have gone.
     let taken = (0..most).take_while(|&number| owner_of(number) != Owner::NOBODY).count();
     let latest = super::state().latest_shard.load(Relaxed).min(taken);
     let mut candidates = (latest..taken).chain((0..latest).rev()).chain(taken..most);

@@ -56,9 +56,9 @@ pub enum Field {
     Private,
     /// The address of the counters, which is a multiple of the page size.
     State,
-    /// The size in bytes of the counters and their directory: a multiple of the page size, with at least one word
-    /// spare. As many bytes again follow in memory, for the runtime's own use. A cache of 16 bytes for each slot
-    /// follows those.
+    /// The size in bytes of the counters and their directory: a multiple of the page size. As many bytes again follow
+    /// in memory, for what has been written of each count. The cache of indirect targets follows those, with 16 bytes
+    /// for each slot.
     StateSize,
     /// The number of edge counters.
     Counters,

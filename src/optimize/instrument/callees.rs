@@ -94,7 +94,8 @@ impl Callees {
         Self(skips.into_iter().zip(needs_check).map(|(skip, needs_check)| Callee { skip, needs_check }).collect())
     }
 
-    /// Has every call that needs a check get room for one from now on. Gives the units that have a call without it.
+    /// Tells `sharding` of the functions whose calls need a check although [`foresee`] did not expect that. Gives the
+    /// units that call them, which have no room for the check and must be made again.
     pub fn make_room(&self, program: Program<'_>, sharding: &Sharding, moved: &[Moved]) -> Vec<UnitId> {
         let functions = program.functions.all().iter().zip(&self.0).zip(&sharding.may_need_check);
         let unforeseen =

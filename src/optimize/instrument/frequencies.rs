@@ -9,7 +9,7 @@ use crate::ir::cfg::{Block, Cfg, Dest, EntryKind, Exit};
 use crate::program::Program;
 
 const TURNS_OF_A_LOOP: f32 = 6.0;
-/// Deeper loops are taken to run no more often.
+/// The highest frequency that is guessed, however deep a loop is. Its inverse is the lowest.
 const MOST: f32 = 1e9;
 /// The weights by which a block's flow is shared out.
 const FALL_THROUGH: f32 = 3.0;
