@@ -2,11 +2,11 @@
 
 use crate::counters::Counters;
 use crate::paths::{PATH_SIZE, join};
-use crate::shared::format::{FILE_ALIGNMENT, Field, HEADER_SIZE};
+use crate::shared::format::{FILE_ALIGNMENT, Field, Flag, HEADER_SIZE};
 use crate::shared::tables::Tables;
 use crate::system::{self, Errno, File, Memory, Mode};
 use crate::temporary::Temporary;
-use crate::{access, messages};
+use crate::{access, collector, messages};
 
 /// Maps the counter file over the counters, and says whether that worked.
 pub fn attach(tables: Tables<'static>) -> bool {
@@ -35,7 +35,8 @@ fn map(tables: Tables<'static>, name: &[u8]) -> Result<Option<Memory>, Errno> {
     let mut memory = Memory::private(2 * PATH_SIZE)?;
     let (path, spare) = memory.bytes().split_at_mut(PATH_SIZE);
     let path = join(path, &[name]);
-    let file = match File::open(path, Mode::Existing) {
+    let file = match collector::open(path) {
+        opened if crate::has(Flag::Collected) => opened.and_then(|file| fill(tables, &file).map(|()| file)),
         Err(Errno::NOT_FOUND) => {
             create(tables, path, spare)?;
             File::open(path, Mode::Existing)
@@ -83,4 +84,23 @@ fn create(tables: Tables<'_>, path: &[u8], memory: &mut [u8]) -> Result<(), Errn
         Err(Errno::EXISTS) => Ok(()),
         published => published,
     }
+}
+
+/// Gives the collector's empty file its contents. It reaches its size last, so one that has the size is complete.
+fn fill(tables: Tables<'_>, file: &File) -> Result<(), Errno> {
+    let is_complete = || file.status().map(|status| status.size() >= least_size(tables));
+    if is_complete()? {
+        return Ok(());
+    }
+    file.lock();
+    let mut filled = Ok(());
+    if is_complete() == Ok(false) {
+        // Another process may have been killed halfway.
+        filled = file.shorten(0).and_then(|()| file.write(tables.0)).and_then(|()| file.reserve(least_size(tables)));
+    }
+    if filled.is_err() {
+        let _ = file.shorten(0);
+    }
+    file.unlock();
+    filled
 }

@@ -7,11 +7,11 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::continuous;
 use crate::paths::PATH_SIZE;
 use crate::shared::format::{Field, Flag};
 use crate::shared::tables::Tables;
-use crate::system::{self, Errno, File, Memory, Mode, Status};
+use crate::system::{self, Errno, File, Memory, Status};
+use crate::{collector, continuous};
 
 /// Limits the spill tables to 128 MiB, which is room for eight million targets.
 const MOST_SPILL_WORDS: usize = 1 << 24;
@@ -150,7 +150,7 @@ impl Extents {
             return Ok(());
         }
         // SAFETY: `reserve_in_file` was given that much memory, which stays mapped until the extents are released.
-        let file = File::open(unsafe { core::slice::from_raw_parts(path as *const u8, PATH_SIZE) }, Mode::Existing)?;
+        let file = collector::open(unsafe { core::slice::from_raw_parts(path as *const u8, PATH_SIZE) })?;
         if file.status()?.identity() != self.identity.load(Relaxed) {
             return Err(Errno::NOT_FOUND);
         }

@@ -13,6 +13,7 @@ mod access;
 #[cfg_attr(target_arch = "riscv64", path = "arch/riscv64.rs")]
 mod arch;
 mod builtins;
+mod collector;
 mod continuous;
 mod counters;
 mod extents;

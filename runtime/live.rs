@@ -21,12 +21,19 @@ pub struct Live {
 }
 
 impl Live {
-    /// `None` if some of the counts are out of reach, as they are once a library's extents have been released.
+    /// `None` if some of the counts are out of reach. The user is told, unless a library's extents have been released,
+    /// which follows its last write.
     pub fn open() -> Option<Self> {
         let (counters, extents) = (Counters::new(crate::tables()), &crate::private().extents);
         let used = counters.word(counters.directory().used()) as usize;
         let is_admitted = used == 0 || extents.admit(Some(system::thread_id()));
-        let extents = is_admitted.then(|| extents.open(used))?.ok()?;
+        let extents = match is_admitted.then(|| extents.open(used))? {
+            Ok(extents) => extents,
+            Err(errno) => {
+                crate::messages::cannot(b"reach all the counts for", crate::tables().list(Field::Path), errno);
+                return None;
+            }
+        };
         // A file's pages leave memory without becoming zeros, and only a target with shards is known to have 4 KiB pages.
         let skips_untouched_pages = crate::has(Flag::Sharded)
             && !crate::is_counter_file_mapped()

@@ -17,6 +17,7 @@ pub fn remember_stderr() {
 }
 
 pub fn complain(parts: &[&[u8]]) {
+    crate::collector::tell(parts);
     // Other modules' constructors can run instrumented code before start-up, when nothing is remembered yet.
     let original = crate::private().stderr.load(Relaxed);
     if original != 0 && !Status::of_stderr().is_ok_and(|status| status.identity() == original) {

@@ -51,7 +51,8 @@ pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns,
 pub use options::{Changes, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{ProfileFormat, RecordingOptions};
 pub use profile::merge::{Merged, merge};
-pub use profile::recording::{RecordingReport, convert};
+pub use profile::recording::{Detail, FileTime, Recorder, RecordingReport, TimeByFile, convert, time_by_file};
 pub use report::{Candidate, CandidateResult, Comparison, Finding, Timing, TimingMethod, Tuning};
 pub use report::{ChangedFunction, Pinned, ProfileReport, Report, UnmatchedPatterns, demangle, percent};
+pub use report::{FileOutcome, Overview};
 pub use verify::{Verdict, verify};

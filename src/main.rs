@@ -29,6 +29,7 @@ fn run() -> anyhow::Result<()> {
         Request::Inspect(invocation) => inspect::run(*invocation)?,
         Request::Pgo(pgo) => pgo.run()?,
         Request::Bisect(bisect) => bisect.run()?,
+        Request::Launch(launch) => launch.run()?,
         Request::Supervise(supervisor) => supervisor.run()?,
         Request::Heatmap(heatmap) => heatmap.run()?,
         Request::Diff(diff) => diff.run()?,

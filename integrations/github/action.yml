@@ -19,8 +19,10 @@ inputs:
   flags:
     description: More flags for rbolt, separated by blanks.
   artifact:
-    description: The name that the profile and the report are kept under.
-    default: rbolt-results
+    description: >-
+      The name that the profile and the report are kept under, which no other artifact of the workflow run may have.
+      The default is rbolt-results, or in a matrix rbolt-results-JOB-INDEX.
+    default: ${{ strategy.job-total > 1 && format('rbolt-results-{0}-{1}', github.job, strategy.job-index) || 'rbolt-results' }}
 runs:
   using: composite
   steps:

@@ -7,7 +7,10 @@ permissions:
   contents: read
 jobs:
   release:
-    runs-on: ubuntu-latest
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
       - name: Build
@@ -20,7 +23,10 @@ jobs:
           min-coverage: "95"
       - name: Test the result
         run: test "$(./primes 100)" = 25
+      # An artifact does not keep a file's mode, and each job of the matrix needs a name of its own for it.
+      - name: Pack
+        run: tar -cf primes.tar primes
       - uses: actions/upload-artifact@v4
         with:
-          name: primes
-          path: primes
+          name: primes-${{ matrix.runner }}
+          path: primes.tar

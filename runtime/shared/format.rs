@@ -117,6 +117,8 @@ pub enum Flag {
     Continuous = 8,
     /// Each thread counts in a shard of its own.
     Sharded = 32,
+    /// The rbolt process that runs the training has made the counter file, empty, and opens it for a process that cannot.
+    Collected = 64,
 }
 
 #[derive(Clone, Copy)]

@@ -167,7 +167,6 @@ impl File {
         const O_APPEND: usize = 0o2000;
         const O_CLOEXEC: usize = 0o2_000_000;
         const O_NOFOLLOW: usize = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
-        const F_DUPFD_CLOEXEC: usize = 1030;
         let (flags, permissions) = match mode {
             Mode::New { permissions } => (O_RDWR | O_CREAT | O_EXCL, permissions),
             Mode::Read => (O_RDONLY, 0),
@@ -178,7 +177,13 @@ impl File {
         let flags = flags | O_APPEND | O_NOCTTY | O_CLOEXEC;
         let arguments = [AT_FDCWD, path.as_ptr() as usize, flags, permissions as usize, 0, 0];
         // SAFETY: the kernel only reads the path.
-        let file = Self(unsafe { call(number::OPENAT, arguments) }?);
+        Self::adopt(unsafe { call(number::OPENAT, arguments) }?)
+    }
+
+    /// Takes over a new descriptor.
+    pub(super) fn adopt(descriptor: usize) -> Result<Self, Errno> {
+        const F_DUPFD_CLOEXEC: usize = 1030;
+        let file = Self(descriptor);
         if file.0 > STDERR {
             return Ok(file);
         }

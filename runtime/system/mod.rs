@@ -5,6 +5,7 @@ mod memory;
 mod permissions;
 mod processes;
 mod signals;
+mod sockets;
 
 pub use files::{File, Mode, Status, remove, rename, rename_or_link, working_directory, write_to_stderr};
 pub use memory::{Memory, address_space_limit, for_each_touched, make_accessible};
@@ -13,6 +14,7 @@ pub use processes::{
     Lifeline, detach_from_terminal_and_files, has_seccomp_filter, process_id, sleep, spawn_unseen, thread_id, user_id,
 };
 pub use signals::{Blocked, without_size_signal};
+pub use sockets::{connect, receive_file};
 
 use crate::arch;
 

@@ -8,6 +8,7 @@ mod flags;
 mod functions;
 pub mod memory;
 pub mod messages;
+mod overlay;
 mod overwrites;
 #[cfg(test)]
 mod reference;
@@ -45,9 +46,11 @@ pub enum Request {
     /// Optimize or instrument a binary, or convert its profile.
     Rewrite(Box<Invocation>),
     Inspect(Box<Invocation>),
-    Pgo(pgo::Pgo),
+    Pgo(Box<pgo::Pgo>),
     Bisect(Box<bisect::Bisect>),
-    /// Run one timed command for `pgo`, which has started this process.
+    /// Run a command with optimized files mounted over their originals.
+    Launch(overlay::Launch),
+    /// Run a server or one timed command for `pgo`, which has started this process.
     Supervise(trials::Supervisor),
     Heatmap(Box<heatmap::Heatmap>),
     Diff(Box<diff::Diff>),
@@ -82,6 +85,9 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     if args.first().is_some_and(|program| program == trials::SUPERVISOR_NAME) {
         return trials::Supervisor::parse(args.split_off(1)).map(Request::Supervise);
     }
+    if let Some(launch) = overlay::Launch::of_process(&args)? {
+        return Ok(Request::Launch(launch));
+    }
     let named = args.first().and_then(|program| Tool::of_program(program));
     args.drain(..args.len().min(1));
     if named == Some(Tool::Linker) {
@@ -93,7 +99,7 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
         args.iter().position(|word| runs_command && word == "--").map_or(Vec::new(), |at| args.split_off(at));
     let mut words = response_file::expand(args)?;
     let mut specs: Vec<_> = flags::specs().chain(pending::specs()).collect();
-    let chosen = named.or_else(|| take_subcommand(&mut words, &specs));
+    let chosen = named.or_else(|| take_subcommand(&mut words, &specs, !user_command.is_empty()));
     let tool = chosen.unwrap_or(Tool::Bolt);
     if tool == Tool::MergeFdata {
         specs.retain(|spec| ["help", "help-hidden", "version"].contains(&spec.name()));
@@ -112,7 +118,7 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
             Request::Rewrite(invocation)
         }
         (Tool::MergeFdata, ..) => Request::Merge(merge::parse(&flags, &positionals)?),
-        (Tool::Pgo, [_, ..], _) => Request::Pgo(pgo::parse(&flags, &positionals, user_command)?),
+        (Tool::Pgo, ..) => Request::Pgo(pgo::parse(&flags, &positionals, user_command)?),
         (Tool::Bisect, [input], _) => Request::Bisect(bisect::parse(&flags, input, user_command)?),
         (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),
         (Tool::Heatmap, [input], _) => Request::Heatmap(heatmap::parse(&flags, input)?),
@@ -140,14 +146,14 @@ fn help_or_version(given: &[Given], chosen: Option<Tool>) -> Result<Option<Strin
     Ok(None)
 }
 
-fn take_subcommand(words: &mut Vec<OsString>, specs: &[&'static Spec]) -> Option<Tool> {
+fn take_subcommand(words: &mut Vec<OsString>, specs: &[&'static Spec], has_user_command: bool) -> Option<Tool> {
     let tool = Tool::of_subcommand(words.first()?)?;
     // Some of these are programs too, and `rbolt diff -o OUTPUT` optimizes one.
     let is_only_input = |line: CommandLine| {
         line.flags.iter().any(|flag| flag.is("o"))
             && line.positionals.iter().filter(|word| !word.is_empty()).count() == 1
     };
-    if syntax::scan(words.clone(), specs).is_ok_and(is_only_input) {
+    if !has_user_command && syntax::scan(words.clone(), specs).is_ok_and(is_only_input) {
         return None;
     }
     words.remove(0);

@@ -37,7 +37,7 @@ pub const PROGRAMS: [(&str, Tool); 6] = [
 
 /// Each subcommand's name, what follows it, and what it does.
 pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 12] = [
-    ("pgo", Tool::Pgo, "BINARY -o OUTPUT [FLAGS] -- COMMAND...", "Instrument, train, optimize and verify"),
+    ("pgo", Tool::Pgo, "[INPUT...] -o OUTPUT [FLAGS] -- COMMAND...", "Instrument, train, optimize and verify"),
     ("bisect", Tool::Bisect, "BINARY [FLAGS] -- COMMAND...", "Find the functions whose moving breaks a command"),
     ("inspect", Tool::Inspect, "BINARY [-data=PROFILE] [FLAGS]", "Say how well a file can be optimized"),
     ("verify", Tool::Verify, "ORIGINAL OUTPUT", "Check an output against its original, without running it"),

@@ -49,3 +49,8 @@ pub fn add_file(files: &mut Vec<PathBuf>, file: Option<PathBuf>) {
         None => files.clear(),
     }
 }
+
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
+    number.ok_or("expected a number from 0 to 100".into())
+}

@@ -17,6 +17,9 @@ pub struct Instrumentation {
     pub hot_only: bool,
     /// Keep the counters in `file` itself, where all processes add to them and no crash can lose them.
     pub continuous: bool,
+    /// With `continuous`: the caller makes `file`, empty, and hands it to processes that cannot open it, as `rbolt pgo`
+    /// does. `runtime/collector.rs` describes the exchange.
+    pub has_collector: bool,
     /// Also write the profile periodically, from a separate process.
     pub watcher: Option<Watcher>,
 }
@@ -48,6 +51,7 @@ impl Default for Instrumentation {
             conservative: false,
             hot_only: false,
             continuous: false,
+            has_collector: false,
             watcher: None,
         }
     }

@@ -42,6 +42,8 @@ pub struct Profile {
     solutions: FxHashMap<UnitId, samples::Solution>,
     /// A YAML profile that waits for [`Profile::fit`], and the function that each of its entries names.
     unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
+    /// Whether it was read from YAML, which can be carried over to other builds.
+    pub is_yaml: bool,
     /// For each function, whether any record names it.
     pub active: Vec<bool>,
     /// How many of the profile's function names the binary lacks.

@@ -104,6 +104,7 @@ impl Profile {
     fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
         let mut profile = Self::empty(functions);
         if yaml::is_yaml(bytes) {
+            profile.is_yaml = true;
             profile.add_yaml(yaml::Document::parse(bytes)?, names);
         } else if let Some(file) = CounterFile::parse(bytes)? {
             profile.add_counters(&file, functions, names)?;

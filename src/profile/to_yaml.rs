@@ -3,7 +3,6 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use object::elf;
 use rayon::prelude::*;
 
 use super::bind::BlockFinder;
@@ -15,7 +14,6 @@ use crate::ir::Insn;
 use crate::ir::cfg::{Cfg, Dest, Exit};
 use crate::lift::lift;
 use crate::program::Program;
-use crate::program::elf::notes;
 
 /// The profile of `program`, which was read from `binary`. A function that cannot be lifted keeps only its total.
 pub fn record(program: Program<'_>, profile: &Profile, binary: &Path, is_depth_first: bool) -> Document {
@@ -26,12 +24,10 @@ pub fn record(program: Program<'_>, profile: &Profile, binary: &Path, is_depth_f
         all.filter(|&unit| if is_sampled { has_samples(unit) } else { profile.names(program, unit) }).collect();
     let recorder = Recorder { program, profile, units: &units, is_sampled, is_depth_first };
 
-    let mut notes = program.image.sections.iter().flat_map(notes);
-    let build_id = notes.find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID);
     let digits = |bytes: &[u8]| bytes.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect();
     let header = Header {
         binary: binary.as_os_str().as_bytes().into(),
-        build_id: build_id.map_or_else(|| b"<unknown>".into(), |note| digits(note.contents)),
+        build_id: program.image.build_id().map_or_else(|| b"<unknown>".into(), digits),
         origin: b"rbolt".into(),
         events: Vec::new(),
         is_sampled,

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Candidate, CandidateResult, Comparison, Report, Timing, Tuning, demangle};
+use super::{Candidate, CandidateResult, Comparison, Overview, Report, Timing, Tuning, demangle};
 use crate::optimize::measure::DynoStats;
 
 const VERSION: u32 = 1;
@@ -23,8 +23,13 @@ fn comparison(comparison: &Comparison) -> Value {
     })
 }
 
-fn timing(Timing { method, cpu, elapsed }: &Timing) -> Value {
-    json!({ "method": method.name(), "cpu": comparison(cpu), "elapsed": elapsed.as_ref().map(comparison) })
+fn timing(Timing { method, cpu, elapsed }: &Timing, is_of_server: bool) -> Value {
+    json!({
+        "of": if is_of_server { "server" } else { "command" },
+        "method": method.name(),
+        "cpu": comparison(cpu),
+        "elapsed": elapsed.as_ref().map(comparison),
+    })
 }
 
 fn candidate(Candidate { flags, result }: &Candidate) -> Value {
@@ -53,6 +58,10 @@ fn tuning(tuning: &Tuning) -> Value {
 impl Report {
     /// The report as one JSON object, with a `version` of 1.
     pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.to_value())
+    }
+
+    fn to_value(&self) -> Value {
         let pinned = self.pinned.iter().map(|pinned| {
             json!({
                 "name": pinned.name,
@@ -87,7 +96,7 @@ impl Report {
         let hot_set = self
             .heat_maps()
             .map(|map| json!({ "cache_lines": map.working_set(64, 1.0), "pages": map.working_set(4096, 1.0) }));
-        let report = json!({
+        json!({
             "version": VERSION,
             "architecture": self.architecture,
             "has_relocations": self.has_relocations,
@@ -106,13 +115,36 @@ impl Report {
             "pinned": pinned.collect::<Value>(),
             "tested": self.is_tested,
             "culprits": culprits.collect::<Value>(),
-            "timing": self.timing.as_ref().map(timing),
+            "timing": self.timing.as_ref().map(|it| timing(it, self.is_server_timed)),
             "tuning": self.tuning.as_ref().map(tuning),
             "timing_error": self.timing_error,
             "profile": profile,
             "hot_set": (!self.hot_functions.is_empty()).then(|| json!({ "before": hot_set[0], "after": hot_set[1] })),
             "dyno_stats": self.dyno_stats.map(|[old, new]| json!({ "before": dyno_stats(&old), "after": dyno_stats(&new) })),
+        })
+    }
+}
+
+impl Overview {
+    /// One JSON object with a `version` of 1, which has each file's [`Report::to_json`] inside it.
+    pub fn to_json(&self) -> String {
+        let files = self.files.iter().map(|file| {
+            json!({
+                "path": file.path,
+                "share_percent": file.share,
+                "optimized": file.result.is_ok(),
+                "reason": file.result.as_ref().err(),
+                "report": file.result.as_ref().ok().map(Report::to_value),
+            })
         });
-        format!("{report:#}\n")
+        let common = self.any_report().map(Report::to_value).unwrap_or_default();
+        let document = json!({
+            "version": VERSION,
+            "files": files.collect::<Value>(),
+            "timing": common["timing"],
+            "tuning": common["tuning"],
+            "timing_error": common["timing_error"],
+        });
+        format!("{document:#}\n")
     }
 }

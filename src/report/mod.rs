@@ -3,6 +3,7 @@
 mod changed;
 mod html;
 mod json;
+mod overview;
 mod profile;
 mod summary;
 mod text;
@@ -10,6 +11,7 @@ mod timing;
 
 use anyhow::{Context, bail};
 pub use changed::ChangedFunction;
+pub use overview::{FileOutcome, Overview};
 pub use profile::ProfileReport;
 pub(crate) use summary::summarize;
 pub use text::{demangle, percent};
@@ -82,6 +84,8 @@ pub struct Report {
     pub is_tested: bool,
     /// How a command's time with the output compares with the original's. The caller that ran it fills this in.
     pub timing: Option<Timing>,
+    /// Whether those times are of a server, to which the command gave work. The caller fills this in too.
+    pub is_server_timed: bool,
     /// The other settings that were tried on that command. The caller that ran it fills this in.
     pub tuning: Option<Tuning>,
     /// Why the timing or the tuning stopped early, if it did. The caller fills this in too.

@@ -8,6 +8,8 @@ use crate::options::Fitting;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ProfileReport {
+    /// Whether the profile is YAML, which can be carried over to other builds.
+    pub is_yaml: bool,
     /// How many functions have counts.
     pub profiled: usize,
     /// How many names in the profile match no function.

@@ -34,6 +34,7 @@ pub fn summarize(
         let misfits =
             outcomes.iter().filter(|(_, outcome)| outcome.as_ref().is_ok_and(|unit_report| unit_report.stale > 0));
         ProfileReport {
+            is_yaml: profile.is_yaml,
             stale_names: misfits.map(|(&unit, _)| program.name(unit)).collect(),
             inferred_names: profile.inferred.iter().map(|&unit| program.name(unit)).collect(),
             inferred: profile.inferred.iter().copied().map(weight).fold(0, u64::saturating_add),

@@ -10,7 +10,7 @@ use super::finish::commit_with_reports;
 use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
-use crate::cli::trials::{self, Build, Culprits, Ending, Trials};
+use crate::cli::trials::{self, Build, Commands, Culprits, Ending, Originals, Trials};
 use crate::cli::{Invocation, flags, invocation, messages};
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl Bisect {
         uses.check()?;
         messages::start(&self.rewrite)?;
         messages::reserve_stdout();
-        let mut culprits = Culprits::new(1);
+        let mut culprits = Culprits::default();
         self.search(&mut culprits)?;
 
         if let Some(flag) = culprits.skip_flag(0) {
@@ -61,9 +61,9 @@ impl Bisect {
         let finish = if self.writes_output { rbolt::rewrite_uncommitted } else { rbolt::inspect_uncommitted };
         let (mut report, files) = messages::with_progress(&options.input, || finish(options))?;
         (report.culprits, report.is_tested) = (culprits.of(0).to_vec(), true);
-        commit_with_reports(files, std::slice::from_ref(&report), talk, &options.input, || {
+        commit_with_reports(files, &report, talk, &options.input, || {
             if self.writes_output {
-                messages::report(&report, &self.rewrite);
+                messages::report(&report, options, talk);
             }
         })?;
         if self.writes_output {
@@ -75,7 +75,8 @@ impl Bisect {
     /// Succeeds only if the command passes once the culprits are skipped.
     fn search(&self, culprits: &mut Culprits) -> Result<()> {
         let mut options = self.rewrite.options.clone();
-        let mut trials = Trials::new(std::slice::from_ref(&options.input), &self.flags, &self.command)?;
+        let mut trials = Trials::new(&self.flags, Commands { main: self.command.clone(), ..Commands::default() })?;
+        trials.set_originals(Originals::Named(vec![options.input.clone()]))?;
         ensure!(
             trials.reaches(0),
             "the command would never get the rewritten file; write {{}} for it, or pass -stand-in if it is found by \
@@ -88,7 +89,7 @@ impl Bisect {
         if let Some(how) = options.instrument.as_mut().filter(|how| how.file == Instrumentation::default().file) {
             how.file = trials.stage.place(0, "counts")?;
         }
-        let mut builds = [Build::new(&options, trials.stage.place(0, "rewritten")?, culprits.addresses(0))?];
+        let mut builds = vec![Build::new(0, &options, trials.stage.place(0, "rewritten")?, culprits.addresses(0))?];
         if let Err(failure) = trials.try_originals()? {
             failure.show_stderr();
             bail!("the command fails with the original ({failure}), so it can say nothing about a rewrite");

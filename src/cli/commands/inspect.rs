@@ -39,7 +39,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
             lines.extend(items.iter().map(|item| format!("  {item}")));
         }
     }
-    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, input, || {
+    commit_with_reports(files, &report, &invocation.talk, input, || {
         messages::print_lines(&lines);
         warnings::unmatched_patterns(&report, &invocation.options);
     })
@@ -83,6 +83,7 @@ fn pinned_lines(report: &Report) -> Vec<String> {
 
 fn advice(report: &Report) -> Vec<String> {
     let is_stale = report.profile.as_ref().is_some_and(|profile| profile.staleness() >= 5.0);
+    let is_yaml = report.profile.as_ref().is_some_and(|profile| profile.is_yaml);
     let tips = [
         (
             !report.has_relocations,
@@ -90,7 +91,14 @@ fn advice(report: &Report) -> Vec<String> {
         ),
         (!report.has_symbols, "Strip after rbolt, not before: with names, a profile outlives the build."),
         (report.has_debug_info, "Its debug information is kept by pgo, by -O and by -update-debug-sections."),
-        (is_stale, "Train again, or store the profile as YAML with -w, which -O carries over to new builds."),
+        (
+            is_stale && is_yaml,
+            "Train again: the counts of changed functions are only estimates, and those of new ones are missing.",
+        ),
+        (
+            is_stale && !is_yaml,
+            "Train again, or store the profile as YAML with -w, which -O carries over to new builds.",
+        ),
         (report.profile.is_none() && report.moved > 0, "Next: rbolt pgo BINARY -o OUTPUT -- {} TYPICAL-WORK"),
     ];
     tips.into_iter().filter(|&(applies, _)| applies).map(|(_, tip)| tip.into()).collect()

@@ -16,13 +16,13 @@ pub const OVERVIEW: &str = "\
 rbolt speeds up a linked ELF program by laying its code out to suit a profile.
 Link with -Wl,--emit-relocs for the best result.
 
-In one step, where {} stands for the program:
+In one step, for installed software, or for one file that {} stands for:
+  rbolt pgo -o fast -- COMMAND        # and then: fast/run COMMAND
   rbolt pgo app -o app.fast -- {} TYPICAL-WORK
 Or in three:
   rbolt app -instrument -instrumentation-file=app.fdata -o app.counting
   ./app.counting TYPICAL-WORK
   rbolt app -data=app.fdata -O -o app.fast
-
 -O turns on -reorder-blocks, -split-functions and the other best settings.
 -verify checks the output. -dyno-stats and -report=FILE show what was gained.
 
@@ -46,11 +46,17 @@ A local function f is named f/1, so match it with 'f/.*'.
 llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
 
 const PGO: &str = "\
-In COMMAND, {} stands for the instrumented file. For several files, give one -o for each, or a folder, and write \
-{1}, {2} and so on. COMMAND then runs once more, on the optimized file. If it fails there, or with the instrumented \
-file, rbolt finds the functions whose moving breaks it, and leaves them where they are.
+With no INPUT, rbolt finds the programs and libraries in which COMMAND spends its time. OUTPUT is then a folder, and \
+OUTPUT/run runs any command with them. An INPUT is a file, a folder or a Python wheel, and in COMMAND {} stands for its \
+instrumented copy. For several files, give one -o for each, or a folder, and write {1}, {2} and so on. COMMAND then runs \
+once more, on the optimized files. If it fails there, or with the instrumented ones, rbolt finds the functions whose \
+moving breaks it, and leaves them where they are. With -data, an earlier training is used.
 
+  rbolt pgo -o fast -- clang++ -O2 -c typical.cpp
   rbolt pgo app -o app.fast -- {} TYPICAL-WORK
+  rbolt pgo numpy-*.whl -o dist -- env PYTHONPATH={} python3 work.py
+  rbolt pgo -o fast -serve=redis-server -ready='redis-cli ping' -time -- redis-benchmark -q
+  rbolt pgo -o fast -perf -pid=1234 -- sleep 60
   rbolt pgo libfoo.so -o libfoo.fast.so -stand-in -- make check
   rbolt pgo app -o app.fast -tune -time -time-together -- {} TYPICAL-WORK
 

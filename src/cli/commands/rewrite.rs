@@ -24,8 +24,8 @@ pub fn run(invocation: &Invocation) -> Result<()> {
         memory::give_back_sooner();
     }
     let (report, files) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(options))?;
-    commit_with_reports(files, std::slice::from_ref(&report), &invocation.talk, &options.input, || {
-        messages::report(&report, invocation)
+    commit_with_reports(files, &report, &invocation.talk, &options.input, || {
+        messages::report(&report, options, &invocation.talk)
     })?;
     messages::summary(&report, options);
     Ok(())

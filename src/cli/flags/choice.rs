@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rbolt::Options;
 
 use super::Settings;
-use super::definition::{Flag, path, switch, symbols, value};
+use super::definition::{Flag, bytes, path, switch, value};
 use crate::cli::functions::{Lists, Reading, Selection};
 use crate::cli::values::{add_file, integer};
 
@@ -36,7 +36,7 @@ pub static FLAGS: &[Flag<Settings>] = &[
         "Require the input's static relocations, or with =0 ignore them [default: use them if present]",
         |s, on| s.options.relocs = Some(on),
     ),
-    symbols(
+    bytes(
         "skip-funcs",
         "PATTERNS",
         "Leave the matching functions where they are, with their bytes unchanged",
@@ -45,11 +45,11 @@ pub static FLAGS: &[Flag<Settings>] = &[
     path("skip-funcs-file", "FILE", "Read patterns for -skip-funcs from this file, one on each line", |s, file| {
         add_file(&mut s.choice.skipped.files, file)
     }),
-    symbols("funcs", "PATTERNS", "Move only the matching functions", |s, list| s.choice.only.words.push(list.into())),
+    bytes("funcs", "PATTERNS", "Move only the matching functions", |s, list| s.choice.only.words.push(list.into())),
     path("funcs-file", "FILE", "Read patterns for -funcs from this file, one on each line", |s, file| {
         add_file(&mut s.choice.only.files, file)
     }),
-    symbols("funcs-no-regex", "NAMES", "Move only the functions with exactly these names", |s, list| {
+    bytes("funcs-no-regex", "NAMES", "Move only the functions with exactly these names", |s, list| {
         s.choice.only_named.words.push(list.into())
     }),
     path(

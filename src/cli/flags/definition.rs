@@ -77,8 +77,8 @@ pub const fn value<T>(
     Flag { spec: Spec::new(names, Takes::Value(value_name), help), store: Store::Text(store) }
 }
 
-/// A flag whose value holds symbol names, which need not be UTF-8.
-pub const fn symbols<T>(
+/// A flag whose value holds symbol names or a command, which need not be UTF-8.
+pub const fn bytes<T>(
     names: &'static str,
     value_name: &'static str,
     help: &'static str,

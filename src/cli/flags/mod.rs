@@ -89,6 +89,8 @@ pub fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invo
     if basis.is_tuned || tool == Tool::Pgo {
         defaults.tune();
     }
+    // A profile is judged by what -O would make of it.
+    defaults.fitting.infer_stale |= tool == Tool::Inspect;
 
     let mut settings = Settings::new(defaults);
     for topic in TOPICS {

@@ -7,7 +7,7 @@ use rbolt::Options;
 
 use super::Settings;
 use super::definition::{Flag, path, switch, value};
-use crate::cli::values::{add_file, integer};
+use crate::cli::values::{add_file, integer, percentage};
 
 pub static FLAGS: &[Flag<Settings>] = &[
     path(
@@ -76,9 +76,4 @@ impl Deferred {
         }
         Ok(())
     }
-}
-
-fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
-    number.ok_or("expected a number from 0 to 100".into())
 }

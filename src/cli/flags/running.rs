@@ -6,7 +6,7 @@ use anyhow::Result;
 use rbolt::Options;
 
 use super::Settings;
-use super::definition::{Flag, path, switch, symbols, value};
+use super::definition::{Flag, bytes, path, switch, value};
 use crate::cli::functions::{Lists, Reading, Selection};
 use crate::cli::messages::Talk;
 use crate::cli::values::integer;
@@ -22,7 +22,7 @@ pub static FLAGS: &[Flag<Settings>] = &[
         s.talk.dyno_stats = on
     }),
     switch("print-cfg", "Print the control-flow graph of each function that moves", |s, on| s.options.print_cfg = on),
-    symbols("print-only", "PATTERNS", "With -print-cfg, print only the matching functions", |s, list| {
+    bytes("print-only", "PATTERNS", "With -print-cfg, print only the matching functions", |s, list| {
         s.running.printed.words.push(list.into())
     }),
     switch(

@@ -4,33 +4,32 @@ use indicatif::HumanBytes;
 use rbolt::{Changes, DynoStats, Folding, Inlining, PltCalls, Report};
 
 use super::profile::{profile_lines, profile_stats};
-use super::{info, print, recording, verdict, warning, warnings};
-use crate::cli::Invocation;
+use super::{Talk, info, print, recording, verdict, warning, warnings};
 
-pub fn report(report: &Report, invocation: &Invocation) {
+pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
     let relocations = if report.has_relocations { "with" } else { "without" };
     info(format_args!("target architecture: {}, {relocations} static relocations", report.architecture));
     report.cfgs.iter().for_each(|cfg| print(&format!("{cfg}\n")));
-    report.recording.iter().for_each(|it| recording(it, &invocation.options.output));
+    report.recording.iter().for_each(|it| recording(it, &options.output));
     if let Some(profile) = &report.profile {
-        profile_lines(report, profile, &invocation.talk);
+        profile_lines(report, profile, talk);
     }
     if report.has_go_code {
         info("Go code stays where it is, because Go's runtime finds frames by address");
     }
-    if invocation.talk.verbosity > 0 {
+    if talk.verbosity > 0 {
         for pinned in &report.pinned {
             info(format_args!("pinned {} at {:#x}: {}", pinned.name, pinned.address, pinned.reason));
         }
     }
-    let advice = if report.pinned.is_empty() || invocation.talk.verbosity > 0 { "" } else { " (-v=1 says why)" };
+    let advice = if report.pinned.is_empty() || talk.verbosity > 0 { "" } else { " (-v=1 says why)" };
     info(format_args!(
         "moved {} of {} functions; {} had to stay{advice}",
         report.moved,
         report.functions,
         report.pinned.len()
     ));
-    if let Some(how) = &invocation.options.instrument {
+    if let Some(how) = &options.instrument {
         info(format_args!(
             "added {} counters, and recording of {} indirect calls and jumps",
             report.counters, report.indirect_sites
@@ -47,25 +46,22 @@ pub fn report(report: &Report, invocation: &Invocation) {
             report.hot_bytes, report.cold_bytes, report.split
         ));
     }
-    change_lines(report, &invocation.options.changes);
-    placement_lines(report, &invocation.options);
-    if let Some([before, after]) = report.dyno_stats.as_ref().filter(|_| invocation.talk.dyno_stats) {
+    change_lines(report, &options.changes);
+    placement_lines(report, options);
+    if let Some([before, after]) = report.dyno_stats.as_ref().filter(|_| talk.dyno_stats) {
         dyno_stats(before, after);
     }
-    if invocation.talk.profile_stats {
+    if talk.profile_stats {
         profile_stats(report);
     }
-    if invocation.talk.cache_metrics {
+    if talk.cache_metrics {
         cache_metrics(report);
     }
     report.verdict.iter().for_each(verdict);
-    warnings::unmatched_patterns(report, &invocation.options);
-    warnings::hot_only_without_profile(&invocation.options);
-    warnings::nothing_moved(report, &invocation.options);
-    warnings::debug_info(report, &invocation.talk);
-    if report.moved_program_headers {
-        warning("the program headers had no room to grow in place, so the output must not be stripped");
-    }
+    warnings::unmatched_patterns(report, options);
+    warnings::hot_only_without_profile(options);
+    warnings::nothing_moved(report, options);
+    warnings::losses(report, talk, None);
 }
 
 /// The line that says that the output has been written, which must wait for the commit.

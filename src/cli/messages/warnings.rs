@@ -1,6 +1,7 @@
 //! The warnings that a rewrite did less than was meant, or lost something. Every tool that rewrites gives them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use rbolt::{Options, Report, UnmatchedPatterns};
 
@@ -59,9 +60,12 @@ pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
     "-funcs, -skip-funcs, -lite or -hot-text-move-sections leaves out every function".into()
 }
 
-pub fn debug_info(report: &Report, talk: &Talk) {
+/// What the output lacks that the input had. `file` says which one is meant, if the messages around do not.
+pub fn losses(report: &Report, talk: &Talk, file: Option<&Path>) {
+    let prefix = file.map_or(String::new(), |file| format!("{}: ", file.display()));
+    let warning = |text: &str| warning(format_args!("{prefix}{text}"));
     if report.dropped_debug_info && talk.expects_no_debug_info {
-        info("debug info has been removed from the output, as -update-debug-sections=0 asks");
+        info(format_args!("{prefix}debug info has been removed from the output, as -update-debug-sections=0 asks"));
     } else if report.dropped_debug_info {
         warning("debug info has been removed from the output; -update-debug-sections keeps it");
     }
@@ -72,6 +76,9 @@ pub fn debug_info(report: &Report, talk: &Talk) {
         );
     }
     for part in &report.old_debug_info {
-        warning(format_args!("debug info still describes only the old code for {part}"));
+        warning(&format!("debug info still describes only the old code for {part}"));
+    }
+    if report.moved_program_headers {
+        warning("the program headers had no room to grow in place, so the output must not be stripped");
     }
 }

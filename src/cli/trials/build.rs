@@ -1,39 +1,40 @@
 //! One file's rewrite in the scratch folder, which a search makes again and again with different functions skipped.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rbolt::{ChangedFunction, Options};
 
+use super::stage::{Cast, copy_access};
 use crate::cli::messages;
 
 pub struct Build {
+    /// Which of the originals it is made from.
+    pub index: usize,
     /// Those that the file on disk was made with.
     options: Options,
     /// The functions that are skipped in every trial.
     always_skipped: BTreeSet<u64>,
     /// What the rewrite changes when it skips only those.
     pub(super) changed: Vec<ChangedFunction>,
-    /// A scratch folder that the file writes counts to. It is emptied before each run.
-    pub counts_folder: Option<PathBuf>,
 }
 
 impl Build {
     /// Makes the code that `wanted` asks for at `place`, and writes nothing anywhere else.
-    pub fn new(wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
+    pub fn new(index: usize, wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
         let mut options = wanted.clone();
         // Checks are for the real output. A trial that skips half of the functions has a poor coverage.
         options.fitting.least_coverage = None;
         options.fitting.most_stale = None;
         options.fitting.stale_limit = None;
         options.verify = false;
-        Self::checked(&options, place, always_skipped)
+        Self::checked(index, &options, place, always_skipped)
     }
 
     /// The same for code that may become the real output, and so must pass the checks that `wanted` asks for.
-    pub fn checked(wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
+    pub fn checked(index: usize, wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
         let mut options = wanted.clone();
         options.output = place;
         options.skip_addresses = always_skipped.clone();
@@ -50,7 +51,7 @@ impl Build {
         options.list_changed = true;
         let changed = messages::with_progress(&options.input, || rbolt::rewrite(&options))?.changed;
         options.list_changed = false;
-        Ok(Self { options, always_skipped, changed, counts_folder: None })
+        Ok(Self { index, options, always_skipped, changed })
     }
 
     pub fn moved(&self) -> usize {
@@ -79,14 +80,26 @@ impl Build {
         Ok(())
     }
 
-    /// Discards the counts of earlier runs, and gives the file to run.
-    pub(super) fn prepare(&self) -> Result<PathBuf> {
-        if let Some(folder) = &self.counts_folder {
-            for entry in folder.read_dir().with_context(|| format!("{}: cannot read it", folder.display()))? {
-                let path = entry?.path();
-                fs::remove_file(&path).with_context(|| format!("{}: cannot remove it", path.display()))?;
-            }
-        }
-        Ok(self.options.output.clone())
+    /// The collector's counter file, if the build has one. A process that cannot map it leaves a profile beside it.
+    pub fn counter_file(&self) -> Option<&Path> {
+        self.options.instrument.as_ref().filter(|how| how.has_collector).map(|how| how.file.as_path())
     }
+
+    /// Discards the counts of earlier runs, and gives the files to run.
+    pub(super) fn prepare<'a>(builds: impl IntoIterator<Item = &'a Self>) -> Result<Cast> {
+        let mut cast = Cast::new();
+        for build in builds {
+            if let Some(file) = build.counter_file() {
+                start_counts_again(file).with_context(|| format!("{}: cannot write it", file.display()))?;
+            }
+            copy_access(build.input(), build.path())?;
+            cast.insert(build.index, build.path().into());
+        }
+        Ok(cast)
+    }
+}
+
+fn start_counts_again(counter_file: &Path) -> std::io::Result<()> {
+    counter_file.parent().unwrap_or(counter_file).read_dir()?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+    File::create_new(counter_file).map(drop)
 }

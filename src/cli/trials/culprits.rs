@@ -1,23 +1,24 @@
-//! The functions that a command has been shown to fail for.
+//! The functions and files that a command has been shown to fail for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rbolt::ChangedFunction;
 
-/// One list for each input file.
-pub struct Culprits(Vec<Vec<ChangedFunction>>);
+#[derive(Default)]
+pub struct Culprits {
+    /// By the index of their file.
+    functions: BTreeMap<usize, Vec<ChangedFunction>>,
+    /// The files with which the command fails even if none of their functions moves.
+    pub files: BTreeSet<usize>,
+}
 
 impl Culprits {
-    pub fn new(files: usize) -> Self {
-        Self(vec![Vec::new(); files])
-    }
-
     pub(super) fn add(&mut self, file: usize, function: ChangedFunction) {
-        self.0[file].push(function);
+        self.functions.entry(file).or_default().push(function);
     }
 
     pub fn of(&self, file: usize) -> &[ChangedFunction] {
-        &self.0[file]
+        self.functions.get(&file).map_or(&[], Vec::as_slice)
     }
 
     pub fn addresses(&self, file: usize) -> BTreeSet<u64> {

@@ -5,13 +5,13 @@
 //! fresh copies of its files, because a file keeps its physical pages, and with them its luck in the caches.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rbolt::TimingMethod;
 
-use super::runner::{Failure, TimedRun};
+use super::runner::{Failure, Server, TimedRun};
+use super::stage::Cast;
 use super::supervisor::Times;
 use super::{MOST_SLOWDOWN, Trials};
 
@@ -24,16 +24,21 @@ const MOST_TURN_RATIO: f64 = 4.0;
 pub struct Side {
     /// What messages call it, such as "the original".
     pub name: String,
-    /// The file that plays the part of each input.
-    pub files: Vec<PathBuf>,
+    pub files: Cast,
 }
 
 impl Trials {
     /// Gives each round's times, in the order of `sides`. Every run must pass. The caller holds the signals.
-    pub fn time(&mut self, sides: &[&Side], method: TimingMethod, rounds: u32) -> Result<Vec<Vec<Times>>> {
+    pub fn time(
+        &mut self,
+        sides: &[&Side],
+        method: TimingMethod,
+        are_enough: impl Fn(&[Vec<Times>]) -> bool,
+    ) -> Result<Vec<Vec<Times>>> {
         let mut results: Vec<Vec<Times>> = Vec::new();
         // An extra first round warms the caches, and shows how long each side's turns should be.
-        for round in 0..=rounds as usize {
+        while !results.get(1..).is_some_and(&are_enough) {
+            let round = results.len();
             results.push(match method {
                 TimingMethod::Alternating => self.run_one_by_one(sides, round)?,
                 TimingMethod::Together => {
@@ -62,14 +67,17 @@ impl Trials {
 
     fn run_alone(&mut self, side: &Side) -> Result<Result<Times, Failure>> {
         let (files, limit) = (self.stage.copy(&side.files, "timed")?, self.limit(MOST_SLOWDOWN));
-        self.stage.with(&files, || {
-            let mut run = self.runner.start_timed(self.runner.command(), None)?;
-            loop {
-                if let Some(end) = self.runner.take_turn(&mut run, Duration::MAX, limit)? {
-                    return Ok(end);
+        let run = self.stage.with(&files, &self.commands, |commands| {
+            self.runner.serve(Server::of(commands)?, self.chosen_limit, |runner| {
+                let mut run = runner.start_timed(&commands.main, None)?;
+                loop {
+                    if let Some(end) = runner.take_turn(&mut run, Duration::MAX, limit)? {
+                        return Ok(end);
+                    }
                 }
-            }
-        })
+            })
+        })?;
+        Ok(run.map(|(times, of_server)| Times { cpu: of_server.unwrap_or(times.cpu), ..times }))
     }
 
     fn run_together(&mut self, sides: &[&Side], turns: &[Duration]) -> Result<Vec<Times>> {
@@ -83,8 +91,8 @@ impl Trials {
         fastrand::shuffle(&mut order);
         let mut running: Vec<(usize, TimedRun)> = Vec::new();
         for index in order {
-            let command = self.stage.set_apart(index, &sides[index].files, &self.command)?;
-            running.push((index, self.runner.start_timed(&command, Some(core))?));
+            let commands = self.stage.set_apart(index, &sides[index].files, &self.commands)?;
+            running.push((index, self.runner.start_timed(&commands.main, Some(core))?));
         }
         let mut times = vec![Times { cpu: Duration::ZERO, elapsed: Duration::ZERO }; sides.len()];
         while !running.is_empty() {

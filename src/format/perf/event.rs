@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use crate::base::reader;
 
 // The fields of a sample, from `perf_event_sample_format`.
-const IP: u64 = 1 << 0;
-const TID: u64 = 1 << 1;
-const TIME: u64 = 1 << 2;
+pub(super) const IP: u64 = 1 << 0;
+pub(super) const TID: u64 = 1 << 1;
+pub(super) const TIME: u64 = 1 << 2;
 const ADDR: u64 = 1 << 3;
 const READ: u64 = 1 << 4;
 const CALLCHAIN: u64 = 1 << 5;
@@ -17,7 +17,7 @@ const CPU: u64 = 1 << 7;
 const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
 const RAW: u64 = 1 << 10;
-const BRANCH_STACK: u64 = 1 << 11;
+pub(super) const BRANCH_STACK: u64 = 1 << 11;
 const IDENTIFIER: u64 = 1 << 16;
 
 // The parts of a READ field, from `perf_event_read_format`: two times, and an id and a count of losses for each value.
@@ -26,13 +26,13 @@ const READ_EXTRAS: u64 = 1 << 2 | 1 << 4;
 const READ_GROUP: u64 = 1 << 3;
 
 // From `perf_branch_sample_type`.
-const ANY_BRANCH: u64 = 1 << 3;
+pub(super) const ANY_BRANCH: u64 = 1 << 3;
 /// Calls, returns, indirect calls, conditional branches, the call stack, indirect jumps and direct calls.
 const SOME_BRANCHES: u64 = 0b111 << 4 | 0b1111 << 10;
 const HARDWARE_INDEX: u64 = 1 << 17;
 
 /// The flag that makes every record end with the fields that identify a sample.
-const SAMPLE_ID_ALL: u64 = 1 << 18;
+pub(super) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 pub struct Event {
     /// The event's name, as the header of an fdata profile spells it.

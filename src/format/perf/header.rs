@@ -9,7 +9,7 @@ use super::event::Events;
 use super::stream::{Record, kind};
 use crate::base::{Reader, reader, string_at};
 
-const PIPE_HEADER_SIZE: u64 = 16;
+pub(super) const PIPE_HEADER_SIZE: u64 = 16;
 /// The size of a `perf_file_section`, which holds a section's offset and size.
 const SECTION_SIZE: usize = 16;
 const FEATURE_BUILD_ID: u64 = 2;

@@ -3,3 +3,4 @@
 pub mod event;
 pub mod header;
 pub mod stream;
+pub mod writer;

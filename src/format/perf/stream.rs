@@ -14,6 +14,12 @@ const HEADER_SIZE: usize = 8;
 /// of an idle stack compress best, and come nowhere near this.
 const GROWTH_LIMIT: usize = 1000;
 
+/// One bit of a record's flags says that a mapping is of data, that a new name comes from `exec`, or that a fork is
+/// only perf's way to announce a process that was running already.
+pub const VARIANT: u16 = 1 << 13;
+/// The flag of a mapping whose file is identified by its build-id, and not by its inode.
+pub const HAS_BUILD_ID: u16 = 1 << 14;
+
 /// The types of record. The kernel's are in `linux/perf_event.h`, and perf's own start at 64.
 pub mod kind {
     pub const MMAP: u32 = 1;

@@ -208,6 +208,7 @@ fn flags(how: &Instrumentation, is_sharded: bool) -> u64 {
         (Flag::WaitForks, how.watcher.is_some_and(|watcher| watcher.wait_for_forks)),
         (Flag::Continuous, how.continuous),
         (Flag::Sharded, is_sharded),
+        (Flag::Collected, how.continuous && how.has_collector),
     ];
     flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag as u64).sum()
 }

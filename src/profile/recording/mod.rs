@@ -9,6 +9,7 @@ mod convert;
 mod original;
 mod perf;
 mod preaggregated;
+mod recorder;
 mod records;
 mod tally;
 mod walk;
@@ -18,15 +19,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 pub use convert::convert;
-use object::elf;
 
 use self::bat::Translation;
 pub use self::original::Original;
+pub use self::perf::{FileTime, TimeByFile, time_by_file};
+pub use self::recorder::{Detail, Recorder};
 pub use self::records::Recorded;
 use self::tally::Tally;
 use crate::base::Input;
 use crate::options::Options;
-use crate::program::elf::{Image, notes};
+use crate::program::elf::Image;
 
 /// What a recording held, and how much of it was of use.
 #[derive(Debug, Clone, Default)]
@@ -63,10 +65,14 @@ impl<'a> Sampled<'a> {
         // The kernel reports where a symbolic link leads.
         let paths = [Some(path.to_owned()), path.canonicalize().ok()].into_iter().flatten();
         let names = paths.filter_map(|path| Some(path.file_name()?.to_owned().into_vec())).collect();
-        let mut all = image.sections.iter().flat_map(notes);
-        let note = all.find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID);
-        Self { image, names, build_id: note.map(|note| note.contents) }
+        Self { image, names, build_id: image.build_id() }
     }
+}
+
+/// `None` if the file has no build-id, or is not one that rbolt can read.
+fn build_id_of(path: &Path) -> Option<Vec<u8>> {
+    let input = Input::open(Some(path).filter(|path| path.is_file())?).ok()?;
+    Image::parse(&input).ok()?.build_id().map(Vec::from)
 }
 
 fn hex(bytes: &[u8]) -> String {

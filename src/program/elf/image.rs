@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use object::elf::{self, ProgramFlags, ProgramType, SectionFlags, SectionType};
 use object::read::elf::FileHeader as _;
 
-use super::notes::property;
+use super::notes::{notes, property};
 use super::{Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, consistency, records};
 use crate::arch;
 use crate::arch::Arch;
@@ -126,6 +126,11 @@ impl<'a> Image<'a> {
     /// Whether the file is an output of rbolt or llvm-bolt.
     pub fn is_rewritten(&self) -> bool {
         [".bolt.org.text", ".note.bolt_info", ".rbolt.map"].into_iter().any(|name| self.section(name).is_some())
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        let mut all = self.sections.iter().flat_map(notes);
+        all.find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID).map(|note| note.contents)
     }
 
     pub fn entry(&self) -> Addr {

@@ -2,6 +2,7 @@
 //! program is.
 
 mod drawings;
+mod overview;
 mod timing;
 
 use std::fmt::Write;
@@ -46,6 +47,15 @@ fn comparison(what: &str, rows: impl Iterator<Item = (String, u64, u64)>) -> Str
     table([what, "before", "after", "change"], rows)
 }
 
+fn page(title: &str, body: &str) -> String {
+    let title = escape(title);
+    format!(
+        "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\n\
+         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <title>{title}: rbolt report</title><style>{STYLE}</style>\n<h1>{title}</h1>\n{body}</html>\n"
+    )
+}
+
 impl Report {
     /// The report as a self-contained HTML page. Most of it needs [`Options::describe_heat`] and
     /// [`Options::dyno_stats`].
@@ -53,21 +63,25 @@ impl Report {
     /// [`Options::describe_heat`]: crate::Options::describe_heat
     /// [`Options::dyno_stats`]: crate::Options::dyno_stats
     pub fn to_html(&self, title: &str) -> String {
-        let (title, maps) = (escape(title), self.heat_maps());
+        page(title, &(self.introduction() + &self.measured_times() + &self.details()))
+    }
+
+    fn introduction(&self) -> String {
         let Self { architecture, moved, functions, split, .. } = self;
         let verified = if self.is_verified() { " The output has been verified." } else { "" };
-        let mut page = format!(
-            "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\n\
-             <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <title>{title}: rbolt report</title><style>{STYLE}</style>\n<h1>{title}</h1>\n\
-             <p>{architecture}. rbolt moved {} of {} functions, and split {}.{verified}</p>\n",
-            number(*moved as u64),
-            number(*functions as u64),
-            number(*split as u64),
-        );
-        page.extend(self.timing.as_ref().map(timing::timing));
-        page.extend(self.tuning.as_ref().map(timing::tuning));
-        page.extend(self.timing_error.as_deref().map(timing::error));
+        let [moved, functions, split] = [moved, functions, split].map(|&count| number(count as u64));
+        format!("<p>{architecture}. rbolt moved {moved} of {functions} functions, and split {split}.{verified}</p>\n")
+    }
+
+    fn measured_times(&self) -> String {
+        let timing = self.timing.as_ref().map(|it| timing::timing(it, self.is_server_timed));
+        let (tuning, error) =
+            (self.tuning.as_ref().map(timing::tuning), self.timing_error.as_deref().map(timing::error));
+        [timing, tuning, error].into_iter().flatten().collect()
+    }
+
+    fn details(&self) -> String {
+        let (mut page, maps) = (String::new(), self.heat_maps());
         if self.hot_functions.is_empty() {
             page +=
                 "<p>No function with counts was laid out, so there is no heat to show. Give a profile with -data.</p>";
@@ -77,7 +91,7 @@ impl Report {
             page += &self.gains(&maps);
             page += &self.hottest();
         }
-        page + &self.pinned_table() + "</html>\n"
+        page + &self.pinned_table()
     }
 
     fn headlines(&self, maps: &[HeatMap; 2]) -> String {

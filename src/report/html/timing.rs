@@ -3,11 +3,12 @@
 use super::{escape, table};
 use crate::report::{Timing, Tuning};
 
-pub fn timing(Timing { method, cpu, elapsed }: &Timing) -> String {
+pub fn timing(Timing { method, cpu, elapsed }: &Timing, is_of_server: bool) -> String {
+    let timed = if is_of_server { "server under its load" } else { "training command" };
     let rows = [("CPU time", Some(cpu)), ("elapsed time", elapsed.as_ref())].into_iter();
     let rows = rows.filter_map(|(label, comparison)| Some([label.to_owned(), comparison?.to_string()]));
     format!(
-        "<h2>Measured time</h2><p>The training command with the original and with the output, run {method}.</p>\
+        "<h2>Measured time</h2><p>The {timed} with the original and with the output, run {method}.</p>\
          <div class=prose>{}</div>\n",
         table(["measure", "result"], rows)
     )

@@ -1,187 +1,127 @@
 //! `rbolt pgo`, which instruments, trains, optimizes, verifies and runs the result in one command.
+//!
+//! The [`subject`] says which files there are and where they go. [`training`] gives each a profile, which [`salvage`]
+//! keeps safe until [`finishing`] has written the outputs. A file that drops out on the way is *left*, with a reason.
 
 mod candidates;
+mod finishing;
+mod flags;
 mod salvage;
+mod shares;
+mod subject;
+mod target;
 mod timing;
 mod training;
 mod tuning;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use rbolt::{OutputFiles, Report, TimingMethod};
+use anyhow::{Context, Result, bail, ensure};
+use rbolt::{OutputFiles, TimeByFile};
 
-use super::finish::commit_with_reports;
-use crate::cli::flags::definition::{Flag, path, switch, value};
+pub use self::flags::FLAGS;
+use self::flags::{Flags, Rounds};
+use self::salvage::KeptTraining;
+use self::subject::Subject;
+use self::target::Target;
+use crate::cli::flags::apply;
 use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
 use crate::cli::tools::Tool;
-use crate::cli::trials::{self, Build, Culprits, Ending, Trials, file_name};
-use crate::cli::values::integer;
-use crate::cli::{Invocation, flags, invocation, messages};
-
-/// With fewer rounds, the confidence interval would be too wide to say anything.
-const LEAST_ROUNDS: u32 = 3;
-const DEFAULT_ROUNDS: &str = "10";
-
-#[derive(Debug, Default)]
-pub struct Flags {
-    running: trials::Flags,
-    no_rerun: bool,
-    perf: bool,
-    keep_profile: Option<PathBuf>,
-    /// The number of rounds for `-time`.
-    time: Option<u32>,
-    /// The number of rounds in which `-tune` compares all its candidates.
-    tune: Option<u32>,
-    time_together: bool,
-}
-
-impl Flags {
-    fn check(&self) -> Result<()> {
-        for (flag, rounds) in [("-time", self.time), ("-tune", self.tune)] {
-            ensure!(rounds.is_none_or(|it| it >= LEAST_ROUNDS), "{flag} needs at least {LEAST_ROUNDS} rounds");
-        }
-        ensure!(
-            !self.perf || self.running.runner.is_none(),
-            "-perf would sample the runner, so they cannot be used together"
-        );
-        ensure!(self.tune.is_none() || !self.no_rerun, "-tune must run the command again; leave out -no-rerun");
-        ensure!(
-            !self.time_together || !self.running.stand_in,
-            "with -stand-in the command cannot run beside itself, because only one file can be in the original's \
-             place; leave out -time-together, or write {{}} for the file in the command"
-        );
-        Ok(())
-    }
-
-    fn times_command(&self) -> bool {
-        self.time.is_some() || self.tune.is_some()
-    }
-
-    fn method(&self) -> TimingMethod {
-        if self.time_together { TimingMethod::Together } else { TimingMethod::Alternating }
-    }
-
-    /// Where `-keep-profile` puts the profile of `input`, which is one of `input_count` files.
-    fn kept_profile(&self, input: &Path, input_count: usize) -> Option<PathBuf> {
-        let path = self.keep_profile.as_ref()?;
-        if input_count == 1 && !path.is_dir() {
-            return Some(path.clone());
-        }
-        Some(path.join(format!("{}.yaml", file_name(input).display())))
-    }
-}
-
-pub static FLAGS: &[Flag<Flags>] = &[
-    switch(
-        "no-rerun",
-        "Run the command only to train: do not try it on the output, and do not search if it fails",
-        |flags: &mut Flags, on| flags.no_rerun = on,
-    )
-    .unrecorded(),
-    switch("perf", "Sample the originals with perf, and instrument nothing", |flags: &mut Flags, on| flags.perf = on)
-        .unrecorded(),
-    path(
-        "keep-profile",
-        "FILE",
-        "Keep the profile in this file, as fdata if its name ends in .fdata and otherwise as YAML; for several inputs, name a folder",
-        |flags, file| flags.keep_profile = file,
-    ),
-    value(
-        "time",
-        "ROUNDS",
-        "After optimizing, compare the command's CPU time with the originals and with the outputs, over this many rounds",
-        |flags: &mut Flags, text| integer(text).map(|rounds| flags.time = Some(rounds)),
-    )
-    .or_alone(DEFAULT_ROUNDS)
-    .unrecorded(),
-    value(
-        "tune",
-        "ROUNDS",
-        "Time the command with a few other settings over this many rounds, and keep the fastest if it beats the default beyond the noise",
-        |flags: &mut Flags, text| integer(text).map(|rounds| flags.tune = Some(rounds)),
-    )
-    .or_alone(DEFAULT_ROUNDS)
-    .unrecorded(),
-    switch(
-        "time-together",
-        "Make -time and -tune precise to about 1%, by running the builds at once in turns on one core; the command must be able to run beside itself",
-        |flags: &mut Flags, on| flags.time_together = on,
-    )
-    .unrecorded(),
-];
+use crate::cli::trials::{self, Build, Commands, Culprits, Ending, Trials};
+use crate::cli::{Invocation, invocation, messages};
 
 #[derive(Debug)]
 pub struct Pgo {
     flags: Flags,
-    /// How each file is optimized, but for its profile.
-    targets: Vec<Invocation>,
-    command: Vec<OsString>,
+    /// How every file is optimized, but for its paths and its profile.
+    rewrite: Invocation,
+    subject: Subject,
+    commands: Commands,
+    /// The running process that `-pid` names.
+    service: Option<u32>,
     /// The names of the flags that the user gave, whose settings `-tune` leaves alone.
     chosen_flags: Vec<&'static str>,
 }
 
+/// A `pgo` that has found its files.
+struct Run {
+    flags: Flags,
+    rewrite: Invocation,
+    subject: Subject,
+    chosen_flags: Vec<&'static str>,
+    /// In the order of the stage's originals.
+    targets: Vec<Target>,
+    culprits: Culprits,
+    /// Where the time went, if that could be measured.
+    time: Option<TimeByFile>,
+}
+
 /// `training` starts with `--`, if it is there.
-pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> Result<Pgo> {
+pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> Result<Box<Pgo>> {
+    if inputs.is_empty() && given.is_empty() {
+        return Err(Tool::Pgo.misused());
+    }
     let mut flags = Flags::default();
-    flags::apply(FLAGS, given, &mut flags)?;
-    flags::apply(trials::FLAGS, given, &mut flags.running)?;
+    apply(FLAGS, given, &mut flags)?;
+    apply(trials::FLAGS, given, &mut flags.running)?;
+    flags.running.stand_in |= flags.in_place_of.is_some();
     ensure!(training.len() > 1, "no training command; put one after `--`, with {{}} for the program");
-    flags.check()?;
+    let mut rewrite = *invocation(given, inputs.first().map_or(OsStr::new(""), |input| input), Tool::Pgo)?;
+    ensure!(rewrite.options.instrument.is_none(), "pgo makes its own profile; leave out -instrument");
+    rewrite.options.verify = true;
+    let service = rewrite.options.recording.pid.take();
+    flags.check(service)?;
     if flags.time_together && flags.tune.is_none() {
-        flags.time.get_or_insert(DEFAULT_ROUNDS.parse()?);
+        flags.time.get_or_insert(Rounds::Auto);
     }
     let outputs = given.iter().filter(|flag| flag.is("o")).filter_map(|flag| flag.value.as_ref());
-    let mut outputs: Vec<_> = outputs.map(PathBuf::from).collect();
-    if let [folder] = &outputs[..]
-        && folder.is_dir()
-    {
-        outputs = inputs.iter().map(|input| folder.join(file_name(input.as_ref()))).collect();
-    }
-    ensure!(outputs.len() == inputs.len(), "give one -o for each file to optimize, or one that names a folder");
+    let subject = Subject::new(inputs.iter().map(PathBuf::from).collect(), outputs.map(PathBuf::from).collect())?;
     ensure!(
-        outputs.iter().all(|it| outputs.iter().filter(|&other| other == it).count() == 1),
-        "two outputs are the same"
+        flags.running.runner.is_none() || matches!(subject, Subject::Files(_)),
+        "-runner starts a file that is named; for a folder, put the emulator in the command"
     );
-
-    let mut targets = Vec::new();
-    for (input, output) in inputs.iter().zip(outputs) {
-        let mut target = *invocation(given, input, Tool::Pgo)?;
-        let options = &mut target.options;
-        ensure!(
-            options.profile.is_none() && options.instrument.is_none(),
-            "pgo makes its own profile; leave out -data and -instrument"
-        );
-        (options.output, options.verify) = (output, true);
-        targets.push(target);
-    }
+    ensure!(
+        flags.in_place_of.is_none() || (subject.is_one_file() && !flags.perf),
+        "-in-place-of needs one file to instrument, and so no folder and no -perf"
+    );
     let chosen_flags = given.iter().map(|flag| flag.spec.name()).collect();
-    Ok(Pgo { flags, targets, command: training[1..].into(), chosen_flags })
+    let commands = flags.commands(training[1..].into());
+    Ok(Box::new(Pgo { flags, rewrite, subject, commands, service, chosen_flags }))
 }
 
 impl Pgo {
-    pub fn run(mut self) -> Result<()> {
-        self.file_uses().check()?;
-        messages::start(&self.targets[0])?;
-        let inputs: Vec<_> = self.targets.iter().map(|target| target.options.input.clone()).collect();
-        self.check_destinations()?;
-        let mut trials = Trials::new(&inputs, &self.flags.running, &self.command)?;
-        // Without -perf, training finds this mistake.
-        if self.flags.times_command() && self.flags.perf && !(0..inputs.len()).any(|index| trials.reaches(index)) {
-            messages::warning("the command cannot be timed with the output; write {} for it, or pass -stand-in");
-            (self.flags.time, self.flags.tune) = (None, None);
-        }
-        let mut culprits = Culprits::new(inputs.len());
-        let profiles =
-            if self.flags.perf { self.sample(&mut trials)? } else { self.count(&mut trials, &mut culprits)? };
-        for (target, profile) in self.targets.iter_mut().zip(&profiles) {
-            target.options.profile = Some(profile.clone());
-        }
-        let has_passed = !self.flags.no_rerun && self.try_outputs(&mut trials, &mut culprits)?;
-        self.announce(&culprits)?;
+    pub fn run(self) -> Result<()> {
+        let Self { flags, rewrite, subject, commands, service, chosen_flags } = self;
+        let mut run = Run {
+            flags,
+            rewrite,
+            subject,
+            chosen_flags,
+            targets: Vec::new(),
+            culprits: Culprits::default(),
+            time: None,
+        };
+        run.file_uses().check()?;
+        let _folder = run.subject.make_output_folder()?;
+        messages::start(&run.rewrite)?;
+        run.check_destinations()?;
+        let mut trials = Trials::new(&run.flags.running, commands)?;
+        let mut kept = KeptTraining::default();
+        let result =
+            run.train(&mut trials, service, &mut kept).and_then(|()| run.optimize(&mut trials, service, &mut kept));
+        result.map_err(|error| kept.explain(error))
+    }
+}
 
+impl Run {
+    fn optimize(&mut self, trials: &mut Trials, service: Option<u32>, kept: &mut KeptTraining) -> Result<()> {
+        if service.is_some() {
+            messages::info("the output is verified but has not been run, because -pid restarts nothing");
+        }
+        let has_passed = !self.flags.no_rerun && service.is_none() && self.try_outputs(trials)?;
+        self.announce_culprits()?;
         if !has_passed && self.flags.tune.take().is_some() {
             messages::warning(
                 "nothing is tuned, because the command does not pass every time with the default settings",
@@ -190,123 +130,88 @@ impl Pgo {
         if self.flags.times_command() && trials.loses_input() {
             messages::info("timed runs get empty standard input, because a pipe cannot be read twice");
         }
-        self.finish(&profiles, has_passed, &mut trials, &culprits)
+        self.finish(has_passed, trials, kept)
     }
 
-    /// Tunes, makes the outputs, times them and commits them. `has_passed` says whether the command has passed with them.
-    fn finish(
-        &mut self,
-        profiles: &[PathBuf],
-        has_passed: bool,
-        trials: &mut Trials,
-        culprits: &Culprits,
-    ) -> Result<()> {
-        // From here on a signal ends only the timing, so that the outputs are still written.
-        let _held = self.flags.times_command().then(|| trials.hold_signals());
-        let mut stop = None;
-        let tuning = self.flags.tune.and_then(|rounds| {
-            self.tune(rounds, trials, culprits).map_err(|error| stop = Some(error.context("tuning stopped"))).ok()
-        });
-        let (mut reports, files) = self.make_outputs(profiles, culprits)?;
-        // The reports hold the times and an output may replace its input, so this comes before any file appears.
-        let timing = self.flags.time.filter(|_| stop.is_none()).and_then(|rounds| {
-            self.time(rounds, trials, culprits).map_err(|error| stop = Some(error.context("timing stopped"))).ok()
-        });
-        let is_in_doubt = stop.is_some() && !trials.was_interrupted();
-        if let Some(error) = &stop {
-            self.clear_outputs_of_blame(error, profiles, trials, culprits)?;
-        }
-
-        for (index, report) in reports.iter_mut().enumerate() {
-            report.is_tested = has_passed && !is_in_doubt && trials.reaches(index);
-            (report.timing, report.tuning) = (timing.clone(), tuning.clone());
-            report.timing_error = stop.as_ref().map(|error| format!("{error:#}"));
-        }
-        commit_with_reports(files, &reports, &self.targets[0].talk, &self.targets[0].options.input, || {
-            for (report, target) in reports.iter().zip(&self.targets) {
-                messages::report(report, target);
-            }
-        })?;
-        for (report, target) in reports.iter().zip(&self.targets) {
-            messages::summary(report, &target.options);
-        }
-        if let Some(tuning) = &tuning {
-            tuning::announce(tuning);
-        }
-        if let Some(timing) = &timing {
-            timing::announce(timing);
-        }
-        match stop {
-            Some(error) => bail!("{error:#}; the output is written all the same"),
-            None => Ok(()),
-        }
+    /// The targets that have not been left, with their indices.
+    fn active(&self) -> impl Iterator<Item = (usize, &Target)> {
+        self.targets.iter().enumerate().filter(|(_, target)| target.left_because.is_none())
     }
 
-    /// Makes the real outputs and the profiles to keep, which do not appear until they are committed.
-    fn make_outputs(&mut self, profiles: &[PathBuf], culprits: &Culprits) -> Result<(Vec<Report>, OutputFiles)> {
-        let (mut reports, mut files) = (Vec::new(), OutputFiles::default());
-        for (index, (target, profile)) in self.targets.iter_mut().zip(profiles).enumerate() {
-            match self.flags.kept_profile(&target.options.input, profiles.len()) {
-                Some(path) if path.extension().is_some_and(|it| it == "fdata") => {
-                    let merged = rbolt::merge(std::slice::from_ref(profile))?;
-                    files.add(&path, Some(&target.options.input), &merged.profile)?;
-                }
-                Some(path) => target.options.fitting.write_yaml = Some(path),
-                None => {}
+    /// Does a step for each active target. One for which it fails is left, unless it is the only file that was named.
+    fn for_each_active<T>(&mut self, mut step: impl FnMut(&Self, usize, &Target) -> Result<T>) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        for index in self.active().map(|(index, _)| index).collect::<Vec<_>>() {
+            match step(self, index, &self.targets[index]) {
+                Ok(result) => results.push(result),
+                Err(error) if self.subject.is_one_file() => return Err(error),
+                Err(error) => self.targets[index].leave_for(&error),
             }
-            // The same input and options give the same code, so this is what the command has passed with.
-            target.options.skip_addresses = culprits.addresses(index);
-            let (mut report, written) =
-                messages::with_progress(&target.options.input, || rbolt::rewrite_uncommitted(&target.options))?;
-            files.append(written);
-            report.culprits = culprits.of(index).to_vec();
-            reports.push(report);
         }
-        Ok((reports, files))
+        self.ensure_some_are_active()?;
+        Ok(results)
+    }
+
+    fn ensure_some_are_active(&self) -> Result<()> {
+        if self.active().next().is_some() {
+            return Ok(());
+        }
+        shares::print_table(&self.overview(Vec::new()), &self.rewrite.talk);
+        let busiest =
+            self.targets.iter().rev().max_by(|a, b| a.share.unwrap_or(0.0).total_cmp(&b.share.unwrap_or(0.0)));
+        let example = busiest.and_then(|it| Some(format!("; {}: {}", it.name.display(), it.left_because.as_ref()?)));
+        bail!("no file can be optimized{}", example.unwrap_or_default())
+    }
+
+    /// Leaves the files that a search has blamed as a whole.
+    fn leave_culprits(&mut self) {
+        for &index in &self.culprits.files {
+            self.targets[index].left_because =
+                Some("the command fails with it rewritten, even if no function moves".into());
+        }
     }
 
     fn file_uses(&self) -> FileUses {
-        // The flags other than -o are the same for every target.
-        let mut uses = FileUses::of(&self.targets[0]);
-        for Invocation { options, .. } in &self.targets {
-            uses.reads_inputs(options);
-            uses.writes_program(options);
-            if let Some(path) = self.flags.kept_profile(&options.input, self.targets.len()) {
+        let mut uses = FileUses::of(&self.rewrite);
+        for target in self.subject.named_targets(&self.rewrite.options) {
+            uses.reads_inputs(&target.options);
+            uses.writes_program(&target.options);
+            if let Some(path) = self.kept_profile(&target) {
                 uses.writes("-keep-profile", &path);
             }
         }
         uses
     }
 
-    /// Makes a copy of each output in the scratch folder.
-    fn scratch_builds(&self, trials: &Trials, culprits: &Culprits) -> Result<Vec<Build>> {
-        let mut builds = Vec::new();
-        for (index, target) in self.targets.iter().enumerate() {
-            let place = trials.stage.place(index, "optimized")?;
-            builds.push(Build::new(&target.options, place, culprits.addresses(index))?);
-        }
-        Ok(builds)
+    /// Where `-keep-profile` puts a target's profile.
+    fn kept_profile(&self, target: &Target) -> Option<PathBuf> {
+        let path = self.flags.keep_profile.as_ref()?;
+        Some(if self.subject.is_one_file() && !path.is_dir() { path.clone() } else { target.profile_in(path, "yaml") })
     }
 
-    /// Runs the command on scratch copies of the outputs, and adds to `culprits` until it passes. Says whether it did.
-    fn try_outputs(&self, trials: &mut Trials, culprits: &mut Culprits) -> Result<bool> {
-        let mut is_any_reached = false;
-        for (index, target) in self.targets.iter().enumerate() {
-            // With -perf, the command may have found the original by its own path.
-            if trials.reaches(index) {
-                is_any_reached = true;
-            } else {
-                messages::warning(format_args!(
-                    "the command cannot be tried on the optimized {}; write {{}} for it, or pass -stand-in",
-                    target.options.input.display()
-                ));
-            }
+    fn scratch_build(&self, trials: &Trials, index: usize, target: &Target) -> Result<Build> {
+        Build::new(index, &target.options, trials.stage.place(index, "optimized")?, self.culprits.addresses(index))
+    }
+
+    /// Makes a copy of each output in the scratch folder.
+    fn scratch_builds(&self, trials: &Trials) -> Result<Vec<Build>> {
+        self.active().map(|(index, target)| self.scratch_build(trials, index, target)).collect()
+    }
+
+    /// Runs the command on scratch copies of the outputs, and adds to the culprits until it passes. Says whether it did.
+    fn try_outputs(&mut self, trials: &mut Trials) -> Result<bool> {
+        // With -perf, the command may have found the original by its own path.
+        for (_, target) in self.active().filter(|&(index, _)| !trials.reaches(index)) {
+            messages::warning(format_args!(
+                "the command cannot be tried on the optimized {}; write {{}} for it, or pass -stand-in",
+                target.name.display()
+            ));
         }
-        if !is_any_reached {
+        if !self.active().any(|(index, _)| trials.reaches(index)) {
             return Ok(false);
         }
 
-        let mut builds = self.scratch_builds(trials, culprits)?;
+        let mut builds = self.for_each_active(|run, index, target| run.scratch_build(trials, index, target))?;
         let caveat = if trials.loses_input() {
             " (its standard input was empty this time, because a pipe cannot be read twice)"
         } else {
@@ -314,9 +219,10 @@ impl Pgo {
         };
         if let Err(failure) = trials.try_builds(&builds)? {
             let ending = match trials.try_originals()? {
-                Ok(()) => trials.search(&mut builds, &failure, culprits)?,
+                Ok(()) => trials.search(&mut builds, &failure, &mut self.culprits)?,
                 Err(_) => Ending::Unrepeatable,
             };
+            self.leave_culprits();
             match ending {
                 Ending::Passes => {}
                 Ending::Flaky => return Ok(false),
@@ -334,13 +240,13 @@ impl Pgo {
     }
 
     /// Gives the flag that any other rewrite of each file needs.
-    fn announce(&self, culprits: &Culprits) -> Result<()> {
-        for (index, Invocation { options, .. }) in self.targets.iter().enumerate() {
-            let Some(flag) = culprits.skip_flag(index) else { continue };
-            let advice = format!("every rewrite of {} needs {flag}", options.input.display());
+    fn announce_culprits(&self) -> Result<()> {
+        for (index, target) in self.active() {
+            let Some(flag) = self.culprits.skip_flag(index) else { continue };
+            let advice = format!("every rewrite of {} needs {flag}", target.name.display());
             // Build systems keep only the profile, and would go on to make a broken program with it.
             ensure!(
-                self.flags.keep_profile.is_none() || options.output != Path::new("/dev/null"),
+                self.flags.keep_profile.is_none() || target.options.output != Path::new("/dev/null"),
                 "{advice}, which a profile cannot hold; add that flag here and wherever the profile is used"
             );
             messages::warning(advice);
@@ -350,21 +256,39 @@ impl Pgo {
 
     /// Training can take hours, which a mistyped folder or a file that cannot be replaced must not waste.
     fn check_destinations(&self) -> Result<()> {
-        let (talk, kept) = (&self.targets[0].talk, self.flags.keep_profile.as_ref());
-        ensure!(
-            self.targets.len() == 1 || kept.is_none_or(|it| it.is_dir()),
-            "for several files, -keep-profile must name a folder"
-        );
-        ensure!(self.targets.len() == 1 || talk.html.is_none(), "-report describes one file, and there are several");
-        let outputs = self.targets.iter().map(|target| &target.options.output);
-        for path in outputs.chain(kept).chain(&talk.html).chain(&talk.json) {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-            ensure!(folder.is_none_or(Path::is_dir), "{}: its folder does not exist", path.display());
-            if path != Path::new("-") && !(Some(path) == kept && path.is_dir()) {
-                // This is never committed, so nothing appears.
-                OutputFiles::default().add(path, None, &[])?;
+        let (talk, kept, options) = (&self.rewrite.talk, self.flags.keep_profile.as_ref(), &self.rewrite.options);
+        if !self.subject.is_one_file() {
+            ensure!(
+                kept.is_none_or(|it| it.is_dir()),
+                "for several files, -keep-profile must name a folder that exists"
+            );
+            ensure!(
+                options.fitting.write_yaml.is_none(),
+                "-w writes one profile; for several files, use -keep-profile"
+            );
+            ensure!(
+                options.profile.as_ref().is_none_or(|it| it.is_dir() && options.more_profiles.is_empty()),
+                "for several files, -data must name one folder of profiles, such as -keep-profile fills"
+            );
+        }
+        self.subject.check_destination()?;
+        for path in kept.into_iter().filter(|it| !it.is_dir()).chain(&talk.html).chain(&talk.json) {
+            if path != Path::new("-") {
+                check_writable(path)?;
             }
         }
         Ok(())
     }
+}
+
+fn check_writable(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "{}: its folder does not exist", path.display());
+    // This is never committed, so nothing appears.
+    OutputFiles::default().add(path, None, &[])
+}
+
+fn make_folder_for(path: &Path) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder).with_context(|| format!("{}: cannot make it", folder.display()))
 }

@@ -8,11 +8,11 @@ use std::fs;
 use anyhow::Result;
 use rbolt::{Candidate, CandidateResult, Tuning};
 
-use super::Pgo;
+use super::Run;
 use super::candidates::{CANDIDATES, flags_of, spelled};
 use super::timing::{compare, side};
 use crate::cli::syntax::Given;
-use crate::cli::trials::{Build, Culprits, Side, Trials};
+use crate::cli::trials::{Build, Side, Trials};
 use crate::cli::{flags, messages};
 
 /// The confirmation has this many times as many rounds as the screening. Its rounds are cheap, with only two sides.
@@ -24,10 +24,10 @@ struct Entrant {
     side: Side,
 }
 
-impl Pgo {
+impl Run {
     /// Changes the targets' options to the winner's, if there is one.
-    pub(super) fn tune(&mut self, rounds: u32, trials: &mut Trials, culprits: &Culprits) -> Result<Tuning> {
-        let default = side("the default settings", &self.scratch_builds(trials, culprits)?);
+    pub(super) fn tune(&mut self, rounds: u32, trials: &mut Trials) -> Result<Tuning> {
+        let default = side("the default settings", &self.scratch_builds(trials)?);
         let (mut entrants, mut left_out) = (Vec::<Entrant>::new(), Vec::new());
         for &candidate in CANDIDATES {
             let flags = flags_of(candidate, &self.chosen_flags)?;
@@ -37,7 +37,7 @@ impl Pgo {
                 continue;
             }
             let earlier = sides(&default, &entrants);
-            match self.enter(&flags, &earlier, trials, culprits)? {
+            match self.enter(&flags, &earlier, trials)? {
                 Ok(side) => entrants.push(Entrant { flags, side }),
                 Err(result) => left_out.push(Candidate { flags: spelled(&flags), result }),
             }
@@ -62,18 +62,12 @@ impl Pgo {
 
     /// Makes a candidate's outputs, and checks them as any output is checked. Gives their side, or else why they are
     /// not to be timed. `earlier` has the sides that will be.
-    fn enter(
-        &self,
-        flags: &[Given],
-        earlier: &[&Side],
-        trials: &mut Trials,
-        culprits: &Culprits,
-    ) -> Result<Result<Side, CandidateResult>> {
+    fn enter(&self, flags: &[Given], earlier: &[&Side], trials: &mut Trials) -> Result<Result<Side, CandidateResult>> {
         let mut builds = Vec::new();
-        for (index, target) in self.targets.iter().enumerate() {
+        for (index, target) in self.active() {
             let options = flags::adjust(&target.options, flags)?;
             let place = trials.stage.place(index, &format!("candidate-{}", earlier.len()))?;
-            match Build::checked(&options, place, culprits.addresses(index)) {
+            match Build::checked(index, &options, place, self.culprits.addresses(index)) {
                 Ok(build) => builds.push(build),
                 Err(error) => return Ok(Err(CandidateResult::Rejected(format!("{error:#}")))),
             }
@@ -97,7 +91,7 @@ impl Pgo {
         }
         let (method, count) = (self.flags.method(), entrants.len());
         messages::info(format_args!("timing {rounds} rounds, with the default and {count} candidates run {method}"));
-        let times = trials.time(&sides(default, entrants), method, rounds)?;
+        let times = trials.time(&sides(default, entrants), method, |done| done.len() >= rounds as usize)?;
         let screenings: Vec<_> = (1..=count).map(|side| compare(&times, side, |times| times.cpu)).collect();
         let least = screenings.iter().map(|screening| screening.ratio()).fold(1.0, f64::min);
         let fastest = screenings.iter().position(|screening| screening.ratio() == least);
@@ -108,7 +102,8 @@ impl Pgo {
             if Some(index) == fastest {
                 let rounds = rounds.saturating_mul(CONFIRMATION_FACTOR);
                 messages::info(format_args!("timing {rounds} fresh rounds, to confirm {}", side.name));
-                confirmation = Some(compare(&trials.time(&[default, side], method, rounds)?, 1, |times| times.cpu));
+                let times = trials.time(&[default, side], method, |done| done.len() >= rounds as usize)?;
+                confirmation = Some(compare(&times, 1, |times| times.cpu));
             }
             let result = CandidateResult::Timed { screening, confirmation };
             candidates.push(Candidate { flags: side.name.clone(), result });
@@ -122,7 +117,7 @@ fn sides<'a>(default: &'a Side, entrants: &'a [Entrant]) -> Vec<&'a Side> {
 }
 
 fn has_same_files(first: &Side, second: &Side) -> Result<bool> {
-    for (first, second) in first.files.iter().zip(&second.files) {
+    for (first, second) in first.files.values().zip(second.files.values()) {
         if first.metadata()?.len() != second.metadata()?.len() || fs::read(first)? != fs::read(second)? {
             return Ok(false);
         }

@@ -1,6 +1,7 @@
 //! Runs the user's command, and says how it went wrong.
 
 mod input;
+mod server;
 mod timed;
 
 use std::ffi::OsString;
@@ -13,11 +14,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::input::Input;
+pub use self::server::Server;
 pub use self::timed::{HeldSignals, TimedRun};
 use super::group::Group;
 use crate::cli::messages;
@@ -40,12 +42,16 @@ pub struct Failure {
     cause: Cause,
     /// The end of its standard error, unless the user has seen that.
     stderr: Vec<u8>,
+    /// The end of what the server printed.
+    server_log: Vec<u8>,
 }
 
 enum Cause {
     Status(ExitStatus),
     TimeLimit(Duration),
     CannotStart(std::io::Error),
+    ServerEnded(ExitStatus),
+    NeverReady(Duration),
 }
 
 impl fmt::Display for Failure {
@@ -54,20 +60,29 @@ impl fmt::Display for Failure {
             Cause::Status(status) => write!(f, "{status}"),
             Cause::TimeLimit(limit) => write!(f, "still running after {:.1} s", limit.as_secs_f64()),
             Cause::CannotStart(error) => write!(f, "cannot start: {error}{}", advice(error)),
+            Cause::ServerEnded(status) if status.success() => {
+                write!(f, "the command of -serve has ended, and has left no process running")
+            }
+            Cause::ServerEnded(status) => write!(f, "the server ended with {status}"),
+            Cause::NeverReady(limit) => {
+                write!(f, "-ready still fails after {} s; -time-limit allows more", limit.as_secs())
+            }
         }
     }
 }
 
 impl Failure {
     fn new(cause: Cause) -> Self {
-        Self { cause, stderr: Vec::new() }
+        Self { cause, stderr: Vec::new(), server_log: Vec::new() }
     }
 
     pub fn show_stderr(&self) {
-        let text = String::from_utf8_lossy(&self.stderr);
-        let lines: Vec<_> = text.lines().collect();
-        for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
-            messages::info(format_args!("the command said: {line}"));
+        for (speaker, bytes) in [("server", &self.server_log), ("command", &self.stderr)] {
+            let text = String::from_utf8_lossy(bytes);
+            let lines: Vec<_> = text.lines().collect();
+            for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+                messages::info(format_args!("the {speaker} said: {line}"));
+            }
         }
     }
 }
@@ -78,7 +93,6 @@ fn advice(error: &std::io::Error) -> &'static str {
 }
 
 pub struct Runner {
-    command: Vec<OsString>,
     input: Input,
     signals: Signals,
     /// Between commands, a signal ends rbolt as it usually does.
@@ -88,7 +102,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(command: Vec<OsString>) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let is_idle = Arc::new(AtomicBool::new(true));
         for signal in ENDING {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_idle))?;
@@ -97,15 +111,11 @@ impl Runner {
         let _ = rustix::thread::disable_transparent_huge_pages(false);
         let input = Input::find().context("cannot examine standard input")?;
         let signals = Signals::new(ENDING.into_iter().chain([SIGCHLD]))?;
-        Ok(Self { command, input, signals, is_idle, was_interrupted: false })
+        Ok(Self { input, signals, is_idle, was_interrupted: false })
     }
 
     pub fn was_interrupted(&self) -> bool {
         self.was_interrupted
-    }
-
-    pub fn command(&self) -> &[OsString] {
-        &self.command
     }
 
     pub fn loses_input(&self) -> bool {
@@ -113,8 +123,7 @@ impl Runner {
     }
 
     /// Runs the command with rbolt's standard input and standard error. `what` names it in errors.
-    pub fn run(&mut self, prefix: &[OsString], stdout: Stdio, limit: Option<Duration>, what: &str) -> Result<Run> {
-        let words = [prefix, &self.command].concat();
+    pub fn run(&mut self, words: &[OsString], stdout: Stdio, limit: Option<Duration>, what: &str) -> Result<Run> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stdout(stdout);
         // In a group of its own the command cannot read the terminal, so it gets one only if it may have to be ended.
@@ -131,15 +140,22 @@ impl Runner {
     }
 
     /// Runs the command out of the user's sight, and then ends whatever it has left in its process group.
-    pub fn run_quietly(&mut self, limit: Option<Duration>) -> Result<Run> {
+    pub fn run_quietly(&mut self, words: &[OsString], limit: Option<Duration>) -> Result<Run> {
         let (tail, writer) = Tail::new()?;
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).stdout(Stdio::null()).stderr(writer);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).stdout(Stdio::null()).stderr(writer);
         if !matches!(self.input, Input::File(..)) {
             command.stdin(Stdio::null());
         }
         let run = self.run_to_end(command, Some(Group::new()?), limit, "the command")?;
         Ok(run.map_err(|failure| Failure { stderr: tail.last_bytes(), ..failure }))
+    }
+
+    /// Fails if a signal has arrived while signals were held.
+    fn check_signals(&mut self, what: &str) -> Result<()> {
+        self.was_interrupted |= self.signals.pending().any(|signal| signal != SIGCHLD);
+        ensure!(!self.was_interrupted, "{what} was interrupted");
+        Ok(())
     }
 
     fn run_to_end(
@@ -173,7 +189,8 @@ impl Runner {
         };
         let (mut interruptions, mut exceeded) = (0, None);
         let status = loop {
-            let status = child.try_wait().with_context(|| format!("cannot wait for {what}"))?;
+            let status = has_ended(pid).and_then(|has| has.then(|| child.wait()).transpose());
+            let status = status.with_context(|| format!("cannot wait for {what}"))?;
             let may_block = status.is_none() && limit.is_none();
             let signals = if may_block { self.signals.wait() } else { self.signals.pending() };
             for _ in signals.filter(|&signal| signal != SIGCHLD) {
@@ -203,6 +220,12 @@ impl Runner {
             None => Err(Failure::new(Cause::Status(status))),
         })
     }
+}
+
+/// Unlike `Child::try_wait`, this does not take it for the end when a recorder stops the child with ptrace.
+fn has_ended(child: Pid) -> std::io::Result<bool> {
+    let state = waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT)?;
+    Ok(state.is_some_and(|state| state.exited() || state.killed() || state.dumped()))
 }
 
 /// The end of what a run writes to its standard error.

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use signal_hook::consts::SIGCHLD;
+use anyhow::{Context, Result, bail};
 
 use super::{Cause, Failure, Runner, Tail};
-use crate::cli::trials::supervisor::{Reply, Supervised, Times};
+use crate::cli::trials::supervisor::{Order, Reply, Role, Supervised, Times};
 
 /// A run that makes progress only during its turns. Dropping it ends all its processes.
 pub struct TimedRun {
@@ -39,7 +38,11 @@ impl Runner {
     pub fn start_timed(&self, command: &[OsString], core: Option<usize>) -> Result<TimedRun> {
         let stdin = self.input.separate().context("cannot read standard input again")?;
         let (stderr, writer) = Tail::new()?;
-        Ok(TimedRun { supervised: Supervised::new(command, core, stdin, writer.into())?, stderr, used: Duration::ZERO })
+        Ok(TimedRun {
+            supervised: Supervised::new(command, Role::Timed { core }, stdin, writer.into())?,
+            stderr,
+            used: Duration::ZERO,
+        })
     }
 
     /// Lets a run go on for at most `length`, and gives `None` if it needs more turns. Only its own turns count towards
@@ -53,19 +56,15 @@ impl Runner {
         let limit = limit.unwrap_or(Duration::MAX);
         let length = length.min(limit - run.used);
         run.used += length;
-        let reply = run.supervised.take_turn(length, || {
-            self.was_interrupted |= self.signals.pending().any(|signal| signal != SIGCHLD);
-            ensure!(!self.was_interrupted, "the timed command was interrupted");
-            Ok(())
-        })?;
+        let reply = run.supervised.order(Order::Turn(length), || self.check_signals("the timed command"))?;
         let cause = match reply {
-            Reply::Paused if run.used < limit => return Ok(None),
-            Reply::Paused => Cause::TimeLimit(limit),
+            Reply::Paused | Reply::Serving(_) if run.used < limit => return Ok(None),
+            Reply::Paused | Reply::Serving(_) => Cause::TimeLimit(limit),
             Reply::Exited(status, times) if status.success() => return Ok(Some(Ok(times))),
             Reply::Exited(status, _) => Cause::Status(status),
             Reply::CannotStart(error) => Cause::CannotStart(error),
             Reply::Error(reason) => bail!("cannot time the command: {reason}"),
         };
-        Ok(Some(Err(Failure { cause, stderr: run.stderr.last_bytes() })))
+        Ok(Some(Err(Failure { stderr: run.stderr.last_bytes(), ..Failure::new(cause) })))
     }
 }

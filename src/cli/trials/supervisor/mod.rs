@@ -7,8 +7,10 @@
 //! rbolt writes the length of a turn to a socket. The supervisor lets its descendants run for that long, stops them,
 //! and writes a [`Reply`]. It ends them all when the command exits or the socket closes. The kernel closes the socket
 //! even if rbolt is killed, so no process is left stopped.
+//!
+//! A server is never stopped, and outlives its command if that only starts a daemon. rbolt asks how it is doing with
+//! [`Order::Report`], and ends it with [`Order::End`].
 
-mod descendants;
 mod process;
 
 use std::ffi::OsString;
@@ -25,11 +27,64 @@ use anyhow::{Context, Result, bail};
 
 pub use self::process::Supervisor;
 
-/// The program name under which rbolt acts as a supervisor. Its arguments are a core or [`ANY_CORE`], and the command.
+/// The program name under which rbolt acts as a supervisor. Its arguments are a [`Role`] and the command.
 pub const SUPERVISOR_NAME: &str = "rbolt-supervisor";
-const ANY_CORE: &str = "any";
 /// The longest that rbolt waits for a reply before it looks for signals.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How the command is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// In turns, on this core alone if there is one. Its standard output is discarded.
+    Timed { core: Option<usize> },
+    /// Without a break, from the first order on. Its standard output goes with its standard error.
+    Server,
+}
+
+impl Role {
+    fn word(self) -> String {
+        match self {
+            Self::Timed { core: Some(core) } => core.to_string(),
+            Self::Timed { core: None } => "any".into(),
+            Self::Server => "server".into(),
+        }
+    }
+
+    fn parse(word: &str) -> Result<Self> {
+        Ok(match word {
+            "server" => Self::Server,
+            "any" => Self::Timed { core: None },
+            core => Self::Timed { core: Some(core.parse().context("invalid core")?) },
+        })
+    }
+}
+
+/// What rbolt asks of a supervisor.
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// Let the command run for at most this long.
+    Turn(Duration),
+    Report,
+    End,
+}
+
+impl Order {
+    fn line(self) -> String {
+        match self {
+            Self::Turn(length) => format!("{}\n", u64::try_from(length.as_micros()).unwrap_or(u64::MAX)),
+            Self::Report => "report\n".into(),
+            Self::End => "end\n".into(),
+        }
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        match line {
+            "report" => Some(Self::Report),
+            "end" => Some(Self::End),
+            micros => micros.parse().ok().map(|micros| Self::Turn(Duration::from_micros(micros))),
+        }
+    }
+}
 
 /// What one run took.
 #[derive(Debug, Clone, Copy)]
@@ -40,10 +95,12 @@ pub struct Times {
     pub elapsed: Duration,
 }
 
-/// How a turn ended.
+/// The answer to an order.
 pub enum Reply {
     /// The command has not exited, and its processes are stopped until the next turn.
     Paused,
+    /// The server is running, and has used this much CPU time.
+    Serving(Duration),
     Exited(ExitStatus, Times),
     CannotStart(io::Error),
     /// The supervisor itself has failed, for this reason.
@@ -54,6 +111,7 @@ impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused => write!(f, "paused"),
+            Self::Serving(cpu) => write!(f, "serving {}", cpu.as_micros()),
             Self::Exited(status, Times { cpu, elapsed }) => {
                 write!(f, "exited {} {} {}", status.into_raw(), cpu.as_micros(), elapsed.as_micros())
             }
@@ -68,6 +126,7 @@ impl Reply {
         let time = |micros: &str| micros.parse().map(Duration::from_micros);
         Ok(match line.split(' ').collect::<Vec<_>>()[..] {
             ["paused"] => Self::Paused,
+            ["serving", cpu] => Self::Serving(time(cpu)?),
             ["exited", status, cpu, elapsed] => {
                 Self::Exited(ExitStatus::from_raw(status.parse()?), Times { cpu: time(cpu)?, elapsed: time(elapsed)? })
             }
@@ -84,14 +143,14 @@ pub struct Supervised {
 }
 
 impl Supervised {
-    /// The command starts in its first turn, on `core` alone if that is given. Its standard output is discarded.
-    pub fn new(command: &[OsString], core: Option<usize>, stdin: Stdio, stderr: Stdio) -> Result<Self> {
+    /// The command starts with the first order.
+    pub fn new(command: &[OsString], role: Role, stdin: Stdio, stderr: Stdio) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
         ours.set_read_timeout(Some(POLL_INTERVAL))?;
         // This link leads to the running rbolt even if its file has been replaced, as when rbolt optimizes itself.
         let supervisor = Command::new("/proc/self/exe")
             .arg0(SUPERVISOR_NAME)
-            .arg(core.map_or(ANY_CORE.into(), |core| core.to_string()))
+            .arg(role.word())
             .args(command)
             .stdin(stdin)
             .stdout(OwnedFd::from(theirs))
@@ -99,15 +158,18 @@ impl Supervised {
             // A signal to rbolt's whole group must leave the supervisor alive to clean up.
             .process_group(0)
             .spawn()
-            .context("cannot start /proc/self/exe, which timing needs")?;
+            .context("cannot start /proc/self/exe, which timing and -serve need")?;
         Ok(Self { supervisor, socket: BufReader::new(ours) })
     }
 
-    /// Lets the command run for at most `length`. `check` is called now and then, and its error ends the wait.
-    pub fn take_turn(&mut self, length: Duration, mut check: impl FnMut() -> Result<()>) -> Result<Reply> {
-        let micros = u64::try_from(length.as_micros()).unwrap_or(u64::MAX);
+    pub fn process_id(&self) -> u32 {
+        self.supervisor.id()
+    }
+
+    /// Waits for the reply. `check` is called now and then, and its error ends the wait.
+    pub fn order(&mut self, order: Order, mut check: impl FnMut() -> Result<()>) -> Result<Reply> {
         // If the supervisor has gone, its reply or the lack of one says why.
-        let _ = self.socket.get_ref().write_all(format!("{micros}\n").as_bytes());
+        let _ = self.socket.get_ref().write_all(order.line().as_bytes());
         let mut line = String::new();
         loop {
             let read = self.socket.read_line(&mut line);
@@ -115,7 +177,7 @@ impl Supervised {
             match read {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Ok(1..) => return Reply::parse(line.trim_end()),
-                _ => bail!("the process that supervises the timed command was killed"),
+                _ => bail!("the process that supervises the command was killed"),
             }
         }
     }

@@ -16,24 +16,25 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, wai
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use signal_hook::iterator::Signals;
 
-use super::descendants::Descendants;
-use super::{ANY_CORE, Reply, Times};
+use super::{Order, Reply, Role, Times};
+use crate::cli::trials::descendants::Descendants;
 use crate::cli::trials::runner::{CLEANUP_TIME, ENDING};
 
 /// SIGKILL is sent this often, this many times. A process that outlives that belongs to another user, or is stuck.
 const KILL_INTERVAL: Duration = Duration::from_millis(50);
 const MOST_KILLS: usize = 40;
+/// How long a server gets between SIGTERM and SIGKILL. A database writes its buffers out in that time.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(20);
 const INTERRUPTED: &str = "it was interrupted";
 
 #[derive(Debug)]
 pub struct Supervisor {
-    core: Option<usize>,
+    role: Role,
     command: Vec<OsString>,
 }
 
 enum Event {
-    /// rbolt lets the command run for this long.
-    Turn(Duration),
+    Order(Order),
     /// rbolt has closed the socket, or a signal asks the supervisor to end.
     Quit,
     Exited(ExitStatus),
@@ -41,10 +42,9 @@ enum Event {
 
 impl Supervisor {
     pub fn parse(mut arguments: Vec<OsString>) -> Result<Self> {
-        ensure!(arguments.len() > 1, "a supervisor needs a core and a command");
-        let core = arguments.remove(0);
-        let core = (core != ANY_CORE).then(|| core.to_string_lossy().parse()).transpose().context("invalid core")?;
-        Ok(Self { core, command: arguments })
+        ensure!(arguments.len() > 1, "a supervisor needs a role and a command");
+        let role = Role::parse(&arguments.remove(0).to_string_lossy())?;
+        Ok(Self { role, command: arguments })
     }
 
     pub fn run(self) -> Result<()> {
@@ -60,7 +60,7 @@ impl Supervisor {
         let mut descendants = Descendants::new()?;
         let (sender, events) = mpsc::channel();
         listen(socket.try_clone()?, &sender)?;
-        let Event::Turn(first_turn) = events.recv()? else { bail!(INTERRUPTED) };
+        let Event::Order(first_order) = events.recv()? else { bail!(INTERRUPTED) };
 
         // The thread comes first, so that nothing can fail between starting the command and being able to end it.
         let (started, gone) = reap(sender)?;
@@ -69,8 +69,9 @@ impl Supervisor {
             Ok(pid) => started.send(pid)?,
             Err(error) => return Ok(Reply::CannotStart(error)),
         }
+        let Order::Turn(first_turn) = first_order else { return serve(&events, socket, &mut descendants, &gone) };
         let exit = take_turns(start, first_turn, &events, socket, &mut descendants);
-        end_all(&mut descendants, &gone);
+        end_all(&mut descendants, &gone, CLEANUP_TIME);
         let (status, elapsed) = exit.context(INTERRUPTED)?;
         Ok(Reply::Exited(status, Times { cpu: time_of_children(), elapsed }))
     }
@@ -80,9 +81,10 @@ impl Supervisor {
         let _ = rustix::thread::disable_transparent_huge_pages(false);
         let mut command = Command::new(&self.command[0]);
         // The group keeps a script's `kill 0` from reaching the supervisor.
-        command.args(&self.command[1..]).stdout(Stdio::null()).process_group(0);
+        let stdout = if self.role == Role::Server { io::stderr().into() } else { Stdio::null() };
+        command.args(&self.command[1..]).stdout(stdout).process_group(0);
         let mut spawn = || command.spawn().map(|child| Pid::from_child(&child));
-        let Some(core) = self.core else { return Ok(spawn()) };
+        let Role::Timed { core: Some(core) } = self.role else { return Ok(spawn()) };
 
         // The command inherits this thread's affinity. The supervisor then leaves the core and its caches to it.
         let cannot = || format!("cannot confine it to core {core}");
@@ -107,9 +109,8 @@ fn listen(socket: File, events: &Sender<Event>) -> Result<()> {
     thread::Builder::new().spawn(move || signals.forever().try_for_each(|_| sender.send(Event::Quit)))?;
     let sender = events.clone();
     thread::Builder::new().spawn(move || {
-        let turns = BufReader::new(socket).lines().map_while(|line| line.ok()?.parse().ok());
-        let turns = turns.map(|micros| Event::Turn(Duration::from_micros(micros)));
-        turns.chain([Event::Quit]).try_for_each(|event| sender.send(event))
+        let orders = BufReader::new(socket).lines().map_while(|line| Order::parse(&line.ok()?));
+        orders.map(Event::Order).chain([Event::Quit]).try_for_each(|event| sender.send(event))
     })?;
     Ok(())
 }
@@ -148,21 +149,42 @@ fn take_turns(
         elapsed += start.elapsed();
         send(socket, &Reply::Paused);
         match events.recv().ok()? {
-            Event::Turn(next) => turn = next,
+            Event::Order(Order::Turn(next)) => turn = next,
             // The command exited just as it was being stopped. rbolt reads that as the reply to its next turn.
             Event::Exited(status) => return Some((status, elapsed)),
-            Event::Quit => return None,
+            Event::Order(_) | Event::Quit => return None,
         }
         descendants.resume();
         start = Instant::now();
     }
 }
 
-/// Ends what is left of the run. SIGTERM comes first, so that a script can clean up.
-fn end_all(descendants: &mut Descendants, gone: &Receiver<()>) {
+/// Reports on a server until it fails, has no process left, or is to end. Gives the last reply, with its command's status.
+fn serve(events: &Receiver<Event>, socket: &File, descendants: &mut Descendants, gone: &Receiver<()>) -> Result<Reply> {
+    let (mut status, mut event) = (None::<ExitStatus>, Event::Order(Order::Report));
+    let is_interrupted = loop {
+        match event {
+            Event::Exited(exited) => status = Some(exited),
+            Event::Order(Order::Report) if status.is_none_or(|it| it.success() && !descendants.list().is_empty()) => {
+                send(socket, &Reply::Serving(descendants.cpu_time() + time_of_children()));
+            }
+            Event::Order(_) => break false,
+            Event::Quit => break true,
+        }
+        event = events.recv()?;
+    };
+    end_all(descendants, gone, SHUTDOWN_TIME);
+    ensure!(!is_interrupted, INTERRUPTED);
+    let at_end =
+        events.try_iter().find_map(|event| if let Event::Exited(status) = event { Some(status) } else { None });
+    Ok(Reply::Exited(status.or(at_end).unwrap_or_default(), Times { cpu: time_of_children(), elapsed: Duration::ZERO }))
+}
+
+/// Ends what is left of the run. SIGTERM comes first, and SIGKILL after `grace`.
+fn end_all(descendants: &mut Descendants, gone: &Receiver<()>, grace: Duration) {
     descendants.signal_all(Signal::TERM);
     descendants.resume();
-    if gone.recv_timeout(CLEANUP_TIME).is_ok() {
+    if gone.recv_timeout(grace).is_ok() {
         return;
     }
     for _ in 0..MOST_KILLS {

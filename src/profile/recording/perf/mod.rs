@@ -4,6 +4,7 @@
 //! in. The first pass therefore reads everything but the samples, and works out where the binary was in each process
 //! at each moment. Samples then depend on nothing else, and the second pass reads them in parallel.
 
+mod files;
 mod processes;
 
 use std::cmp::Reverse;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+pub use self::files::{FileTime, TimeByFile, time_by_file};
 use self::processes::{FileId, History, Moment, Processes, Space};
 use super::tally::{End, Source, Tally, Trace};
 use super::{Sampled, hex};
@@ -59,15 +61,7 @@ pub fn read(file: &[u8], parts: &[Input], sampled: &Sampled<'_>, how: &Recording
     let is_unfinished = header.is_unfinished;
     let batches = || stream::batches(&streams, is_unfinished);
 
-    let mut history = History::default();
-    for batch in batches() {
-        let batch = batch?;
-        for (samples_before, record) in batch.records().filter(|(_, record)| record.kind != kind::SAMPLE) {
-            let read = header.add(record).and_then(|()| history.add(record, &header.events, samples_before));
-            read.with_context(|| format!("a record of type {} is damaged", record.kind))?;
-        }
-    }
-    let processes = history.replay(&header, sampled, how);
+    let processes = read_history(&mut header, &streams)?.replay(&header, sampled, how);
 
     let reader = Reader { header: &header, processes: &processes, how };
     let is_wanted = |batch: &Result<Batch<'_>>| batch.as_ref().map_or(true, |batch| reader.wants(batch.samples_before));
@@ -84,6 +78,19 @@ pub fn read(file: &[u8], parts: &[Input], sampled: &Sampled<'_>, how: &Recording
         tally.report.notes.push("perf did not finish the recording; it is read as far as it goes".into());
     }
     Ok(tally)
+}
+
+/// The first pass, which also completes the header.
+fn read_history(header: &mut Header<'_>, streams: &[&[u8]]) -> Result<History> {
+    let mut history = History::default();
+    for batch in stream::batches(streams, header.is_unfinished) {
+        let batch = batch?;
+        for (samples_before, record) in batch.records().filter(|(_, record)| record.kind != kind::SAMPLE) {
+            let read = header.add(record).and_then(|()| history.add(record, &header.events, samples_before));
+            read.with_context(|| format!("a record of type {} is damaged", record.kind))?;
+        }
+    }
+    Ok(history)
 }
 
 impl Reader<'_> {

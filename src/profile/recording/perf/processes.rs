@@ -15,15 +15,11 @@ use smallvec::SmallVec;
 use crate::base::{Addr, reader, string_at};
 use crate::format::perf::event::Events;
 use crate::format::perf::header::{BUILD_ID_LIMIT, Header};
-use crate::format::perf::stream::{Record, kind};
+use crate::format::perf::stream::{HAS_BUILD_ID, Record, VARIANT, kind};
 use crate::options::RecordingOptions;
 use crate::profile::recording::{Sampled, hex};
 use crate::program::elf::{Segment, inherited_part};
 
-/// One bit of a record's flags says that a mapping is of data, that a new name comes from `exec`, or that a fork is
-/// only perf's way to announce a process that was running already.
-const VARIANT: u16 = 1 << 13;
-const HAS_BUILD_ID: u16 = 1 << 14;
 /// The kernel's own mappings have this for a process id.
 const NO_PROCESS: u32 = u32::MAX;
 /// glibc loads no library more often than this at once.
@@ -37,15 +33,15 @@ pub struct Moment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileId(usize);
+pub struct FileId(pub(super) usize);
 
 #[derive(PartialEq, Eq, Hash)]
-struct File {
-    path: Vec<u8>,
-    build_id: Option<Vec<u8>>,
+pub(super) struct File {
+    pub path: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
 }
 
-enum Change {
+pub(super) enum Change {
     Map { range: Range<u64>, offset: u64, file: FileId },
     Name { name: FileId, is_exec: bool },
     Fork { parent: u32 },
@@ -54,8 +50,8 @@ enum Change {
 /// The changes to every process, in the recording's order.
 #[derive(Default)]
 pub struct History {
-    changes: Vec<(Moment, u32, Change)>,
-    files: IndexSet<File, FxBuildHasher>,
+    pub(super) changes: Vec<(Moment, u32, Change)>,
+    pub(super) files: IndexSet<File, FxBuildHasher>,
 }
 
 /// What is known of a process's address space at one moment.
@@ -170,7 +166,7 @@ fn has_name(path: &[u8], sampled: &Sampled<'_>) -> bool {
     sampled.names.iter().any(|own| own == file_name(path))
 }
 
-fn is_same_id(own: &[u8], recorded: &[u8]) -> bool {
+pub(super) fn is_same_id(own: &[u8], recorded: &[u8]) -> bool {
     let own = &own[..own.len().min(BUILD_ID_LIMIT)];
     recorded.strip_prefix(own).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
 }
