@@ -70,3 +70,47 @@ fn the_release_script_trains_or_takes_a_profile_and_fails_on_a_stale_one() {
         );
     });
 }
+
+#[test]
+fn a_stale_profile_fails_a_release_build_and_training_again_mends_it() {
+    let cargo = r#"printf '[package]\nname = "primes"\nedition = "2024"\n[workspace]\n' >Cargo.toml
+        build() { cargo build --release --target-dir target; }; profile=profiles/primes.yaml
+        train() { rbolt pgo target/release/primes.linked -o /dev/null -keep-profile=$profile -- {} 1000; }
+        unaffected() { cargo build --target-dir target; cargo test --release --target-dir target; }"#;
+    let cmake = "cmake -B build -DCMAKE_BUILD_TYPE=Release
+        build() { cmake --build build; }; train() { cmake --build build -t primes-train; }; profile=primes.yaml
+        unaffected() { cmake -B debug -DCMAKE_BUILD_TYPE=Debug; cmake --build debug; }";
+    with_examples(|program| {
+        for (folder, steps) in [("cargo", cargo), ("cmake", cmake)] {
+            program.shell(&format!(
+                r#"PATH=$PWD/links/bin:$PATH; top=$PWD; unset MAKEFLAGS; cd 'with space'/{folder}/example; {steps}
+                   echo '1 gone 0 1 lost 0 0 1000' >$profile
+                   if build >log 2>&1; then exit 1; fi; grep 'BOLT-ERROR.*stale.*train again' log
+                   unaffected; sleep 1; train; build"#
+            ));
+        }
+    });
+}
+
+#[test]
+fn cmake_trains_a_shared_library_and_strips_last() {
+    with_examples(|program| {
+        program.write("core.c", "static __attribute__((noipa)) int hidden(int x) { return x % 3; }\nint step(int x) { return hidden(x) + 1; }");
+        program.write("main.c", "int step(int); int main(void) { return step(4) != 2; }");
+        program.write(
+            "CMakeLists.txt",
+            "cmake_minimum_required(VERSION 3.21)\nproject(example C)\ninclude(links/share/rbolt/RBolt.cmake)
+             add_library(core SHARED core.c)\nadd_executable(app main.c)\ntarget_link_libraries(app core)
+             rbolt_optimize(core PROFILE core.yaml TRAIN $<TARGET_FILE:app>)
+             target_link_options(core PRIVATE ${STRIP})",
+        );
+        for strip in ["-DCMAKE_SHARED_LINKER_FLAGS=-s", "-DSTRIP=LINKER:--gc-sections,--strip-all"] {
+            program.shell(&format!(
+                "unset MAKEFLAGS; rm -rf build core.yaml; cmake -B build {strip}; is_stripped() {{ [[ -z $(nm build/libcore.so) ]]; }}
+                 cmake --build build -t core-train; is_stripped; grep hidden core.yaml
+                 cmake --build build; is_stripped; build/app; readelf -SW build/libcore.so | grep bolt.org
+                 cmake --build build -t core-train"
+            ));
+        }
+    });
+}

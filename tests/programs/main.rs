@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod applications;
 mod bad_input;
 mod behaviour;
 mod bisect;

@@ -19,6 +19,14 @@ const SETUP: &str = r#"
     echo 'int one(void); int main(void) { return !one(); }' | $CC -xc - -xnone ./libapp.so -o run-tests
 "#;
 
+/// What the page on applications names besides: a package, and a root folder.
+const PACKAGES: &str = r#"
+    mkdir -p package/{DEBIAN,usr/bin} rootfs; cp app package/usr/bin; chmod 755 package/DEBIAN
+    printf 'Package: app\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n' >package/DEBIAN/control
+    (cd package; md5sum usr/bin/app >DEBIAN/md5sums); dpkg-deb -b package app.deb >/dev/null; rm -r package
+    cp --parents -L $(ldd app | grep -o '/[^ ]*') rootfs; cp app rootfs; tar -C rootfs -cf app.tar .; rm -r rootfs
+"#;
+
 fn blocks_of(page: &str) -> Vec<String> {
     let text = fs::read_to_string(format!("{ROOT}/{page}")).unwrap();
     let blocks = Regex::new(r"(?s)```sh\n(.*?)```").unwrap();
@@ -32,7 +40,8 @@ fn run_page(program: &Program, page: &str) -> usize {
         std::os::unix::fs::symlink(format!("{ROOT}/integrations"), program.path(&format!("{folder}.files"))).unwrap();
         let subshells = blocks.iter().map(|block| format!("{block}cd \"$top\"\n")).collect::<String>();
         let copy = format!("mkdir {folder}; cd {folder}; top=$PWD; cp -rL ../{folder}.files integrations");
-        program.shell(&format!("{copy}\n{SETUP}\n{subshells}"));
+        let packages = if page.ends_with("applications.md") { PACKAGES } else { "" };
+        program.shell(&format!("{copy}\n{SETUP}\n{packages}\n{subshells}"));
     }
     blocks.len()
 }
