@@ -163,7 +163,7 @@ impl Run {
             self.for_each_active(|run, index, target| run.instrument(index, target, &collector, trials))?;
         if !matches!(self.subject, Subject::Files(_)) {
             let functions: usize = builds.iter().map(Build::moved).sum();
-            messages::info(format_args!("instrumented {functions} functions in {} files", builds.len()));
+            messages::info(format_args!("instrumented {functions} functions in {} of the files", builds.len()));
         }
         let outcome = self.run_in_sight("training", &builds, &Sampling::Incidental(recording.into()), trials)?;
         let complaints = collector.take_complaints();
