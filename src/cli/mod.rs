@@ -27,7 +27,7 @@ use anyhow::{Result, bail};
 
 use self::commands::{bisect, diff, heatmap, linker, manual, merge, pgo};
 use self::flags::definition::Spec;
-use self::flags::{invocation, pending};
+use self::flags::{idle, invocation};
 use self::syntax::{CommandLine, Given};
 use self::tools::Tool;
 
@@ -98,13 +98,16 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
     let user_command =
         args.iter().position(|word| runs_command && word == "--").map_or(Vec::new(), |at| args.split_off(at));
     let mut words = response_file::expand(args)?;
-    let mut specs: Vec<_> = flags::specs().chain(pending::specs()).collect();
+    let mut specs: Vec<_> = flags::specs().chain(idle::specs()).collect();
     let chosen = named.or_else(|| take_subcommand(&mut words, &specs, !user_command.is_empty()));
     let tool = chosen.unwrap_or(Tool::Bolt);
     if tool == Tool::MergeFdata {
-        specs.retain(|spec| ["help", "help-hidden", "version"].contains(&spec.name()));
+        specs.retain(|spec| {
+            ["help", "help-hidden", "version", "print-options", "print-all-options"].contains(&spec.name())
+        });
     }
-    specs.extend(tool.own_flags());
+    // Of two flags with one name, the first is used.
+    specs.splice(..0, tool.own_flags());
     let CommandLine { flags, positionals } = syntax::scan(words, &specs)?;
 
     if let Some(text) = help_or_version(&flags, chosen)? {
@@ -117,7 +120,10 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
             invocation.warnings.extend(warnings);
             Request::Rewrite(invocation)
         }
-        (Tool::MergeFdata, ..) => Request::Merge(merge::parse(&flags, &positionals)?),
+        (Tool::MergeFdata, ..) => {
+            idle::check(&flags)?.iter().for_each(messages::warning);
+            Request::Merge(merge::parse(&flags, &positionals)?)
+        }
         (Tool::Pgo, ..) => Request::Pgo(pgo::parse(&flags, &positionals, user_command)?),
         (Tool::Bisect, [input], _) => Request::Bisect(bisect::parse(&flags, input, user_command)?),
         (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),

@@ -6,11 +6,20 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 use super::flags::definition::{self, Spec};
-use super::flags::{self, NEEDLESS, TOPICS, pending};
+use super::flags::{self, NEEDLESS, TOPICS, idle};
 use super::tools::SUBCOMMANDS;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
 const HEAD: &str = "| flag | status | meaning |\n| --- | --- | --- |\n";
+const IDLE_HEAD: &str = "
+## Flags that do nothing
+
+These are the rest of llvm-bolt 22's flags. Each one's value is checked, and if that asks for anything, one warning says
+that it has no effect. They are not in `--help`.
+
+| flags | what llvm-bolt does |
+| --- | --- |
+";
 
 fn working_flags() -> impl Iterator<Item = &'static Spec> {
     let topics = TOPICS.iter().filter(|topic| topic.name != NEEDLESS);
@@ -27,9 +36,17 @@ fn table() -> String {
     for topic in TOPICS.iter().filter(|topic| topic.name == NEEDLESS) {
         rows.extend(topic.specs().map(|spec| row(spec, "not needed")));
     }
-    rows.extend(pending::specs().map(|spec| row(spec, if pending::warns(spec) { "warns" } else { "no such step" })));
     rows.sort();
-    rows.concat()
+    rows.concat() + IDLE_HEAD + &idle_table()
+}
+
+fn idle_table() -> String {
+    let all: Vec<_> = idle::specs().collect();
+    let groups = all.chunk_by(|a, b| a.help == b.help).map(|group| {
+        let names: Vec<_> = group.iter().flat_map(|spec| spec.all_names()).map(|name| format!("`-{name}`")).collect();
+        format!("| {} | It {}. |\n", names.join(", "), group[0].help)
+    });
+    groups.collect()
 }
 
 /// A mention in a comment does not count, except in the `//@` lines that give a test program its flags.

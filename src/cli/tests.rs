@@ -73,7 +73,7 @@ fn paths_need_not_be_utf8() {
 
 #[test]
 fn what_is_not_done_is_warned_of_once() {
-    assert_eq!(with("-frame-opt=all -frame-opt=hot").warnings, ["-frame-opt=hot is accepted but does nothing yet"]);
+    assert_eq!(with("-frame-opt=all -frame-opt=hot").warnings, ["-frame-opt=hot is accepted but does nothing"]);
     assert!(with("-peepholes=all -peepholes none").options.changes.shorten_double_jumps);
     let quiet = "-icf -icf=0 -hugify=false -jump-tables basic -eliminate-unreachable=0 -stale-threshold=0x64 -pa=0 \
                  -no-huge-pages -riscv-uleb128-reloc=false -runtime-instrumentation-lib x -instrumentation-binpath=y";
@@ -133,7 +133,7 @@ fn help_and_version_need_no_files() {
 
 #[test]
 fn every_name_is_unique_and_any_use_of_it_gives_a_result_or_one_line() {
-    let names: Vec<&str> = flags::specs().chain(pending::specs()).flat_map(Spec::all_names).collect();
+    let names: Vec<&str> = flags::specs().chain(idle::specs()).flat_map(Spec::all_names).collect();
     assert_eq!(names.iter().collect::<std::collections::BTreeSet<_>>().len(), names.len());
 
     let mut rng = fastrand::Rng::with_seed(1);

@@ -1,5 +1,6 @@
 //! The file formats that rbolt reads and writes: their constants and codecs, and no knowledge of any program.
 
+pub mod android_relocations;
 pub mod bat;
 pub mod counter_file;
 // The layout of the counters and their tables. The runtime is compiled from the same source.

@@ -64,7 +64,7 @@ impl Bounds {
             if it.addend != 0 {
                 return None;
             }
-            bounds.addends.push((it.addend_at, bound));
+            bounds.addends.push((it.addend_at?, bound));
             relocated.push(it.place);
             has_slot[bound] |= is_in_got(it.place);
         }

@@ -96,6 +96,6 @@ fn initializer(image: &Image<'_>) -> Option<(Start, Addr)> {
     let entries = image.dynamic.relocations(image).filter(|it| it.kind == relative && it.place - array < size);
     let first = entries.min_by_key(|it| it.place)?;
     let next = Addr(first.addend as u64);
-    let places = [first.addend_at, first.place].into_iter().filter(|&at| image.word(at, 8) == Some(next.0));
+    let places = [first.addend_at?, first.place].into_iter().filter(|&at| image.word(at, 8) == Some(next.0));
     Some((Start::Words(places.collect()), next))
 }

@@ -20,6 +20,7 @@ use super::frames::FdeEntry;
 use super::map::{Table, holding};
 use crate::arch::verify::{Op, Step};
 use crate::base::Addr;
+use crate::format::android_relocations::{self, SHT_ANDROID_RELA, SHT_ANDROID_RELR};
 use crate::format::verifier_map::{OVERWRITTEN, SHARED_TRAP};
 
 /// The origin given to the shared trap, which stands for no address of the original.
@@ -176,7 +177,14 @@ impl Subject<'_> {
                     .zip(relocations(output, new))
                     .filter(|(old, _)| old.1 == 0)
                     .try_for_each(|(old, new)| check(old.0, Some(old.2), Some(new.2)))?,
-                SHT_RELR => packed_places(original.contents(old)).into_iter().try_for_each(|it| check_word(it, 8))?,
+                SHT_ANDROID_RELA => android_relocations::unpack(output.contents(new), output.bytes.len())
+                    .context("its packed relocations are damaged")?
+                    .into_iter()
+                    .filter(|it| it.info >> 32 == 0)
+                    .try_for_each(|it| check(Addr(it.offset), Some(it.addend as u64), Some(it.addend as u64)))?,
+                SHT_RELR | SHT_ANDROID_RELR => {
+                    packed_places(original.contents(old)).into_iter().try_for_each(|it| check_word(it, 8))?
+                }
                 SHT_DYNSYM => original
                     .symbols(old)
                     .zip(output.symbols(new))

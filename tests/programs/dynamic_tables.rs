@@ -165,3 +165,24 @@ fn cross_library_cfi_is_still_enforced() {
         });
     }
 }
+
+#[test]
+fn android_s_packed_relocations_still_give_working_and_equal_pointers() {
+    crate::harness::with_native("plain", |program| {
+        std::fs::copy(crate::harness::special_path("self_relocating.c"), program.path("main.c")).unwrap();
+        for packing in ["android", "android+relr", "android+relr,--use-android-relr-tags"] {
+            program.shell(&format!(
+                "clang-22 -O2 -fPIE -static-pie -nostdlib -fno-stack-protector -fuse-ld=lld main.c -o packed \
+                     -Wl,--emit-relocs,--pack-dyn-relocs={packing}
+                 status() {{ $1 && false || echo $?; }}; expected=$(status ./packed); ((expected > 1 && expected <= 100))"
+            ));
+            for flags in ["", "-use-old-text", "-relocs=0"] {
+                program.shell(&format!(
+                    "rbolt packed -o out -lite=0 -reorder-blocks=reverse -verify {flags}
+                     status() {{ $1 && false || echo $?; }}; [[ $(status ./out) == $(status ./packed) ]]"
+                ));
+                assert_ne!(program.elf("out").symbol("twice"), program.elf("packed").symbol("twice"));
+            }
+        }
+    });
+}

@@ -141,3 +141,64 @@ fn the_other_tools_take_their_own_flags() {
         assert_matches(&program.shell("rbolt --help-hidden").stdout, "--block-alignment <BYTES>");
     });
 }
+
+#[test]
+fn every_flag_of_llvm_22_s_tools_is_taken_and_an_idle_one_is_warned_of_once() {
+    let list = std::fs::read_to_string(crate::harness::special_path("llvm-22-flags.txt")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md")).unwrap();
+    let idle_part = manual.split_once("## Flags that do nothing").unwrap().1;
+    let idle_names: String = idle_part.lines().filter_map(|row| row.split(" | ").next()).collect();
+    with_native("plain", |program| {
+        program.train();
+        let (help, mut idle) = (program.rbolt("--help=all").stdout, std::collections::BTreeMap::new());
+        for (tool, flags) in list.lines().skip(1).map(|line| line.split_once(' ').unwrap()) {
+            let start = match tool {
+                "llvm-bolt-heatmap" => "heatmap absent",
+                "llvm-boltdiff" => "diff absent absent",
+                _ => &format!("{tool} absent"),
+            };
+            for flag in flags.split(' ') {
+                let error = program.rbolt(&format!("{start} -o /dev/null {flag}")).stderr;
+                let is_refused = ["unknown flag", "invalid value", "needs a value"].iter().any(|it| error.contains(it));
+                assert!(!is_refused && error.contains("BOLT-ERROR"), "{tool} {flag}: {error}");
+                let name = flag.split('=').next().unwrap();
+                if tool == "llvm-bolt" && idle_names.contains(&format!("`{name}`")) {
+                    assert!(!help.contains(&format!(" -{name} ")), "{name} is in the help");
+                    idle.insert(name, flag);
+                }
+            }
+        }
+        let all = Vec::from_iter(idle.values().copied()).join(" ");
+        let log = program.rewrite("out", &format!("-data=prof.fdata -O {all}")).log.stderr;
+        let mut warned: Vec<_> = log.lines().filter(|line| line.ends_with("is accepted but does nothing")).collect();
+        let count = warned.len();
+        warned.dedup();
+        // A few of the sample values are the defaults, which ask for nothing.
+        assert!(idle.len() > 150 && count + 5 >= idle.len() && warned.len() == count, "{} flags:\n{log}", idle.len());
+    });
+}
+
+#[test]
+fn a_heat_map_has_a_part_for_each_block_size_and_keeps_to_its_addresses() {
+    with_native("plain", |program| {
+        program.train();
+        let step = program.elf("original").symbol("step");
+        let draw = |flags: &str| {
+            program.rbolt(&format!("heatmap original -data=prof.fdata -heatmap=map {flags}")).expect_success(flags);
+            program.read("map")
+        };
+        let all = draw("-block-size=1B,4k,1MiB");
+        for bytes in [1, 4096, 1 << 20] {
+            assert_matches(&all, &format!("^A character is {bytes} bytes"));
+        }
+        let part =
+            draw(&format!("-block-size=1 -line-size=1 -min-address={} -max-address={}", step.start, step.end - 1));
+        let drawn =
+            part.lines().filter_map(|line| u64::from_str_radix(line.strip_prefix("0x")?.split(' ').next()?, 16).ok());
+        let drawn: Vec<_> = drawn.collect();
+        assert!(!drawn.is_empty() && drawn.iter().all(|address| step.contains(address)), "{part}");
+        program.write("names", "step\r\n\r\n");
+        let printed = program.rewrite("out", "-print-cfg -print-only-file=names").log.stdout;
+        assert!(printed.contains("Function \"step\"") && printed.matches("Function \"").count() == 1, "{printed}");
+    });
+}

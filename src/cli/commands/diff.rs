@@ -49,6 +49,7 @@ pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
 
 impl Diff {
     pub fn run(&self) -> Result<()> {
+        self.first.warnings.iter().for_each(messages::warning);
         let first = &self.first.options;
         let mut uses = FileUses::of(&self.first);
         uses.reads_inputs(&self.second);

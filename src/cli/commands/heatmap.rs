@@ -1,11 +1,13 @@
 //! `rbolt heatmap`, which draws where in a file a profile's counts lie, as llvm-bolt-heatmap does.
 
 use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use rbolt::Weights;
 
-use crate::cli::flags::definition::{Flag, value};
+use crate::cli::flags::definition::{Flag, path, value};
 use crate::cli::messages::{self, percent};
 use crate::cli::overwrites::FileUses;
 use crate::cli::syntax::Given;
@@ -15,18 +17,44 @@ use crate::cli::{Invocation, flags, invocation};
 
 #[derive(Debug)]
 pub struct Flags {
-    block_size: u32,
+    block_sizes: Vec<u32>,
     line_size: u16,
+    output: Option<PathBuf>,
+    addresses: RangeInclusive<u64>,
 }
 
 pub static FLAGS: &[Flag<Flags>] = &[
-    value("block-size", "BYTES", "Draw one character for this many bytes of code [default: 64]", |flags, text| {
-        integer(text).map(|bytes| flags.block_size = bytes)
-    }),
+    value(
+        "block-size",
+        "SIZES",
+        "Draw one character for this many bytes of code; a list such as 64,4K draws a map for each [default: 64]",
+        |flags, text| text.split(',').map(size).collect::<Result<_, _>>().map(|sizes| flags.block_sizes = sizes),
+    ),
     value("line-size", "N", "Draw this many characters on each line [default: 128]", |flags, text| {
         integer(text).map(|count| flags.line_size = count)
     }),
+    value("min-address", "ADDRESS", "Leave out the counts below this address", |flags, text| {
+        integer(text).map(|first| flags.addresses = first..=*flags.addresses.end())
+    }),
+    value("max-address", "ADDRESS", "Leave out the counts above this address", |flags, text| {
+        integer(text).map(|last| flags.addresses = *flags.addresses.start()..=last)
+    }),
+    path("heatmap", "FILE", "Write the map to this file, as -o does", |flags, file| flags.output = file),
 ];
+
+/// A number of bytes, or of KiB, MiB or GiB with `K`, `M` or `G`. `B` or `iB` may follow.
+fn size(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return integer(&text).map_err(|_| "expected a size such as 64, 4K or 2M".into()),
+    };
+    integer::<u32>(digits)?.checked_mul(1 << shift).ok_or("the size is too large".into())
+}
 
 #[derive(Debug)]
 pub struct Heatmap {
@@ -35,10 +63,14 @@ pub struct Heatmap {
 }
 
 pub fn parse(given: &[Given], input: &OsStr) -> Result<Box<Heatmap>> {
-    let mut flags = Flags { block_size: 64, line_size: 128 };
+    let mut flags = Flags { block_sizes: vec![64], line_size: 128, output: None, addresses: 0..=u64::MAX };
     flags::apply(FLAGS, given, &mut flags)?;
-    ensure!(flags.block_size > 0 && flags.line_size > 0, "-block-size and -line-size must be at least 1");
-    Ok(Box::new(Heatmap { invocation: invocation(given, input, Tool::Heatmap)?, flags }))
+    ensure!(!flags.block_sizes.contains(&0) && flags.line_size > 0, "-block-size and -line-size must be at least 1");
+    let mut invocation = invocation(given, input, Tool::Heatmap)?;
+    if let Some(output) = flags.output.take() {
+        invocation.options.output = output;
+    }
+    Ok(Box::new(Heatmap { invocation, flags }))
 }
 
 impl Heatmap {
@@ -47,14 +79,17 @@ impl Heatmap {
         let mut uses = FileUses::of(&self.invocation);
         uses.writes_or_prints("-o", &options.output);
         uses.check()?;
-        let weights = rbolt::weigh(options)?;
+        self.invocation.warnings.iter().for_each(messages::warning);
+        let mut weights = rbolt::weigh(options)?;
+        weights.heat.spans.retain(|span| self.flags.addresses.contains(&span.address));
         ensure!(!weights.heat.spans.is_empty(), "{}: the profile has no counts for it", options.input.display());
-        let lines = [self.map(&weights), vec![String::new()], totals(&weights)].concat();
+        let maps = self.flags.block_sizes.iter().flat_map(|&size| [self.map(&weights, size), vec![String::new()]]);
+        let lines: Vec<_> = maps.flatten().chain(totals(&weights)).collect();
         messages::save(&options.output, &options.input, &messages::as_text(&lines))
     }
 
-    fn map(&self, weights: &Weights) -> Vec<String> {
-        let (block, width) = (u64::from(self.flags.block_size), u64::from(self.flags.line_size));
+    fn map(&self, weights: &Weights, block_size: u32) -> Vec<String> {
+        let (block, width) = (u64::from(block_size), u64::from(self.flags.line_size));
         let buckets = weights.heat.buckets(block);
         let most = buckets.iter().map(|&(_, count)| count).max().unwrap_or(1) as f64;
         let mut lines =

@@ -43,7 +43,7 @@ Flags are spelled as for llvm-bolt: one dash or two, and -flag=VALUE or -flag VA
 A switch is turned off with =false or =0. @FILE stands for the words in FILE.
 PATTERNS are regular expressions, separated by commas, that match a whole mangled name.
 A local function f is named f/1, so match it with 'f/.*'.
-llvm-bolt's other common flags are accepted, with a warning that they do nothing yet.";
+llvm-bolt's other flags are accepted, with a warning that they do nothing.";
 
 const PGO: &str = "\
 With no INPUT, rbolt finds the programs and libraries in which COMMAND spends its time. OUTPUT is then a folder, and \

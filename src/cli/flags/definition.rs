@@ -24,7 +24,7 @@ pub enum Takes {
 /// Everything about a flag but its effect.
 #[derive(Debug)]
 pub struct Spec {
-    /// Its names without dashes, separated by spaces. The first is the one that help shows.
+    /// Its names without dashes, separated by spaces or slashes. The first is the one that help shows.
     pub names: &'static str,
     pub takes: Takes,
     /// A sentence that makes sense by itself, with no full stop.
@@ -41,11 +41,11 @@ impl Spec {
     }
 
     pub fn all_names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.names.split(' ')
+        self.names.split([' ', '/'])
     }
 
     pub fn name(&self) -> &'static str {
-        self.names.split_once(' ').map_or(self.names, |(first, _)| first)
+        self.all_names().next().unwrap_or(self.names)
     }
 }
 

@@ -8,10 +8,10 @@ mod choice;
 mod counting;
 mod debug;
 pub mod definition;
+pub mod idle;
 mod layout;
 mod needless;
 mod output;
-pub mod pending;
 mod profile;
 mod recording;
 mod running;
@@ -75,7 +75,7 @@ pub static BASIS: &[Flag<Basis>] = &[
     ),
 ];
 
-/// The flags that rbolt acts on or has no need of. The rest of llvm-bolt's are in [`pending`].
+/// The flags that rbolt acts on or has no need of. The rest of llvm-bolt's are in [`idle`].
 pub fn specs() -> impl Iterator<Item = &'static Spec> {
     definition::specs(BASIS).chain(TOPICS.iter().flat_map(Topic::specs))
 }
@@ -97,7 +97,7 @@ pub fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invo
         apply(topic.flags, given, &mut settings)?;
     }
     settings.converts |= tool == Tool::Perf2Bolt;
-    settings.warnings.extend(pending::check(given)?);
+    settings.warnings.extend(idle::check(given)?);
     if !matches!(tool, Tool::Bisect | Tool::Inspect | Tool::Heatmap | Tool::Diff) {
         basis.output.context("no output file; name one with -o")?;
     }

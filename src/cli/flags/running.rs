@@ -9,7 +9,7 @@ use super::Settings;
 use super::definition::{Flag, bytes, path, switch, value};
 use crate::cli::functions::{Lists, Reading, Selection};
 use crate::cli::messages::Talk;
-use crate::cli::values::integer;
+use crate::cli::values::{add_file, integer};
 
 pub static FLAGS: &[Flag<Settings>] = &[
     switch(
@@ -24,6 +24,9 @@ pub static FLAGS: &[Flag<Settings>] = &[
     switch("print-cfg", "Print the control-flow graph of each function that moves", |s, on| s.options.print_cfg = on),
     bytes("print-only", "PATTERNS", "With -print-cfg, print only the matching functions", |s, list| {
         s.running.printed.words.push(list.into())
+    }),
+    path("print-only-file", "FILE", "Read patterns for -print-only from this file, one on each line", |s, file| {
+        add_file(&mut s.running.printed.files, file)
     }),
     switch(
         "time-phases time-rewrite time-opts",

@@ -6,6 +6,9 @@ use object::{LittleEndian, U64};
 
 use super::{Dyn, Image, LE, Rela, records};
 use crate::base::Addr;
+use crate::format::android_relocations::{
+    self, DT_ANDROID_RELA, DT_ANDROID_RELASZ, DT_ANDROID_RELR, DT_ANDROID_RELRSZ,
+};
 
 #[derive(Default)]
 pub struct Dynamic<'a> {
@@ -17,6 +20,8 @@ pub struct Dynamic<'a> {
     pub lazy: Table<'a>,
     /// `DT_RELR`'s table.
     packed: &'a [U64<LittleEndian>],
+    /// `DT_ANDROID_RELA`'s table.
+    pub android: Vec<DynamicRelocation>,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -31,8 +36,9 @@ pub struct DynamicRelocation {
     pub kind: RelocationType,
     pub symbol: u32,
     pub addend: i64,
-    /// The address at which the addend is stored. For a RELR relocation that is `place` itself.
-    pub addend_at: Addr,
+    /// The address at which the addend is stored. For a RELR relocation that is `place` itself. `None` if the addend
+    /// cannot be changed, because it is part of a stream of differences in Android's format.
+    pub addend_at: Option<Addr>,
 }
 
 impl<'a> Dynamic<'a> {
@@ -45,12 +51,10 @@ impl<'a> Dynamic<'a> {
         let all: &[Dyn] = records(image.read(segment.address, segment.file_size).context("damaged dynamic section")?);
         let count = all.iter().position(|entry| entry.d_tag.get(LE) == elf::DT_NULL);
         let mut dynamic = Self { entries: &all[..count.context("damaged dynamic section")?], ..Self::default() };
-        // Formats that rbolt does not read: `DT_ANDROID_REL`, `DT_ANDROID_RELA`, `DT_ANDROID_RELR`, `DT_CREL` and
-        // `DT_REL`.
-        let unreadable =
-            |tag: i64| matches!(tag, 0x6000_000f | 0x6000_0011 | 0x6fff_e000 | 0x4000_0026) || tag == elf::DT_REL.0;
+        // Formats that rbolt does not read: `DT_ANDROID_REL`, `DT_CREL` and `DT_REL`.
+        let unreadable = |tag: i64| matches!(tag, 0x6000_000f | 0x4000_0026) || tag == elf::DT_REL.0;
         let readable = !dynamic.entries.iter().any(|entry| unreadable(entry.d_tag.get(LE).0));
-        ensure!(readable, "its dynamic relocations are in neither RELA nor RELR form");
+        ensure!(readable, "its dynamic relocations are in REL or CREL form, which rbolt does not read");
         let range = |address, size| (Addr(dynamic.value(address).unwrap_or(0)), dynamic.value(size).unwrap_or(0));
         let read = |(address, size)| match size {
             0 => Ok(&[][..]),
@@ -60,7 +64,22 @@ impl<'a> Dynamic<'a> {
         if lazy.1 > 0 && lazy.0 - eager.0 < eager.1 {
             eager.1 = lazy.0 - eager.0;
         }
-        dynamic.packed = records(read(range(elf::DT_RELR, elf::DT_RELRSZ))?);
+        let android_range = |address, size| range(DynamicTag(address), DynamicTag(size));
+        let relr = [range(elf::DT_RELR, elf::DT_RELRSZ), android_range(DT_ANDROID_RELR, DT_ANDROID_RELRSZ)];
+        ensure!(relr.iter().any(|&(_, size)| size == 0), "it has two RELR tables");
+        let (relr, android) =
+            (read(relr[usize::from(relr[0].1 == 0)])?, read(android_range(DT_ANDROID_RELA, DT_ANDROID_RELASZ))?);
+        dynamic.packed = records(relr);
+        if !android.is_empty() {
+            let all = android_relocations::unpack(android, image.bytes.len()).context("damaged packed relocations")?;
+            dynamic.android.extend(all.into_iter().map(|it| DynamicRelocation {
+                place: Addr(it.offset),
+                kind: RelocationType(it.info as u32),
+                symbol: (it.info >> 32) as u32,
+                addend: it.addend,
+                addend_at: None,
+            }));
+        }
         dynamic.eager = Table { address: eager.0, entries: records(read(eager)?) };
         dynamic.lazy = Table { address: lazy.0, entries: records(read(lazy)?) };
         Ok(dynamic)
@@ -78,13 +97,15 @@ impl<'a> Dynamic<'a> {
                 kind: rela.r_type(LE, false),
                 symbol: rela.r_sym(LE, false),
                 addend: rela.r_addend.get(LE),
-                addend_at: table.address + (index * size_of::<Rela>() + std::mem::offset_of!(Rela, r_addend)) as u64,
+                addend_at: Some(
+                    table.address + (index * size_of::<Rela>() + std::mem::offset_of!(Rela, r_addend)) as u64,
+                ),
             })
         });
         let kind = image.arch.facts().relative_relocation;
-        listed.chain(self.packed_places().map(move |place| {
+        listed.chain(self.android.iter().copied()).chain(self.packed_places().map(move |place| {
             let addend = image.word(place, 8).unwrap_or(0) as i64;
-            DynamicRelocation { place, kind, symbol: 0, addend, addend_at: place }
+            DynamicRelocation { place, kind, symbol: 0, addend, addend_at: Some(place) }
         }))
     }
 

@@ -217,7 +217,8 @@ pub fn ending_slots(image: &Image<'_>) -> Vec<Addr> {
     let name = |symbol: u32| image.dynsym.entries.get(symbol as usize).map(|symbol| image.dynsym.name(symbol));
     let ends = |symbol| symbol != 0 && END_PROCESS.iter().any(|known| name(symbol) == Some(known.as_bytes()));
     let slots = image.dynamic.eager.entries.iter().filter(|rela| ends(rela.r_sym(LE, false)));
-    slots.map(|rela| Addr(rela.r_offset.get(LE))).collect()
+    let packed = image.dynamic.android.iter().filter(|it| ends(it.symbol)).map(|it| it.place);
+    slots.map(|rela| Addr(rela.r_offset.get(LE))).chain(packed).collect()
 }
 
 /// The kinds of instruction that some code has.

@@ -112,7 +112,7 @@ impl DataScanner<'_> {
     }
 
     /// Records a pointer of `len` bytes that is stored at `site`, and that the program reads at `place`. The two differ
-    /// when `site` is the addend of a dynamic relocation.
+    /// when `site` is the addend of a dynamic relocation. `len` is 0 if the pointer cannot be changed.
     fn pointer(&mut self, target: Addr, site: Addr, len: u8, place: Addr) {
         let Some(function) = self.functions.around(target).map(|id| self.functions.get(id)) else { return };
         let section = self.image.section_at(place);
@@ -123,7 +123,8 @@ impl DataScanner<'_> {
             {
                 self.refer(function.limit, site, How::Pins(obstacle));
             }
-            How::Listed(table)
+            // An entry that cannot be changed cannot follow its instruction.
+            if len == 0 { How::Pins(Obstacle::InteriorReference) } else { How::Listed(table) }
         } else if section.is_some_and(|section| section.name == b".llvm_stackmaps") {
             // A garbage collector adds offsets from this table to the function's address, so the function's layout must
             // not change.
@@ -187,17 +188,18 @@ impl DataScanner<'_> {
                 self.refer(byte, place, How::Pins(Obstacle::TextRelocation));
             }
             let value = Addr(relocation.addend as u64);
+            let (site, len) = relocation.addend_at.map_or((place, 0), |site| (site, 8));
             if relocation.kind == image.arch.facts().relative_relocation {
-                self.pointer(value, relocation.addend_at, 8, place);
+                self.pointer(value, site, len, place);
                 // Some linkers store the value at the relocated place as well as in the addend. Both must be updated.
                 if self.functions.span.contains(&value) && image.word(place, 8) == Some(value.0) {
-                    self.pointer(value, place, 8, place);
+                    self.pointer(value, place, len, place);
                 }
                 if head.contains(&value) {
                     self.found.head_references.push(value);
                 }
             } else if image.arch.relocation(relocation.kind) == Relocation::Resolver {
-                self.pointer(value, relocation.addend_at, 8, place);
+                self.pointer(value, site, len, place);
             } else if relocation.addend != 0
                 && let Some(symbol) = image.dynsym.entries.get(relocation.symbol as usize).and_then(Symbols::address)
             {

@@ -69,8 +69,10 @@ fn training_survives_a_later_failure_and_the_same_command_goes_on_from_it() {
         {
             let pgo =
                 |flags: &str| format!("rbolt pgo {input} -o out -no-rerun {flags} -- sh -c '{command}; echo >>runs'");
-            let log =
-                app.shell(&format!("rm -rf out; fails {}; rm runs", pgo("-function-order=absent")));
+            let log = app.shell(&format!(
+                "rm -rf out; fails {}; rm runs",
+                pgo("-reorder-functions=user -function-order=absent")
+            ));
             assert_matches(&log.stderr, "absent: cannot read it.*the training is kept.* -data=");
             let kept = log.stderr.rsplit("-data=").next().unwrap().trim();
             let log = app.shell(&format!("{}; [[ ! -e runs ]]", pgo(&format!("-min-coverage=50 -data='{kept}'"))));
