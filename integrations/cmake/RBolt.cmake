@@ -36,6 +36,20 @@ exec "$@"
   endforeach()
 endfunction()
 
+# Does what follows a link, with the command in ARGN as the optimizing step. Ninja runs the POST_BUILD commands of a
+# versioned library again whenever it renews the symbolic links, so they must do nothing unless the linker has just run.
+function(_rbolt_after_link target notes)
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/rbolt-after-link")
+  file(WRITE "${script}" [[
+set -e; notes=$1 output=$2 strip=$3; shift 3
+if [ -e "$notes-fresh" ]; then rm -f "$output.linked"; cp "$output" "$output.linked"; "$@"; rm "$notes-fresh"; fi
+if [ -e "$notes-strip" ]; then "$strip" "$output"; rm "$notes-strip"; fi
+]])
+  add_custom_command(TARGET ${target} PRE_LINK VERBATIM COMMAND "${CMAKE_COMMAND}" -E touch "${notes}-fresh")
+  add_custom_command(TARGET ${target} POST_BUILD VERBATIM
+    COMMAND sh "${script}" "${notes}" "$<TARGET_FILE:${target}>" "${CMAKE_STRIP}" ${ARGN})
+endfunction()
+
 function(rbolt_optimize target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "PROFILE;MIN_COVERAGE;MAX_STALE" "TRAIN;FLAGS")
   if(NOT arg_PROFILE OR arg_UNPARSED_ARGUMENTS)
@@ -58,17 +72,14 @@ function(rbolt_optimize target)
 
   target_link_options(${target} PRIVATE "LINKER:--emit-relocs")
   _rbolt_defer_stripping(${target} "${notes}-strip")
-  add_custom_command(TARGET ${target} POST_BUILD VERBATIM
-    COMMAND "${CMAKE_COMMAND}" -E copy "${output}" "${output}.linked")
 
   # Only a glob makes the build notice a file that comes or goes.
   string(REGEX REPLACE "([[*?])" "[\\1]" pattern "${profile}")
   file(GLOB found CONFIGURE_DEPENDS "${pattern}")
   if(found)
     set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${profile}")
-    add_custom_command(TARGET ${target} POST_BUILD VERBATIM
-      COMMAND "${RBOLT_EXECUTABLE}" "${output}.linked" -o "${output}" "-data=${profile}"
-        -O -verify -update-debug-sections ${arg_FLAGS})
+    _rbolt_after_link(${target} "${notes}" "${RBOLT_EXECUTABLE}" "${output}.linked" -o "${output}" "-data=${profile}"
+      -O -verify -update-debug-sections ${arg_FLAGS})
     # The limits are a target of their own, because training needs the program to build whatever its profile is like.
     # A debug build's code is not what the profile is of.
     add_custom_command(OUTPUT "${notes}-checked" DEPENDS ${target} "${profile}" VERBATIM
@@ -80,9 +91,8 @@ function(rbolt_optimize target)
     add_custom_target(${target}-check-profile ALL DEPENDS "${notes}-checked")
   else()
     message(STATUS "rbolt: ${target} is not optimized, because there is no ${profile}")
+    _rbolt_after_link(${target} "${notes}" true)
   endif()
-  add_custom_command(TARGET ${target} POST_BUILD VERBATIM
-    COMMAND sh -c [[test ! -e "$1" || "$2" "$3"]] sh "${notes}-strip" "${CMAKE_STRIP}" "${output}")
 
   if(arg_TRAIN)
     get_property(type TARGET ${target} PROPERTY TYPE)

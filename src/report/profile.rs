@@ -58,7 +58,8 @@ impl ProfileReport {
         100.0 * self.lost().saturating_add(self.inferred) as f64 / self.counts().max(1) as f64
     }
 
-    pub(super) fn check(&self, limits: &Fitting) -> Result<()> {
+    /// Fails if the profile fits worse than the limits allow.
+    pub fn check(&self, limits: &Fitting) -> Result<()> {
         let (stale, profiled, coverage, staleness) =
             (self.stale_functions, self.profiled, self.coverage(), self.staleness());
         if let Some(limit) = limits.stale_limit.filter(|&limit| 100 * stale > limit as usize * profiled) {

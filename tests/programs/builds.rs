@@ -102,13 +102,14 @@ fn cmake_trains_a_shared_library_and_strips_last() {
             "cmake_minimum_required(VERSION 3.21)\nproject(example C)\ninclude(links/share/rbolt/RBolt.cmake)
              add_library(core SHARED core.c)\nadd_executable(app main.c)\ntarget_link_libraries(app core)
              rbolt_optimize(core PROFILE core.yaml TRAIN $<TARGET_FILE:app>)
+             set_target_properties(core PROPERTIES VERSION 1.2 SOVERSION 1)
              target_link_options(core PRIVATE ${STRIP})",
         );
-        for strip in ["-DCMAKE_SHARED_LINKER_FLAGS=-s", "-DSTRIP=LINKER:--gc-sections,--strip-all"] {
+        for strip in ["-DCMAKE_SHARED_LINKER_FLAGS=-s", "-G Ninja -DSTRIP=LINKER:--gc-sections,--strip-all"] {
             program.shell(&format!(
                 "unset MAKEFLAGS; rm -rf build core.yaml; cmake -B build {strip}; is_stripped() {{ [[ -z $(nm build/libcore.so) ]]; }}
                  cmake --build build -t core-train; is_stripped; grep hidden core.yaml
-                 cmake --build build; is_stripped; build/app; readelf -SW build/libcore.so | grep bolt.org
+                 cmake --build build; cmake --build build; is_stripped; build/app; readelf -SW build/libcore.so | grep bolt.org
                  cmake --build build -t core-train"
             ));
         }

@@ -173,8 +173,8 @@ fn every_flag_of_llvm_22_s_tools_is_taken_and_an_idle_one_is_warned_of_once() {
         let mut warned: Vec<_> = log.lines().filter(|line| line.ends_with("is accepted but does nothing")).collect();
         let count = warned.len();
         warned.dedup();
-        // A few of the sample values are the defaults, which ask for nothing.
-        assert!(idle.len() > 150 && count + 5 >= idle.len() && warned.len() == count, "{} flags:\n{log}", idle.len());
+        // A few of the sample values are defaults, which ask for nothing, and a few flags are second names.
+        assert!(idle.len() > 150 && count + 10 >= idle.len() && warned.len() == count, "{} flags:\n{log}", idle.len());
     });
 }
 

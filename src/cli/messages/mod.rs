@@ -161,7 +161,10 @@ pub fn merged(files: usize) {
 }
 
 pub fn installed(bin: &Path) {
-    info(format_args!("llvm-bolt, perf2bolt and merge-fdata are in {}; put that first on PATH", bin.display()));
+    info(format_args!(
+        "llvm-bolt, perf2bolt, merge-fdata and rbolt-cc are in {}; put that first on PATH",
+        bin.display()
+    ));
 }
 
 pub fn verdict(verdict: &Verdict) {

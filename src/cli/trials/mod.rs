@@ -30,8 +30,8 @@ pub use self::collector::Collector;
 pub use self::commands::Commands;
 pub use self::culprits::Culprits;
 pub use self::rounds::Side;
-pub use self::runner::Failure;
-use self::runner::{HeldSignals, Runner, Server};
+pub use self::runner::{Failure, HeldSignals};
+use self::runner::{Runner, Server};
 pub use self::sampling::Sampling;
 use self::stage::{Cast, Stage};
 pub use self::stage::{Originals, Scratch, Tree, Unlocked, copy_access, file_name};
@@ -124,6 +124,16 @@ impl Trials {
     /// Whether trials miss something that may have been waiting on standard input.
     pub fn loses_input(&self) -> bool {
         self.runner.loses_input()
+    }
+
+    /// Makes the later runs get what the next one reads from a pipe.
+    pub fn keep_input(&mut self) {
+        self.runner.keep_input();
+    }
+
+    /// Fails if a signal has arrived while signals were held.
+    pub fn check_signals(&mut self) -> Result<()> {
+        self.runner.check_signals("rbolt")
     }
 
     /// Until the result is dropped, a signal fails the current or the next run, and does not end rbolt.

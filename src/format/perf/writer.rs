@@ -24,7 +24,9 @@ pub struct Mapping<'a> {
     pub addresses: Range<u64>,
     pub offset: u64,
     pub path: &'a [u8],
+    /// It is recorded in place of the inode.
     pub build_id: Option<&'a [u8]>,
+    pub inode: u64,
 }
 
 fn words<const N: usize>(words: [u64; N]) -> Vec<u8> {
@@ -56,12 +58,15 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn mapping(&mut self, pid: u32, time: u64, mapping: &Mapping<'_>) -> io::Result<()> {
-        let Mapping { addresses, offset, path, build_id } = mapping;
+        let Mapping { addresses, offset, path, build_id, inode } = mapping;
         // The build-id after its length, and then the protection and the flags, which no reader needs.
         let mut identity = [0; 32];
         let id = build_id.map_or(&[][..], |id| &id[..id.len().min(BUILD_ID_LIMIT)]);
         identity[0] = id.len() as u8;
         identity[4..][..id.len()].copy_from_slice(id);
+        if id.is_empty() {
+            identity[8..16].copy_from_slice(&inode.to_le_bytes());
+        }
         let place = words([process(pid), addresses.start, addresses.end - addresses.start, *offset]);
         let padding = &[0; 8][path.len() % 8..];
         let misc = if id.is_empty() { 0 } else { HAS_BUILD_ID };

@@ -80,3 +80,34 @@ fn training_survives_a_later_failure_and_the_same_command_goes_on_from_it() {
         }
     });
 }
+
+#[test]
+fn piped_input_reaches_every_run() {
+    with_application(|app| {
+        app.shell("seq 100000 | rbolt pgo -o fast -- sh -c 'wc -l >>lines; app/bin/main'; [[ $(uniq -c lines | xargs) == '3 100000' ]]");
+    });
+}
+
+#[test]
+fn a_copy_under_another_root_is_not_taken_for_the_installed_file() {
+    with_application(|app| {
+        let log = app.shell(
+            r#"here=$(pwd -P); mkdir root; cp --parents -L "$here"/app/bin/main $(ldd app/bin/main | grep -o '/[^ ]*') root
+               fails rbolt pgo -o fast -- env LD_LIBRARY_PATH="$here/app/lib" unshare -r --root=root "$here/app/bin/main""#,
+        );
+        assert_matches(&log.stderr, "libwork.so: it has .* or lies under another root");
+    });
+}
+
+#[test]
+fn a_file_whose_kept_profile_no_longer_fits_is_left() {
+    with_application(|app| {
+        let log = app.shell(
+            "mkdir profiles; rbolt pgo app -o fast -keep-profile=profiles -- {}/bin/main; rm -r fast profiles/bin/main.yaml
+             echo '1 gone 0 1 lost 0 0 1000' >profiles/bin/main.fdata; rbolt pgo app -o fast -data=profiles -- {}/bin/main
+             cmp {app,fast}/bin/main; rm -r fast; fails rbolt pgo app -o fast -data=profiles -max-stale=5 -- {}/bin/main",
+        );
+        assert_matches(&log.stdout, "bin/main +left as it is: its profile is of another program");
+        assert_matches(&log.stderr, "^BOLT-ERROR: bin/main: .* stale");
+    });
+}

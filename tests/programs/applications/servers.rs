@@ -48,7 +48,7 @@ fn a_server_that_fails_is_named_as_the_cause_with_its_last_words() {
             ),
         ] {
             let log = app.shell(&format!("fails rbolt pgo -o fast {flags} -- {load}"));
-            assert_matches(&log.stderr, &format!("^BOLT-ERROR: finding the files failed \\({cause}"));
+            assert_matches(&log.stderr, &format!("^BOLT-ERROR: the first run failed \\({cause}"));
             assert_matches(&log.stdout, "the server said: port is taken");
         }
     });

@@ -40,6 +40,7 @@ fn a_folder_keeps_its_shape_and_each_file_that_is_left_has_its_reason() {
                [[ $(shape fast) == "$before" && $(shape app) == "$before" ]]
                is_optimized app/lib/libwork.so fast/lib/libwork.so; [[ fast/lib/libwork.so -ef fast/lib/second-name ]]
                cmp {app,fast}/lib/libidle.so; cmp {app,fast}/bin/cut; fast/bin/main | cmp - expected
+               mkdir out; fails rbolt pgo app -o out -report=out/page -- touch ran; [[ ! -e ran ]]
                fails rbolt pgo app -o fast -- {}/bin/main; fails rbolt pgo app -o app/inside -- {}/bin/main
                rbolt pgo app -o app -time=3 -time-together -- app/bin/main; [[ $(shape app) == "$before" ]]
                cmp {app,fast}/lib/second-name; chmod -R u+w app fast; [[ -z $(ls -A | grep -E 'training|rbolt') ]]"#,

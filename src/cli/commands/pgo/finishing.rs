@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 use rbolt::{OutputFiles, Report};
 
 use super::salvage::KeptTraining;
@@ -55,16 +55,16 @@ impl Run {
     /// Makes the real outputs and the profiles to keep, which do not appear until they are committed. There is a report
     /// for each target that is still active afterwards.
     fn make_outputs(&mut self) -> Result<(Vec<Report>, OutputFiles)> {
-        let limits = &self.rewrite.options.fitting;
-        let has_limits = limits.least_coverage.or(limits.most_stale).is_some() || limits.stale_limit.is_some();
-        // A file that misses a limit must fail the run, and not be left out of it.
-        let made = if has_limits {
-            self.active().map(|(index, target)| self.make_output(index, target)).collect::<Result<_>>()?
-        } else {
-            self.for_each_active(Self::make_output)?
-        };
+        let made = self.for_each_active(Self::make_output)?;
         let (mut reports, mut files) = (Vec::new(), OutputFiles::default());
-        for (report, written) in made {
+        for ((_, target), (report, written)) in self.active().zip(made) {
+            // A file that misses a limit fails the run, and is not just left out of it.
+            let limits = &self.rewrite.options.fitting;
+            report
+                .profile
+                .iter()
+                .try_for_each(|it| it.check(limits))
+                .with_context(|| target.name.display().to_string())?;
             reports.push(report);
             files.append(written);
         }
@@ -86,7 +86,28 @@ impl Run {
         }
         // The same input and options give the same code, so this is what the command has passed with.
         options.skip_addresses = self.culprits.addresses(index);
+        let is_one_of_many = !self.subject.is_one_file();
+        if is_one_of_many {
+            (options.fitting.least_coverage, options.fitting.most_stale, options.fitting.stale_limit) =
+                (None, None, None);
+        }
         let (mut report, written) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(&options))?;
+        if let Some(profile) = report.profile.as_ref().filter(|_| is_one_of_many) {
+            ensure!(profile.counts() > 0, "it was loaded, but did no work");
+            // A limit that the user has set gives this case its own error.
+            let limits = &self.rewrite.options.fitting;
+            if profile.check(limits).is_ok() {
+                ensure!(
+                    profile.lost() <= profile.counts() / 2,
+                    "its profile is of another program or build; train again"
+                );
+                ensure!(
+                    report.moved > 0,
+                    "no function can move: {}",
+                    messages::warnings::why_nothing_moved(&report, &options)
+                );
+            }
+        }
         files.append(written);
         report.culprits = self.culprits.of(index).to_vec();
         Ok((report, files))

@@ -33,7 +33,7 @@ pub struct Flags {
     pub tune: Option<u32>,
     pub time_together: bool,
     pub serve: Option<OsString>,
-    ready: Option<OsString>,
+    pub ready: Option<OsString>,
     /// The users whose processes may count, though the command did not start them.
     pub counting_users: Vec<u32>,
     pub combines_json: bool,

@@ -86,6 +86,10 @@ pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> R
         flags.in_place_of.is_none() || (subject.is_one_file() && !flags.perf),
         "-in-place-of needs one file to instrument, and so no folder and no -perf"
     );
+    ensure!(
+        !inputs.is_empty() || training[1] != "{}",
+        "{{}} stands for an input, and there is none; name one, or write the program's own name in the command"
+    );
     let chosen_flags = given.iter().map(|flag| flag.spec.name()).collect();
     let commands = flags.commands(training[1..].into());
     Ok(Box::new(Pgo { flags, rewrite, subject, commands, service, chosen_flags }))
@@ -272,6 +276,13 @@ impl Run {
             );
         }
         self.subject.check_destination()?;
+        for path in kept.into_iter().chain(&talk.html).chain(&talk.json).chain(&talk.log) {
+            ensure!(
+                !self.subject.would_replace(path),
+                "{}: it lies in the output, which is to be a copy of the input; name a place outside",
+                path.display()
+            );
+        }
         for path in kept.into_iter().filter(|it| !it.is_dir()).chain(&talk.html).chain(&talk.json) {
             if path != Path::new("-") {
                 check_writable(path)?;

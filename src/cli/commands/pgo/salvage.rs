@@ -33,7 +33,13 @@ impl KeptTraining {
         };
         match Self::save_in(run, &folder, &prefix).or_else(|_| Self::save_in(run, &env::temp_dir(), "rbolt.training-"))
         {
-            Ok(path) => Self(Some(path)),
+            Ok(path) => {
+                messages::info(format_args!(
+                    "if the run stops before the output is written, -data={} goes on",
+                    path.display()
+                ));
+                Self(Some(path))
+            }
             Err(error) => {
                 messages::warning(format_args!("the training will be lost if a later step fails: {error:#}"));
                 Self(None)

@@ -12,9 +12,13 @@ use super::salvage::KeptTraining;
 use super::subject::{Subject, installed};
 use super::target::Target;
 use crate::cli::messages;
-use crate::cli::trials::{Build, Collector, Ending, Failure, Originals, Outcome, STAND_IN_HINT, Sampling, Trials};
+use crate::cli::trials::{
+    Build, Collector, Ending, Failure, HeldSignals, Originals, Outcome, STAND_IN_HINT, Sampling, Trials,
+};
 
 const NEVER_RAN: &str = "it never ran";
+/// With fewer samples, the shares of the files would be mostly chance.
+const LEAST_SAMPLES: u64 = 10;
 
 impl Run {
     /// Lists the targets, and gives each a profile or leaves it. `service` is the process that `-pid` names.
@@ -25,26 +29,31 @@ impl Run {
         if let Some(profiles) = given {
             return self.take_profiles(&profiles, trials);
         }
-        if self.flags.perf {
+        // A signal that comes between the end of training and the saving must wait.
+        let held = if self.flags.perf {
+            let held = trials.hold_signals();
             let sampling =
                 service.map_or(Sampling::Profile(recording.clone()), |pid| Sampling::Service(recording.clone(), pid));
             self.sample("training", &sampling, &recording, trials)?;
             self.convert(&recording, trials)?;
+            held
         } else {
             if !is_open {
-                self.sample("finding the files", &Sampling::Survey(recording.clone()), &recording, trials)?;
-                if trials.loses_input() {
-                    messages::info("training gets empty standard input, because a pipe cannot be read twice");
-                }
+                trials.keep_input();
+                self.sample("the first run", &Sampling::Survey(recording.clone()), &recording, trials)?;
             }
-            self.count(&recording, trials)?;
-        }
+            self.count(&recording, trials)?
+        };
         *kept = KeptTraining::save(self);
-        Ok(())
+        drop(held);
+        trials.check_signals()
     }
 
     /// Says whether the targets are known now. If not, it takes a run of the command to find them.
     fn open_subject(&mut self, trials: &mut Trials, service: Option<u32>) -> Result<bool> {
+        if self.flags.serve.is_some() && self.flags.ready.is_none() {
+            messages::warning("without -ready, the load starts at once, and must itself wait for the server");
+        }
         if service.is_some() && self.flags.times_command() {
             messages::warning("nothing is timed, because -pid restarts nothing; -serve lets rbolt time a server");
             (self.flags.time, self.flags.tune) = (None, None);
@@ -114,7 +123,17 @@ impl Run {
             self.note_shares(time, trials);
             return Ok(());
         };
-        let targets = installed::choose(&time, start, output, &self.rewrite.options)?;
+        let advice = match sampling {
+            Sampling::Service(..) => "sample it for longer, or while it is busier",
+            _ if self.flags.serve.is_some() => "give it a larger load, and check that no other server is taking that",
+            _ => "give it more work, or if another process does the work, see -serve and -pid",
+        };
+        let samples = time.samples;
+        ensure!(
+            samples >= LEAST_SAMPLES,
+            "there are only {samples} samples, too few to tell where the time goes; {advice}"
+        );
+        let targets = installed::choose(&time, start, output, &self.rewrite.options);
         ensure!(!targets.is_empty(), "the command spends its time in code that it generates, which is in no file");
         self.time = Some(time);
         self.set_installed(targets, trials)
@@ -153,8 +172,8 @@ impl Run {
         format!("training never ran {}; {advice}", target.name.display())
     }
 
-    /// The counters are a file, so every process adds to them however it ends.
-    fn count(&mut self, recording: &Path, trials: &mut Trials) -> Result<()> {
+    /// The counters are a file, so every process adds to them however it ends. Signals are held from the run on.
+    fn count(&mut self, recording: &Path, trials: &mut Trials) -> Result<HeldSignals> {
         let collector = Collector::start(&self.flags.counting_users);
         if let (Some(root), Subject::Folder { .. }) = (trials.stage.tree_copy()?, &self.subject) {
             collector.listen_in(&root);
@@ -165,6 +184,7 @@ impl Run {
             let functions: usize = builds.iter().map(Build::moved).sum();
             messages::info(format_args!("instrumented {functions} functions in {} of the files", builds.len()));
         }
+        let held = trials.hold_signals();
         let outcome = self.run_in_sight("training", &builds, &Sampling::Incidental(recording.into()), trials)?;
         let complaints = collector.take_complaints();
         complaints.iter().for_each(messages::warning);
@@ -183,7 +203,8 @@ impl Run {
             let profile = trials.stage.place(index, "profile")?;
             sum.save(&profile)?;
             Ok(profile)
-        })
+        })?;
+        Ok(held)
     }
 
     fn instrument(&self, index: usize, target: &Target, collector: &Collector, trials: &Trials) -> Result<Build> {

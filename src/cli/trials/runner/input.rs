@@ -1,9 +1,9 @@
 //! Gives each run of the command the same standard input, where that is possible.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{BufRead, PipeWriter, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
@@ -14,6 +14,8 @@ pub enum Input {
     File(File, u64),
     /// A pipe or a socket, which the first run may drain.
     Stream,
+    /// A stream of which the next run in sight is to leave a copy, as a file for the runs after it.
+    StreamToCopy,
     /// A terminal or another device.
     Device,
 }
@@ -32,11 +34,24 @@ impl Input {
         })
     }
 
-    pub fn rewind(&mut self) -> Result<()> {
-        if let Self::File(file, start) = self {
-            file.seek(SeekFrom::Start(*start)).context("cannot rewind standard input")?;
+    /// The input for a run out of the user's sight: the file from its start, or else nothing.
+    pub fn again(&mut self) -> Result<Stdio> {
+        let Self::File(file, start) = self else { return Ok(Stdio::null()) };
+        file.seek(SeekFrom::Start(*start)).context("cannot rewind standard input")?;
+        Ok(file.try_clone()?.into())
+    }
+
+    pub fn in_sight(&mut self) -> Result<Stdio> {
+        match self {
+            Self::File(..) => self.again(),
+            Self::Stream | Self::Device => Ok(Stdio::inherit()),
+            Self::StreamToCopy => {
+                let (copy, (reader, writer)) = (tempfile::tempfile()?, std::io::pipe()?);
+                *self = Self::File(copy.try_clone()?, 0);
+                std::thread::Builder::new().spawn(move || tee(&copy, writer)).context("cannot start a thread")?;
+                Ok(reader.into())
+            }
         }
-        Ok(())
     }
 
     /// The input for a run that may overlap others: the file, with an offset of its own, or else nothing.
@@ -51,4 +66,17 @@ impl Input {
         own.seek(SeekFrom::Start(*start))?;
         Ok(own.into())
     }
+}
+
+/// Ends when the stream does, or when the run no longer reads it. Later runs move the copy's offset, so that is not used.
+fn tee(copy: &File, mut run: PipeWriter) -> std::io::Result<()> {
+    let (mut stream, mut size) = (std::io::stdin().lock(), 0);
+    while let chunk @ [_, ..] = stream.fill_buf()? {
+        let len = chunk.len();
+        copy.write_all_at(chunk, size)?;
+        run.write_all(chunk)?;
+        stream.consume(len);
+        size += len as u64;
+    }
+    Ok(())
 }

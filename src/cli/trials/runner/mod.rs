@@ -118,6 +118,13 @@ impl Runner {
         self.was_interrupted
     }
 
+    /// Has the next run in sight leave a copy of a piped standard input for the runs after it.
+    pub fn keep_input(&mut self) {
+        if self.loses_input() {
+            self.input = Input::StreamToCopy;
+        }
+    }
+
     pub fn loses_input(&self) -> bool {
         matches!(self.input, Input::Stream)
     }
@@ -125,7 +132,7 @@ impl Runner {
     /// Runs the command with rbolt's standard input and standard error. `what` names it in errors.
     pub fn run(&mut self, words: &[OsString], stdout: Stdio, limit: Option<Duration>, what: &str) -> Result<Run> {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdout(stdout);
+        command.args(&words[1..]).stdin(self.input.in_sight()?).stdout(stdout);
         // In a group of its own the command cannot read the terminal, so it gets one only if it may have to be ended.
         let group = limit.map(|_| Group::new()).transpose()?;
         if group.is_some() && matches!(self.input, Input::Device) {
@@ -143,16 +150,13 @@ impl Runner {
     pub fn run_quietly(&mut self, words: &[OsString], limit: Option<Duration>) -> Result<Run> {
         let (tail, writer) = Tail::new()?;
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdout(Stdio::null()).stderr(writer);
-        if !matches!(self.input, Input::File(..)) {
-            command.stdin(Stdio::null());
-        }
+        command.args(&words[1..]).stdin(self.input.again()?).stdout(Stdio::null()).stderr(writer);
         let run = self.run_to_end(command, Some(Group::new()?), limit, "the command")?;
         Ok(run.map_err(|failure| Failure { stderr: tail.last_bytes(), ..failure }))
     }
 
     /// Fails if a signal has arrived while signals were held.
-    fn check_signals(&mut self, what: &str) -> Result<()> {
+    pub fn check_signals(&mut self, what: &str) -> Result<()> {
         self.was_interrupted |= self.signals.pending().any(|signal| signal != SIGCHLD);
         ensure!(!self.was_interrupted, "{what} was interrupted");
         Ok(())
@@ -165,13 +169,15 @@ impl Runner {
         limit: Option<Duration>,
         what: &str,
     ) -> Result<Run> {
-        self.input.rewind()?;
         if let Some(group) = &group {
             group.admit(&mut command);
         }
         // From here on a signal is for the command, which may send one as soon as it starts.
         let _held = self.hold_signals();
-        match command.spawn() {
+        let spawned = command.spawn();
+        // It holds the ends of pipes that must close when the child closes them.
+        drop(command);
+        match spawned {
             Ok(child) => self.wait(child, group.as_ref(), limit, what),
             Err(error) => Ok(Err(Failure::new(Cause::CannotStart(error)))),
         }

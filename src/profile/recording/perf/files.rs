@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -32,7 +34,7 @@ pub struct TimeByFile {
 pub struct FileTime {
     /// Its path, as that process saw it.
     pub path: PathBuf,
-    /// Whether the path leads to that build here and now. It does not for a deleted file, or one under another root.
+    /// Whether the path leads to that file, or with a build-id to that build, here and now. It does not for a deleted file, or one under another root.
     pub is_at_path: bool,
     /// How many samples lie in it.
     pub samples: u64,
@@ -82,8 +84,11 @@ fn read(bytes: &[u8]) -> Result<TimeByFile> {
         let file = &history.files[id.0];
         let path = Path::new(OsStr::from_bytes(&file.path));
         let is_same_build = |recorded: &Vec<u8>| build_id_of(path).is_some_and(|own| is_same_id(&own, recorded));
-        *by_path.entry((path, path.is_file() && file.build_id.as_ref().is_none_or(is_same_build))).or_default() +=
-            count;
+        // overlayfs may put the number of a layer in the upper bits of an inode's.
+        let is_same_file =
+            |it: Metadata| it.is_file() && file.inode.is_none_or(|inode| inode as u32 == it.ino() as u32);
+        let is_at_path = path.metadata().is_ok_and(is_same_file) && file.build_id.as_ref().is_none_or(is_same_build);
+        *by_path.entry((path, is_at_path)).or_default() += count;
     }
     let files =
         by_path.into_iter().map(|((path, is_at_path), samples)| FileTime { path: path.into(), is_at_path, samples });

@@ -39,6 +39,8 @@ pub struct FileId(pub(super) usize);
 pub(super) struct File {
     pub path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
+    /// The kernel gives this where it gives no build-id.
+    pub inode: Option<u64>,
 }
 
 pub(super) enum Change {
@@ -82,7 +84,7 @@ impl History {
         let change = match record.kind {
             _ if pid == NO_PROCESS => None,
             kind::COMM => (second == pid).then(|| {
-                let name = File { path: string_at(body.slice(), 0).into(), build_id: None };
+                let name = File { path: string_at(body.slice(), 0).into(), build_id: None, inode: None };
                 Change::Name { name: FileId(self.files.insert_full(name).0), is_exec: is_variant }
             }),
             // A new thread changes nothing.
@@ -97,9 +99,10 @@ impl History {
                     }
                     _ => None,
                 };
+                let inode = extra.as_chunks().0.get(1).filter(|_| build_id.is_none()).copied().map(u64::from_le_bytes);
                 let path = string_at(body.slice(), 0);
                 is_file(path).then(|| {
-                    let file = FileId(self.files.insert_full(File { path: path.into(), build_id }).0);
+                    let file = FileId(self.files.insert_full(File { path: path.into(), build_id, inode }).0);
                     Change::Map { range: start..start.saturating_add(len), offset, file }
                 })
             }
@@ -114,7 +117,7 @@ impl History {
         let segments: Vec<_> = sampled.image.loads().filter(is_code).collect();
         let start = segments.iter().map(|load| load.address.0).min().unwrap_or(0);
         let code = start..segments.iter().map(|load| load.end().0).max().unwrap_or(0);
-        let files = self.files.into_iter().map(|File { path, build_id }| {
+        let files = self.files.into_iter().map(|File { path, build_id, .. }| {
             let listed = || header.build_ids.get(&path).into_iter().flatten().take(COPY_LIMIT).cloned().collect();
             let ids = build_id.map_or_else(listed, |id| vec![id]);
             (path, ids)

@@ -43,9 +43,10 @@ impl Events {
             let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         }
         let mut opened = Err(io::Error::from(Errno::NOENT));
-        // Before Linux 5.12, a mapping cannot be recorded with its build-id.
+        // Before Linux 5.12, a mapping cannot be recorded with its build-id. A survey wants the inode in its place,
+        // which tells a file from its copy under another root.
         for (has_branches, has_build_ids) in [(true, true), (true, false), (false, true), (false, false)] {
-            if opened.is_err() && (!has_branches || detail == Detail::Profile) {
+            if opened.is_err() && (detail == Detail::Profile || !(has_branches || has_build_ids)) {
                 let mut event = event(start, detail, has_branches);
                 opened = Self::open_as(event.build_id(has_build_ids), threads, has_branches);
             }

@@ -30,7 +30,7 @@ pub struct Mappings {
 }
 
 impl Mappings {
-    /// Records a process's mappings of code, or only the one that holds the address `around`.
+    /// Records a process's mappings of code with their build-ids, or only the one that holds the address `around`.
     pub fn write(&mut self, out: &mut Output, pid: u32, time: u64, around: Option<u64>) -> io::Result<()> {
         let number = |digits: &[u8]| u64::from_str_radix(digits.to_str().ok()?, 16).ok();
         for line in fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().lines() {
@@ -46,8 +46,11 @@ impl Mappings {
             // The path is the process's own if that has another mount namespace, and otherwise ours.
             let within_root = [format!("/proc/{pid}/root").as_bytes(), path].concat();
             let read = || [&within_root, path].into_iter().find_map(|it| build_id_of(Path::new(OsStr::from_bytes(it))));
-            let build_id = self.build_ids.entry([device, b" ", inode].concat()).or_insert_with(read).as_deref();
-            out.mapping(pid, time, &Mapping { addresses, offset, path, build_id })?;
+            let key = [device, b" ", inode].concat();
+            let build_id =
+                around.is_none().then(|| self.build_ids.entry(key).or_insert_with(read).as_deref()).flatten();
+            let inode = inode.to_str_lossy().parse().unwrap_or(0);
+            out.mapping(pid, time, &Mapping { addresses, offset, path, build_id, inode })?;
         }
         Ok(())
     }

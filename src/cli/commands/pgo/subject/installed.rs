@@ -18,8 +18,8 @@ use crate::cli::trials::{copy_access, file_name};
 const LEAST_SHARE: f64 = 3.0;
 /// Files with less than this percentage are not even listed.
 const LEAST_LISTED_SHARE: f64 = 0.5;
-/// With fewer samples, the shares would be mostly chance.
-const LEAST_SAMPLES: u64 = 10;
+/// rbolt itself is listed only from this percentage up.
+const OWN_SHARE: f64 = 20.0;
 const SET_ID_BITS: u32 = 0o6000;
 
 pub fn check_destination(folder: &Path) -> Result<()> {
@@ -37,20 +37,17 @@ fn target(path: &Path, folder: &Path, common: &Options) -> Target {
 }
 
 /// The files of a run that started at `start`. Those that are not worth optimizing, or cannot be, are left at once.
-pub fn choose(time: &TimeByFile, start: SystemTime, folder: &Path, common: &Options) -> Result<Vec<Target>> {
-    ensure!(
-        time.samples >= LEAST_SAMPLES,
-        "the command gave only {} samples, too few to tell where its time goes; give it more work, or if another \
-         process does the work, see -serve and -pid",
-        time.samples
-    );
-    let listed = time.files.iter().filter(|file| time.share(file.samples) >= LEAST_LISTED_SHARE);
+pub fn choose(time: &TimeByFile, start: SystemTime, folder: &Path, common: &Options) -> Vec<Target> {
+    // rbolt's own processes start the command, which gives them a little time too.
+    let is_own = |file: &FileTime| OutputFiles::is_same_file(&file.path, Path::new("/proc/self/exe"));
+    let least = |file| if is_own(file) { OWN_SHARE } else { LEAST_LISTED_SHARE };
+    let listed = time.files.iter().filter(|&file| time.share(file.samples) >= least(file));
     let targets = listed.map(|file| {
         let (target, share) = (target(&file.path, folder, common), time.share(file.samples));
         let too_small = (share < LEAST_SHARE).then(|| format!("it has under {LEAST_SHARE}% of the time"));
         Target { share: Some(share), left_because: too_small.or_else(|| obstacle(file, &target, start)), ..target }
     });
-    Ok(targets.collect())
+    targets.collect()
 }
 
 fn obstacle(file: &FileTime, target: &Target, start: SystemTime) -> Option<String> {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{self, Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rbolt::{Options, OutputFiles};
 
 use self::folder::Staging;
@@ -64,6 +64,11 @@ pub enum Package {
 
 impl Subject {
     pub fn new(inputs: Vec<PathBuf>, outputs: Vec<PathBuf>) -> Result<Self> {
+        if let Some(package) =
+            inputs.iter().find(|it| it.is_file() && it.extension().is_some_and(|it| it == "deb" || it == "tar"))
+        {
+            bail!("{}: unpack it, and give rbolt the folder; docs/applications.md has recipes", package.display());
+        }
         let is_tree = |input: &PathBuf| input.is_dir() || wheel::has_name(input);
         if !inputs.is_empty() && !inputs.iter().any(is_tree) {
             return named_files(&inputs, &outputs).map(Self::Files);
@@ -113,6 +118,16 @@ impl Subject {
             Self::Folder { input, output, .. } => folder::check_destination(input, output),
             Self::Wheel { output, .. } => check_writable(output),
         }
+    }
+
+    /// Whether a path lies in a folder that the output takes the place of.
+    pub fn would_replace(&self, path: &Path) -> bool {
+        let Self::Folder { input, output, .. } = self else { return false };
+        let Some(output) = output.canonicalize().ok().filter(|it| input.canonicalize().is_ok_and(|input| input != *it))
+        else {
+            return false;
+        };
+        path.ancestors().any(|folder| folder.canonicalize().is_ok_and(|it| it == output))
     }
 
     /// The files that the command line names.
