@@ -61,6 +61,9 @@ impl FileUses {
         for profile in options.profile.iter().chain(&options.more_profiles) {
             self.reads.push(("the profile", profile.clone()));
         }
+        for binary in &options.merging.profiled_binaries {
+            self.reads.push(("the profiled binary", binary.clone()));
+        }
         if let Some(path) = &options.placement.order_file {
             self.reads.push(("the order file", path.clone()));
         }

@@ -106,7 +106,8 @@ fn mistakes_get_one_line_that_names_them() {
         ("in -align-functions=24", "power of two"),
         ("in -o out -funcs=a -skip-funcs=b", "cannot be used together"),
         ("in -o out -funcs-file=/nonexistent/list", "/nonexistent/list"),
-        ("in -o out -p perf.data -data=fdata", "cannot be used together"),
+        ("in -o out -weighted-data=0,fdata", "a whole number from 1"),
+        ("in -o out -weighted-data=fdata", "a comma and a file"),
         ("merge-fdata -q", "no input"),
         ("install-links", "the usage is"),
     ] {

@@ -45,8 +45,8 @@ pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 12] = [
     ("diff", Tool::Diff, "OLD NEW -data=PROFILE -data2=PROFILE", "Compare two builds or two profiles"),
     ("install-links", Tool::InstallLinks, "DIR", "Put BOLT's tools, and the files for build systems, in a folder"),
     ("llvm-bolt", Tool::Bolt, "INPUT -o OUTPUT [FLAGS]", "Instrument or optimize a linked ELF program or library"),
-    ("perf2bolt", Tool::Perf2Bolt, "BINARY -p RECORDING -o PROFILE", "Convert a recording by perf into a profile"),
-    ("merge-fdata", Tool::MergeFdata, "[-o OUTPUT] INPUT...", "Add profiles together"),
+    ("perf2bolt", Tool::Perf2Bolt, "BINARY -p RECORDING -o PROFILE", "Convert perf.data or pprof into a profile"),
+    ("merge-fdata", Tool::MergeFdata, "[-binary=PROGRAM] [-o OUTPUT] INPUT...", "Add profiles together"),
     ("completions", Tool::Completions, "SHELL", "Print completions for bash, zsh, fish, elvish or powershell"),
     ("man", Tool::Man, "", "Print the manual page"),
 ];

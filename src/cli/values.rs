@@ -1,7 +1,11 @@
 //! LLVM's spellings of simple values. An error is the reason alone; the caller names the flag.
 
-use std::num::IntErrorKind;
+use std::ffi::OsStr;
+use std::num::{IntErrorKind, NonZeroU64};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use bstr::ByteSlice;
 
 /// The empty string is a switch given bare.
 pub fn boolean(text: &str) -> Result<bool, String> {
@@ -53,4 +57,15 @@ pub fn add_file(files: &mut Vec<PathBuf>, file: Option<PathBuf>) {
 pub fn percentage(text: &str) -> Result<f64, String> {
     let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
     number.ok_or("expected a number from 0 to 100".into())
+}
+
+/// A profile, and the weight of its counts.
+pub type Weighted = (NonZeroU64, PathBuf);
+
+/// `WEIGHT,FILE`, as `llvm-profdata merge` spells it.
+pub fn weighted(text: &OsStr) -> Result<Weighted, String> {
+    let parts = text.as_bytes().split_once_str(",").filter(|(_, file)| !file.is_empty());
+    let parsed =
+        parts.and_then(|(weight, file)| Some((weight.to_str().ok()?.parse().ok()?, OsStr::from_bytes(file).into())));
+    parsed.ok_or("expected a whole number from 1, a comma and a file, as in 3,app.fdata".into())
 }

@@ -76,6 +76,12 @@ pub struct Counts {
     pub count: u64,
 }
 
+impl Counts {
+    pub fn map(self, change: impl Fn(u64) -> u64) -> Self {
+        Self { mispredicted: change(self.mispredicted), count: change(self.count) }
+    }
+}
+
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.mispredicted = self.mispredicted.saturating_add(other.mispredicted);
@@ -212,7 +218,7 @@ fn refuse_other_formats(text: &[u8]) -> Result<()> {
     if text.starts_with(b"PERFILE2") || text.starts_with(b"2ELIFREP") {
         bail!("this is a perf.data recording; perf2bolt makes a profile of it");
     }
-    Ok(())
+    super::foreign::refuse(text)
 }
 
 fn line_aligned_chunks(mut text: &[u8]) -> Vec<&[u8]> {

@@ -8,11 +8,13 @@ pub mod counter_file;
 pub mod counting;
 pub mod debug_sections;
 pub mod fdata;
+pub mod foreign;
 // glibc's own structure, which the hook of `-huge-heap` recognizes with the same source.
 #[path = "../../runtime/huge_heap/malloc_parameters.rs"]
 #[expect(dead_code, reason = "only the hook sets the fields")]
 pub mod malloc_parameters;
 pub mod perf;
+pub mod pprof;
 pub mod unwind;
 pub mod verifier_map;
 pub mod yaml;

@@ -4,6 +4,7 @@ mod changes;
 mod counting;
 mod debug;
 mod layout;
+mod merging;
 mod patterns;
 mod profile;
 mod recording;
@@ -19,6 +20,7 @@ pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
 pub use self::debug::DebugInfo;
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
+pub use self::merging::{MergeOptions, Merging};
 pub use self::patterns::Patterns;
 pub use self::profile::Fitting;
 pub use self::recording::{ProfileFormat, RecordingOptions};
@@ -31,11 +33,13 @@ pub struct Options {
     pub input: PathBuf,
     /// Where the result goes. It may be the input.
     pub output: PathBuf,
-    /// An fdata or YAML profile of the input, or a counter file.
+    /// An fdata or YAML profile of the input, a counter file, a recording, or a folder of them.
     pub profile: Option<PathBuf>,
-    /// More profiles, whose counts are added to those of `profile` as [`merge`](crate::profile::merge) adds them.
+    /// More profiles, whose counts are added to those of `profile` as [`merge_with`](crate::merge_with) adds them.
     pub more_profiles: Vec<PathBuf>,
-    /// How to read the profile, if it is perf.data or pre-aggregated text.
+    /// The weights of `profile` and `more_profiles`, and the other builds that they may be of.
+    pub merging: Merging,
+    /// How to read the profiles that are recordings.
     pub recording: RecordingOptions,
     /// The format that [`convert`](crate::convert) writes.
     pub profile_format: ProfileFormat,
@@ -116,6 +120,7 @@ impl Options {
             output,
             profile: None,
             more_profiles: Vec::new(),
+            merging: Merging::default(),
             recording: RecordingOptions::default(),
             profile_format: ProfileFormat::Fdata,
             address_translation: false,

@@ -11,7 +11,7 @@ pub enum ProfileFormat {
     Yaml,
 }
 
-/// How to read perf.data or pre-aggregated text.
+/// How to read perf.data, pprof or pre-aggregated text.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct RecordingOptions {

@@ -4,8 +4,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::from_yaml::Space;
+use super::recording::Profiled;
 use super::stale::Old;
-use super::{NOWHERE, Profile, Records, hash, samples, stale};
+use super::{NOWHERE, Profile, Records, hash, merge, samples, stale};
 use super::{from_yaml, to_yaml};
 use crate::base::{FuncId, OutputFiles};
 use crate::format::yaml::{Document, Hashes};
@@ -19,14 +20,16 @@ impl Profile {
         let needs_counts = options.lite_least_count > 0 || options.lite_percentile > 0;
         let spreads =
             |(document, _): &(Document, _)| options.fitting.infer_stale || needs_counts || document.header.is_sampled;
-        !self.samples.is_empty() || self.unfitted.as_ref().is_some_and(spreads)
+        self.is_unread_sum || !self.samples.is_empty() || self.unfitted.as_ref().is_some_and(spreads)
     }
 
     /// Also adds the profile to `files` as YAML, if that is asked for.
     pub fn fit(&mut self, program: Program<'_>, options: &Options, files: &mut OutputFiles) -> Result<()> {
-        if let Some((document, functions)) = self.unfitted.take() {
-            self.fit_document(program, document, functions, &options.fitting);
+        if self.is_unread_sum {
+            let profiled = Profiled::new(program.image, program.functions, program.names, options);
+            *self = merge::add_up(program, &profiled, options)?.profile;
         }
+        self.fit_yaml(program, &options.fitting);
         let unsampled_callees = (!self.samples.is_empty()).then(|| samples::solve_all(program, self));
         // The YAML is written before those callees are added, so that it holds only what was measured.
         if let Some(path) = &options.fitting.write_yaml {
@@ -39,13 +42,9 @@ impl Profile {
         Ok(())
     }
 
-    fn fit_document(
-        &mut self,
-        program: Program<'_>,
-        document: Document,
-        mut named: Vec<Option<FuncId>>,
-        how: &Fitting,
-    ) {
+    /// Turns the YAML that the profile was read from, if any, into records.
+    pub(super) fn fit_yaml(&mut self, program: Program<'_>, how: &Fitting) {
+        let Some((document, mut named)) = self.unfitted.take() else { return };
         if how.infer_stale {
             stale::find_renamed(program, &document, &mut named);
             named.iter().flatten().for_each(|function| self.active[function.index()] = true);
@@ -61,6 +60,7 @@ impl Profile {
         let records = fitted.collect();
         drop(document);
         self.extend(records);
+        self.inferred_total = self.inferred.iter().map(|&unit| self.weight(program, unit)).fold(0, u64::saturating_add);
     }
 
     fn fit_entry(&self, program: Program<'_>, function: FuncId, old: Old<'_>, how: &Fitting) -> Records {

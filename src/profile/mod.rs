@@ -10,6 +10,7 @@ mod read;
 pub mod recording;
 mod samples;
 mod stale;
+mod to_fdata;
 mod to_yaml;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::{Addr, FuncId, UnitId};
 use crate::format::yaml;
+use crate::ir::cfg::Cfg;
 use crate::program::Program;
 use crate::program::elf::Function;
 
@@ -42,6 +44,12 @@ pub struct Profile {
     solutions: FxHashMap<UnitId, samples::Solution>,
     /// A YAML profile that waits for [`Profile::fit`], and the function that each of its entries names.
     unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
+    /// Whether it stands for a sum that [`Profile::fit`] has yet to read, because each input must be fitted by itself.
+    is_unread_sum: bool,
+    /// Whether it was read from a file of samples, even if none of them is in this binary.
+    is_sampled: bool,
+    /// The units of a sum whose counts come in part from samples, in order.
+    estimated: Vec<UnitId>,
     /// Whether it was read from YAML, which can be carried over to other builds.
     pub is_yaml: bool,
     /// For each function, whether any record names it.
@@ -55,6 +63,8 @@ pub struct Profile {
     pub renamed: usize,
     /// The units that have changed, and whose counts were inferred.
     pub inferred: Vec<UnitId>,
+    /// The sum of those counts.
+    pub inferred_total: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -83,6 +93,21 @@ impl Records {
         if let Some(unit) = unit {
             self.reached.push(program.survey.units.leader(unit));
             self.arrivals.push((callee, count));
+        }
+    }
+
+    /// Adds the counts that have been inferred for a unit's graph.
+    fn add_counts(&mut self, program: Program<'_>, profile: &Profile, unit: UnitId, cfg: &Cfg, entries: u64) {
+        self.arrivals.push((program.entry(unit), entries));
+        for block in cfg.blocks.iter().filter(|block| block.count > 0) {
+            self.floors.push((block.start, block.count));
+            for (to, count) in cfg.edges(block).iter().filter_map(|edge| Some((edge.to.block()?, edge.count))) {
+                self.transfer(block.last.addr, cfg.block(to).start, count);
+            }
+        }
+        for (_, insn, target, count) in samples::calls(cfg) {
+            self.transfer(insn.addr, target, count);
+            self.reach(program, profile, target, count);
         }
     }
 
@@ -122,7 +147,8 @@ impl Profile {
 
     /// Whether a unit's counts come from samples or another build, so that its cold blocks may well run.
     pub fn is_rough(&self, program: Program<'_>, unit: UnitId) -> bool {
-        self.samples_in(program, unit).next().is_some() || self.inferred.binary_search(&unit).is_ok()
+        self.samples_in(program, unit).next().is_some()
+            || [&self.inferred, &self.estimated].iter().any(|units| units.binary_search(&unit).is_ok())
     }
 
     pub fn arrivals_at(&self, address: Addr) -> u64 {

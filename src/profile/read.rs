@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::recording::{self, Opened, Original, Recorded, RecordingReport};
+use super::recording::{ProfileFile, Profiled, Recorded, RecordingReport};
 use super::{NOWHERE, OUTSIDE, Profile, Transfer, merge};
 use crate::base::{Addr, FuncId};
 use crate::format::counter_file::{self, CounterFile};
@@ -59,24 +59,20 @@ impl Profile {
     pub fn read(binary: Binary<'_>, options: &Options) -> Result<(Option<Self>, Option<RecordingReport>)> {
         let Some(path) = &options.profile else { return Ok((None, None)) };
         let Binary { image, functions, names, .. } = binary;
-        let original = Original::new(image, functions, names);
-        let opened = if options.more_profiles.is_empty() {
-            recording::open(path, &original, options)?
-        } else {
-            Opened::Other(merge::sum_of_profiles(path, &options.more_profiles, &original, options)?)
-        };
-        // It holds decoded functions, which are no longer needed.
-        drop(original);
-        match opened {
-            Opened::Recording(recorded, report) => Ok((Some(Self::from_recording(&recorded, functions)), Some(report))),
-            Opened::Other(bytes) => {
-                let profile = Self::parse(&bytes, functions, names).with_context(|| path.display().to_string())?;
-                Ok((Some(profile), None))
-            }
+        if merge::is_needed(options) {
+            let sum = Self { is_unread_sum: true, active: vec![true; functions.len()], ..Self::default() };
+            return Ok((Some(sum), None));
         }
+        let (file, name) = (ProfileFile::open(path)?, || path.display().to_string());
+        // The reader holds decoded functions, so it is dropped before the profile is built.
+        let recording = Profiled::new(image, functions, names, options).read(&file).with_context(name)?;
+        Ok(match recording {
+            Some((recorded, report)) => (Some(Self::from_recording(&recorded, functions)), Some(report)),
+            None => (Some(Self::parse(&file.bytes, functions, names).with_context(name)?), None),
+        })
     }
 
-    fn empty(functions: &Functions) -> Self {
+    pub(super) fn empty(functions: &Functions) -> Self {
         Self { active: vec![false; functions.len()], ..Self::default() }
     }
 
@@ -101,12 +97,12 @@ impl Profile {
         profile
     }
 
-    fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
-        let mut profile = Self::empty(functions);
+    pub(super) fn parse(bytes: &[u8], functions: &Functions, names: &Names<'_>) -> Result<Self> {
         if yaml::is_yaml(bytes) {
-            profile.is_yaml = true;
-            profile.add_yaml(yaml::Document::parse(bytes)?, names);
-        } else if let Some(file) = CounterFile::parse(bytes)? {
+            return Ok(Self::from_yaml(yaml::Document::parse(bytes)?, functions, names));
+        }
+        let mut profile = Self::empty(functions);
+        if let Some(file) = CounterFile::parse(bytes)? {
             profile.add_counters(&file, functions, names)?;
         } else {
             profile.add_fdata(bytes, functions, names)?;
@@ -116,15 +112,16 @@ impl Profile {
     }
 
     /// YAML counts blocks and not addresses, so it has to wait until functions can be lifted.
-    fn add_yaml(&mut self, document: yaml::Document, names: &Names<'_>) {
+    pub(super) fn from_yaml(document: yaml::Document, functions: &Functions, names: &Names<'_>) -> Self {
+        let mut profile = Self { is_yaml: true, is_sampled: document.header.is_sampled, ..Self::empty(functions) };
         let named: Vec<_> = document.entries.par_iter().map(|entry| names.find(&entry.name)).collect();
         for function in &named {
             match function {
-                Some(function) => self.active[function.index()] = true,
-                None => self.unknown_names += 1,
+                Some(function) => profile.active[function.index()] = true,
+                None => profile.unknown_names += 1,
             }
         }
-        self.unfitted = Some((document, named));
+        Self { unfitted: Some((document, named)), ..profile }
     }
 
     fn add_counters(&mut self, file: &CounterFile<'_>, functions: &Functions, names: &Names<'_>) -> Result<()> {
@@ -184,6 +181,7 @@ impl Profile {
     }
 
     fn add_sample(&mut self, at: Place, count: u64) {
+        self.is_sampled = true;
         if count == 0 {
             return;
         }

@@ -56,6 +56,12 @@ impl<'a> Binary<'a> {
         })
     }
 
+    /// Hands `work` this binary with other contents, whose functions are found afresh.
+    pub fn with_contents<T>(self, image: &Image<'_>, frames: &FrameTable<'_>, work: impl FnOnce(Binary<'_>) -> T) -> T {
+        let functions = &Functions::discover(image, frames);
+        work(Binary { image, frames, functions, names: &Names::new(image, functions), ..self })
+    }
+
     pub fn program(&self, survey: &'a Survey) -> Program<'a> {
         let Self { image, frames, functions, names, .. } = *self;
         Program { arch: image.arch, image, frames, functions, names, survey }

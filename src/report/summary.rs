@@ -37,7 +37,7 @@ pub fn summarize(
             is_yaml: profile.is_yaml,
             stale_names: misfits.map(|(&unit, _)| program.name(unit)).collect(),
             inferred_names: profile.inferred.iter().map(|&unit| program.name(unit)).collect(),
-            inferred: profile.inferred.iter().copied().map(weight).fold(0, u64::saturating_add),
+            inferred: profile.inferred_total,
             renamed: profile.renamed,
             unknown: profile.unknown,
             profiled: functions().filter(|&unit| pipeline.is_profiled(unit)).count(),

@@ -47,14 +47,8 @@ fn several_profiles_are_added_together() {
         program.write("second", format!("S {step:x} 12\n"));
         assert_eq!(counts("-perfdata=first -perfdata=second"), 42);
 
-        for (arguments, error) in [
-            ("original -o refused -data=a -data=b.yaml", "b.yaml: it is YAML"),
-            ("original -o refused -data=missing -data=b", "missing"),
-            ("perf2bolt original -o refused -p first -p second", "convert one recording at a time"),
-        ] {
-            assert_matches(&program.rbolt(arguments).stderr, &format!("^BOLT-ERROR: {error}"));
-            assert!(!program.path("refused").exists());
-        }
+        assert_matches(&program.rbolt("original -o refused -data=missing -data=b").stderr, "^BOLT-ERROR: missing");
+        assert!(!program.path("refused").exists());
     });
 }
 

@@ -1,9 +1,12 @@
 //! Recordings of a sampling profiler, of originals and of optimized programs.
 
-mod recorder;
+pub mod recorder;
+
+use object::{Object, ObjectSection, SectionKind};
 
 use self::recorder::{PerfData, pre_aggregated, trace};
-use crate::harness::{Arch, Case, OPTIMIZE, Profile, Program, assert_matches, special_path};
+use crate::harness::{Arch, Case, OPTIMIZE, Profile, Program, assert_matches, special_path, with_program};
+use crate::yaml::counts;
 
 const OWN: [&str; 8] = ["main", "execute", "leaf", "left", "right", "other", "tail", "compare"];
 
@@ -13,12 +16,12 @@ fn case(flags: &str) -> Case {
 }
 
 /// For what no target does differently.
-fn with_one_program(flags: &str, test: impl Fn(&Program)) {
+pub fn with_one_program(flags: &str, test: impl Fn(&Program)) {
     Case { arches: vec![Arch::X86_64], ..case(flags) }.each_arch(test);
 }
 
 #[track_caller]
-fn convert(program: &Program, binary: &str, recording: impl AsRef<[u8]>, flags: &str) -> String {
+pub fn convert(program: &Program, binary: &str, recording: impl AsRef<[u8]>, flags: &str) -> String {
     program.write("recording", recording);
     let arguments = format!("perf2bolt {binary} -p recording -o converted {flags}");
     program.rbolt(arguments.trim_end()).expect_success(&arguments);
@@ -26,7 +29,7 @@ fn convert(program: &Program, binary: &str, recording: impl AsRef<[u8]>, flags: 
 }
 
 #[track_caller]
-fn refusal(program: &Program, binary: &str, recording: impl AsRef<[u8]>, flags: &str) -> String {
+pub fn refusal(program: &Program, binary: &str, recording: impl AsRef<[u8]>, flags: &str) -> String {
     program.write("recording", recording);
     let outcome = program.rbolt(format!("perf2bolt {binary} -p recording -o refused {flags}").trim_end());
     assert!(outcome.status.code() == Some(1) && !program.path("refused").exists(), "{outcome}");
@@ -45,6 +48,19 @@ fn own(mut profile: Profile) -> Profile {
     // Some start-up code reaches `main` by a jump of its own, and some by a pointer.
     profile.records.retain(|(from, to), _| from.kind != 0 || !to.is_in("main"));
     profile
+}
+
+/// Fails unless a YAML profile has every entry that the original gives for the profile `converted`. A function that is
+/// pinned there has no blocks, and may have some here.
+#[track_caller]
+fn assert_yaml_is_the_original_s(program: &Program, yaml: &str) {
+    counts(program, "-data=converted -w direct.yaml");
+    let direct = program.read("direct.yaml");
+    let [found, expected] = [yaml, &direct].map(|text| text.split("  - name:").skip(1).collect::<Vec<_>>());
+    assert!(found.len() == expected.len() && direct.contains("- bid:"), "{yaml}in place of\n{direct}");
+    for (found, expected) in found.into_iter().zip(expected) {
+        assert!(found == expected || expected.contains("nblocks:         0"), "{found}in place of\n{expected}");
+    }
 }
 
 #[track_caller]
@@ -69,8 +85,9 @@ fn a_whole_trace_gives_what_counters_give_even_through_an_optimized_program() {
             program.rewrite("optimized", &format!("{flags} -enable-bat"));
             program.shell("${CROSS}strip optimized");
             let branches = trace(program, "optimized");
-            let text = convert(program, "optimized", pre_aggregated(&branches, usize::MAX), "");
+            let text = convert(program, "optimized", pre_aggregated(&branches, usize::MAX), "-w converted.yaml");
             assert_same(&own(Profile::parse(text.strip_prefix("boltedcollection\n").unwrap())), &traced, &flags);
+            assert_yaml_is_the_original_s(program, &program.read("converted.yaml"));
         }
         let log = program.rewrite("again", &OPTIMIZE.replace("prof.fdata", "converted")).log;
         assert!(!log.stderr.contains("stale"), "{log}");
@@ -166,6 +183,47 @@ fn plain_samples_of_an_optimized_program_are_those_of_its_original() {
         }
         program.rewrite("noteless", OPTIMIZE);
         assert_matches(&refusal(program, "noteless", data.file(), ""), "noteless: .*-enable-bat");
+    });
+}
+
+#[test]
+fn a_stripped_optimized_program_gives_the_yaml_that_its_original_gives() {
+    for case in ["computed_goto", "cold_switch_arms", "cold_landing_pads"] {
+        with_program(case, |program| {
+            program.train();
+            let elf = program.rewrite("optimized", "-data=prof.fdata -O -enable-bat").elf;
+            let file = object::File::parse(&elf.bytes[..]).unwrap();
+            let code = file.sections().filter(|section| section.kind() == SectionKind::Text);
+            let everywhere = code.flat_map(|section| section.address()..section.address() + section.size());
+            program.shell("${CROSS}strip optimized");
+            let samples: String = everywhere.step_by(2).map(|at| format!("S {at:x} 1\n")).collect();
+            let yaml = convert(program, "optimized", &samples, "-profile-format=yaml");
+            convert(program, "optimized", &samples, "");
+            assert_yaml_is_the_original_s(program, &yaml);
+        });
+    }
+}
+
+#[test]
+fn a_damaged_optimized_program_gives_yaml_or_an_error() {
+    with_one_program("", |program| {
+        program.train_with("");
+        let elf = program.rewrite("optimized", "-data=prof.fdata -O -enable-bat").elf;
+        program.write("recording", format!("S {:x} 9\n", elf.symbol("execute").start));
+        let mut options = rbolt::Options::new(program.path("damaged"), "/dev/null");
+        (options.profile, options.threads) = (Some(program.path("recording")), Some(std::num::NonZeroUsize::MIN));
+        options.profile_format = rbolt::ProfileFormat::Yaml;
+        let mut rng = fastrand::Rng::with_seed(1);
+        let converts = (0..300).filter(|_| {
+            let mut bytes = elf.bytes.clone();
+            // The section headers come last.
+            for from in [0, 0, 0, 0, bytes.len() - 2000] {
+                bytes[rng.usize(from..elf.bytes.len())] = rng.u8(..);
+            }
+            program.write("damaged", bytes);
+            rbolt::convert(&options).is_ok()
+        });
+        assert!((50..300).contains(&converts.count()));
     });
 }
 

@@ -50,9 +50,11 @@ fn with_stored_outputs(test: impl Fn(&Program, &str)) {
 #[test]
 fn a_bat_note_of_version_1_translates_as_it_did() {
     with_stored_outputs(|program, arch| {
-        let arguments = format!("perf2bolt {arch}/optimized -pa -p {arch}/recording -o converted");
+        let arguments = format!("perf2bolt {arch}/optimized -pa -p {arch}/recording -o converted -w converted.yaml");
         program.rbolt(&arguments).expect_success(&arguments);
         assert_eq!(program.read("converted"), program.read(&format!("{arch}/recording.fdata")));
+        let arguments = format!("{arch}/original -data=converted.yaml -o /dev/null -max-stale=0");
+        assert_matches(&program.rbolt(&arguments).expect_success(&arguments).stdout, "^BOLT-INFO: [1-9].* out of");
     });
 }
 

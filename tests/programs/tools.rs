@@ -65,7 +65,7 @@ fn files_folders_and_counter_files_add_up() {
         program.write("samples", "no_lbr\n1 main 0 1\n");
         for (inputs, message) in [
             ("runs", "runs/deep/cut: line 2: "),
-            ("sum samples", "samples: it counts plain samples, .* branches of sum"),
+            ("sum samples", "samples: it counts plain samples, .* branches of sum; .*-binary"),
             ("sum absent", "absent: cannot read it"),
         ] {
             let outcome = program.rbolt(&format!("merge-fdata -o sum {inputs}"));
@@ -77,7 +77,7 @@ fn files_folders_and_counter_files_add_up() {
 }
 
 #[test]
-fn yaml_profiles_add_up_but_not_with_fdata() {
+fn without_the_binary_yaml_adds_up_only_with_yaml() {
     with_tools(|program| {
         program.train();
         program.shell("cat prof.fdata prof.fdata prof.fdata >thrice; touch nil");
@@ -88,7 +88,7 @@ fn yaml_profiles_add_up_but_not_with_fdata() {
         program.write("prof.yaml", sum);
         assert!(program.has_moved("step", &program.rewrite("out", &OPTIMIZE.replace("fdata", "yaml"))));
         assert_eq!(program.shell("bolt/bin/merge-fdata -q once.yaml").stdout, "");
-        assert_matches(&program.rbolt("merge-fdata once.yaml thrice").stderr, "thrice: .*YAML");
-        assert_matches(&program.rbolt("merge-fdata thrice once.yaml").stderr, "once.yaml: .*YAML");
+        assert_matches(&program.rbolt("merge-fdata once.yaml thrice").stderr, "thrice: .*YAML.*-binary");
+        assert_matches(&program.rbolt("merge-fdata thrice once.yaml").stderr, "once.yaml: .*YAML.*-binary");
     });
 }

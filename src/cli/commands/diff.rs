@@ -43,6 +43,7 @@ pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
     let mut profiles = flags.second_profiles.into_iter();
     second.profile = Some(profiles.next().context("no profile for the second file; name one with -data2")?);
     second.more_profiles = profiles.collect();
+    second.merging.weights.clear();
     second.input = new.into();
     Ok(Box::new(Diff { first, second, shown: flags.display_count }))
 }

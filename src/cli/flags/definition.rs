@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::cli::syntax::Given;
-use crate::cli::values::boolean;
+use crate::cli::values::{Weighted, boolean, weighted};
 
 /// Whether a flag takes a value, and what its help calls that value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,7 @@ enum Store<T> {
     Text(fn(&mut T, &str) -> Result<(), String>),
     Bytes(fn(&mut T, &OsStr)),
     Path(fn(&mut T, Option<PathBuf>)),
+    Weighted(fn(&mut T, Weighted)),
 }
 
 pub const fn switch<T>(names: &'static str, help: &'static str, store: fn(&mut T, bool)) -> Flag<T> {
@@ -95,6 +96,11 @@ pub const fn path<T>(
     store: fn(&mut T, Option<PathBuf>),
 ) -> Flag<T> {
     Flag { spec: Spec::new(names, Takes::Value(value_name), help), store: Store::Path(store) }.unrecorded()
+}
+
+/// A flag that names a profile and gives it a weight.
+pub const fn weighted_path<T>(names: &'static str, help: &'static str, store: fn(&mut T, Weighted)) -> Flag<T> {
+    Flag { spec: Spec::new(names, Takes::Value("WEIGHT,FILE"), help), store: Store::Weighted(store) }.unrecorded()
 }
 
 impl<T> Flag<T> {
@@ -137,6 +143,7 @@ pub fn apply<T>(table: &[Flag<T>], given: &[Given], settings: &mut T) -> Result<
             Store::Text(store) => used.read(|text| store(settings, text))?,
             Store::Bytes(store) => store(settings, used.text()),
             Store::Path(store) => store(settings, Some(used.text()).filter(|text| !text.is_empty()).map(Into::into)),
+            Store::Weighted(store) => store(settings, used.read(|_| weighted(used.text()))?),
         }
     }
     Ok(())

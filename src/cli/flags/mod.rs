@@ -12,8 +12,8 @@ pub mod idle;
 mod layout;
 mod needless;
 mod output;
-mod profile;
-mod recording;
+pub mod profile;
+pub mod recording;
 mod running;
 mod settings;
 

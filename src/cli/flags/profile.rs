@@ -2,20 +2,30 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
 use rbolt::Options;
 
 use super::Settings;
-use super::definition::{Flag, path, switch, value};
-use crate::cli::values::{add_file, integer, percentage};
+use super::definition::{Flag, path, switch, value, weighted_path};
+use crate::cli::values::{Weighted, add_file, integer, percentage};
+
+pub const NORMALIZE: &str = "Give each profile a share of the sum by its weight alone, however many counts it has";
+pub const PROFILED_BINARY: &str =
+    "Also read recordings of this earlier release or -enable-bat output, and carry their counts over";
 
 pub static FLAGS: &[Flag<Settings>] = &[
     path(
         "data b",
         "FILE",
-        "Use this profile, which is fdata, YAML or a counter file; several are added together",
+        "Use this profile: fdata, YAML, a counter file, a recording or a folder of them; several are added together",
         |s, file| add_file(&mut s.profile.files, file),
     ),
+    weighted_path("weighted-data", "Use this profile too, with its counts multiplied by the weight", |s, profile| {
+        s.profile.weighted.push(profile)
+    }),
+    switch("normalize", NORMALIZE, |s, on| s.options.merging.normalize = on),
+    path("profiled-binary", "FILE", PROFILED_BINARY, |s, file| {
+        add_file(&mut s.options.merging.profiled_binaries, file)
+    }),
     path("w", "FILE", "Also write the profile to this file as YAML, which later builds can use", |s, file| {
         s.options.fitting.write_yaml = file
     }),
@@ -57,23 +67,21 @@ pub static FLAGS: &[Flag<Settings>] = &[
 #[derive(Default)]
 pub struct Deferred {
     files: Vec<PathBuf>,
+    weighted: Vec<Weighted>,
     pub recordings: Vec<PathBuf>,
 }
 
 impl Deferred {
-    pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
-        ensure!(
-            self.files.is_empty() || self.recordings.is_empty(),
-            "-p and -data cannot be used together; convert the recording with perf2bolt, and give both to -data"
-        );
+    pub fn finish(self, options: &mut Options, warnings: &mut Vec<String>) {
         let recordings = self.recordings.into_iter();
         let recordings = recordings.map(|file| if file.as_os_str() == "-" { "/dev/stdin".into() } else { file });
-        let mut files = self.files.into_iter().chain(recordings);
+        let (weights, weighted): (_, Vec<_>) = self.weighted.into_iter().unzip();
+        options.merging.weights = weights;
+        let mut files = weighted.into_iter().chain(self.files).chain(recordings);
         options.profile = files.next();
         options.more_profiles = files.collect();
         if options.fitting.write_yaml.is_some() && options.profile.is_none() {
             warnings.push("-w writes nothing, because there is no profile".into());
         }
-        Ok(())
     }
 }

@@ -6,13 +6,13 @@ use super::Settings;
 use super::definition::{Flag, path, switch, value};
 use crate::cli::values::{Choices, add_file, choose, integer, words};
 
-const FORMATS: Choices<ProfileFormat> = &[("fdata", ProfileFormat::Fdata), ("yaml", ProfileFormat::Yaml)];
+pub const FORMATS: Choices<ProfileFormat> = &[("fdata", ProfileFormat::Fdata), ("yaml", ProfileFormat::Yaml)];
 
 pub static FLAGS: &[Flag<Settings>] = &[
     path(
         "perfdata p",
         "FILE",
-        "Use this perf.data or pre-aggregated text as the profile; - is standard input",
+        "Use this perf.data, pprof or pre-aggregated text as the profile; - is standard input",
         |s, file| add_file(&mut s.profile.recordings, file),
     ),
     switch(

@@ -42,7 +42,7 @@ impl Settings {
 
     pub fn finish(self) -> Result<Invocation> {
         let Self { mut options, talk, converts, mut warnings, .. } = self;
-        self.profile.finish(&mut options, &mut warnings)?;
+        self.profile.finish(&mut options, &mut warnings);
         self.counting.finish(&mut options);
         self.layout.finish(&mut options, &mut warnings);
         self.changes.finish(&mut options);

@@ -18,6 +18,16 @@ impl Document {
         Self { header: self.header.clone(), entries: Vec::new() }
     }
 
+    /// Replaces every count.
+    pub fn map_counts(&mut self, change: impl Fn(u64) -> u64) {
+        for Entry { count, external, blocks, edges, calls, .. } in &mut self.entries {
+            let blocks = blocks.iter_mut().map(|it| [&mut it.count, &mut it.samples]);
+            let edges = edges.iter_mut().map(|it| [&mut it.count, &mut it.mispredicted]);
+            let calls = calls.iter_mut().map(|it| [&mut it.count, &mut it.mispredicted]);
+            blocks.chain(edges).chain(calls).chain([[count, external]]).flatten().for_each(|it| *it = change(*it));
+        }
+    }
+
     /// Adds `other` to this. Apart from the header's description, which stays, the order of merging does not matter.
     ///
     /// After an error, this holds some of `other`'s counts.

@@ -1,36 +1,40 @@
-//! Adds profiles together, with no need of the binary.
+//! Adds profiles together.
+//!
+//! Profiles of one kind and one build are added as they are spelled, with no need of the binary ([`alike`]). Given the
+//! binary, each is first fitted to it, and then any mix adds up ([`fitted`]).
 
+mod alike;
+mod fitted;
+mod pool;
+mod scale;
 mod sums;
 
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
+use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
-use self::sums::Sums;
-use super::recording;
-use super::recording::{Opened, Original};
-use crate::base::Input;
-use crate::format::counter_file;
+pub(super) use self::fitted::{add_up, with_sum};
+use super::recording::{Profiled, is_folder_of_profiles};
+use super::{to_fdata, to_yaml};
 use crate::format::counting::format::{TEMPORARY_PREFIX, TEMPORARY_SUFFIX};
-use crate::format::fdata::Text;
-use crate::format::yaml::{Document, is_yaml};
-use crate::options::{Options, ProfileFormat};
+use crate::options::{MergeOptions, Merging, Options, ProfileFormat};
 
-/// The outcome of [`merge`].
+/// The outcome of [`merge`] or [`merge_with`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Merged {
     /// The sum.
     pub profile: Vec<u8>,
-    /// Its format, which is that of the inputs.
+    /// Its format.
     pub format: ProfileFormat,
     /// How many files went into it.
     pub files: usize,
     /// The files that were skipped because they hold no counts.
     pub empty: Vec<PathBuf>,
+    /// The inputs of which over half the counts fit nothing in the binary, each with that percentage.
+    pub unfit: Vec<(PathBuf, f64)>,
     /// The input that the fewest may read. A new file with the sum is no more open than that.
     most_private: Option<PathBuf>,
 }
@@ -44,128 +48,87 @@ impl Merged {
     }
 }
 
+/// One profile, and its weight.
+#[derive(Clone)]
+struct Weighted {
+    path: PathBuf,
+    weight: u64,
+}
+
 /// Adds up fdata profiles and counter files, or else YAML profiles. A folder stands for every file under it.
 ///
 /// The sum does not depend on the order of the inputs. If several are damaged, the error names the first.
 pub fn merge(inputs: &[PathBuf]) -> Result<Merged> {
-    crate::base::threads::with_pool(None, || add_up(inputs))
+    merge_with(&MergeOptions { inputs: inputs.into(), ..MergeOptions::default() })
 }
 
-fn add_up(inputs: &[PathBuf]) -> Result<Merged> {
-    let files = list(inputs)?;
-    let mut empty = Vec::new();
-    let mut rest = files.iter();
-    // The first file with counts decides what the others must be. It may be a pipe, so it is opened only once.
-    let sum = loop {
-        let Some(path) = rest.next() else { break None };
-        match with_file(path, |bytes| Sum::start(bytes, path))? {
-            None => empty.push(path.clone()),
-            sum => break sum,
-        }
-    };
-    if let Some(sum) = &sum {
-        let added: Vec<_> = rest.as_slice().par_iter().map(|path| with_file(path, |bytes| sum.add(bytes))).collect();
-        for (path, has_counts) in rest.zip(added) {
-            if !has_counts? {
-                empty.push(path.clone());
+/// Like [`merge`], with weights. Given the binary, it takes any mix of profiles and recordings, and carries the YAML
+/// profiles of other builds over to it.
+pub fn merge_with(how: &MergeOptions) -> Result<Merged> {
+    crate::base::threads::with_pool(None, || match &how.binary {
+        Some(binary) => merge_for(binary, how),
+        None => alike::add_up(how),
+    })
+}
+
+fn merge_for(binary: &Path, how: &MergeOptions) -> Result<Merged> {
+    let mut options = Options::new(binary, PathBuf::new());
+    options.profile = how.inputs.first().cloned();
+    options.more_profiles = how.inputs.iter().skip(1).cloned().collect();
+    (options.merging, options.recording) = (how.merging.clone(), how.recording.clone());
+    options.fitting.infer_stale = true;
+    Profiled::load(&options, |loaded, profiled| {
+        with_sum(loaded, profiled, &options, |program, sum| {
+            let format =
+                how.format.unwrap_or(if sum.profile.is_yaml { ProfileFormat::Yaml } else { ProfileFormat::Fdata });
+            let mut profile = Vec::new();
+            match format {
+                ProfileFormat::Fdata => profile = to_fdata::text(program, &sum.profile),
+                ProfileFormat::Yaml => to_yaml::record(program, &sum.profile, binary, false).print(&mut profile)?,
             }
-        }
-    }
-    let (profile, format) = Sum::finish(sum)?;
-    let most_private = crate::base::most_private(&files).cloned();
-    Ok(Merged { most_private, profile, format, files: files.len() - empty.len(), empty })
+            // The sum has the names of the binary's functions, which a recording does not.
+            let most_private = most_private(sum.inputs.iter().map(|input| input.path.as_path()).chain([binary]));
+            let files = sum.inputs.len() - sum.empty.len();
+            Ok(Merged { profile, format, files, empty: sum.empty, unfit: sum.unfit, most_private })
+        })
+    })
 }
 
-/// Adds up the profiles that one rewrite is given. Unlike [`merge`], it has the binary, and so can read recordings too.
-pub fn sum_of_profiles(first: &Path, more: &[PathBuf], original: &Original<'_>, options: &Options) -> Result<Input> {
-    let mut sum: Option<Sum<'_>> = None;
-    for path in std::iter::once(first).chain(more.iter().map(PathBuf::as_path)) {
-        let bytes = match recording::open(path, original, options)? {
-            Opened::Recording(recorded, _) => Input::Read(recorded.to_fdata(original, false)),
-            Opened::Other(bytes) => bytes,
-        };
-        let name = || path.display().to_string();
-        match &sum {
-            Some(sum) => _ = sum.add(&bytes).with_context(name)?,
-            None => sum = Sum::start(&bytes, path).with_context(name)?,
-        }
-    }
-    Ok(Input::Read(Sum::finish(sum)?.0))
+/// Whether the options ask for more than one profile as it is.
+pub(super) fn is_needed(options: &Options) -> bool {
+    !options.more_profiles.is_empty()
+        || options.merging != Merging::default()
+        || options.profile.as_deref().is_some_and(is_folder_of_profiles)
 }
 
-enum Sum<'a> {
-    Fdata(Sums<'a>),
-    Yaml(Mutex<Document>),
+fn most_private<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<PathBuf> {
+    crate::base::most_private(&paths.map(PathBuf::from).collect::<Vec<_>>()).cloned()
 }
 
-impl<'a> Sum<'a> {
-    /// `None` if the profile has no counts.
-    fn start(bytes: &[u8], path: &'a Path) -> Result<Option<Self>> {
-        if is_yaml(bytes) {
-            let document = Document::parse(bytes)?;
-            let mut sum = document.without_counts();
-            sum.merge(document)?;
-            return Ok((!sum.is_empty()).then(|| Self::Yaml(Mutex::new(sum))));
-        }
-        let text = counter_file::to_fdata(bytes)?;
-        let text = Text::new(&text)?;
-        let sums = Sums::like(&text, path);
-        Ok(sums.add(&text)?.then_some(Self::Fdata(sums)))
-    }
-
-    /// Writes the sum out, in the format of its inputs.
-    fn finish(sum: Option<Self>) -> Result<(Vec<u8>, ProfileFormat)> {
-        match sum {
-            Some(Self::Fdata(sums)) => Ok((sums.into_text(), ProfileFormat::Fdata)),
-            Some(Self::Yaml(document)) => {
-                let mut text = Vec::new();
-                document.into_inner().unwrap_or_else(PoisonError::into_inner).print(&mut text)?;
-                Ok((text, ProfileFormat::Yaml))
-            }
-            None => Ok((Vec::new(), ProfileFormat::Fdata)),
-        }
-    }
-
-    /// Says whether the profile had any counts.
-    fn add(&self, bytes: &[u8]) -> Result<bool> {
-        if is_yaml(bytes) {
-            let document = Document::parse(bytes)?;
-            return match self {
-                _ if document.is_empty() => Ok(false),
-                Self::Yaml(sum) => sum.lock().unwrap_or_else(PoisonError::into_inner).merge(document).map(|()| true),
-                Self::Fdata(_) => bail!("it is YAML, which cannot be added to fdata"),
-            };
-        }
-        let text = counter_file::to_fdata(bytes)?;
-        match (self, Text::new(&text)?) {
-            (Self::Fdata(sums), text) => sums.add(&text),
-            (Self::Yaml(_), text) if text.has_records() => bail!("it is not YAML, and the profiles before it are"),
-            (Self::Yaml(_), _) => Ok(false),
-        }
-    }
-}
-
-fn with_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    work(&Input::open(path)?).with_context(|| path.display().to_string())
-}
-
-fn list(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for input in inputs {
-        if !input.is_dir() {
-            files.push(input.clone());
+/// Replaces each folder by the profiles under it, which all have its weight.
+fn list<'a>(inputs: impl Iterator<Item = &'a PathBuf> + Clone, weights: &[NonZeroU64]) -> Result<Vec<Weighted>> {
+    let mut profiles = Vec::new();
+    for (index, input) in inputs.clone().enumerate() {
+        let weight = weights.get(index).map_or(1, |weight| weight.get());
+        if !is_folder_of_profiles(input) {
+            profiles.push(Weighted { path: input.clone(), weight });
             continue;
         }
-        for entry in WalkDir::new(input).follow_links(true).sort_by_file_name() {
+        let mut entries = WalkDir::new(input).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = entries.next() {
             let entry = entry.with_context(|| format!("{}: cannot list it", input.display()))?;
             // A program is still writing such a file, or was killed while it did.
             let name = entry.file_name().as_encoded_bytes();
             let is_unfinished = name.starts_with(TEMPORARY_PREFIX) && name.ends_with(TEMPORARY_SUFFIX);
-            if entry.file_type().is_file() && !is_unfinished {
-                files.push(entry.into_path());
+            let is_recording = entry.file_type().is_dir() && !is_folder_of_profiles(entry.path());
+            if is_recording {
+                entries.skip_current_dir();
+            }
+            if is_recording || (entry.file_type().is_file() && !is_unfinished) {
+                profiles.push(Weighted { path: entry.into_path(), weight });
             }
         }
     }
-    ensure!(!files.is_empty(), "there are no files in {inputs:?}");
-    Ok(files)
+    ensure!(!profiles.is_empty(), "there are no files in {:?}", inputs.collect::<Vec<_>>());
+    Ok(profiles)
 }

@@ -15,6 +15,8 @@ use indexmap::IndexSet;
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use super::alike::ADVICE;
+use super::scale::Scale;
 use crate::format::fdata;
 use crate::format::fdata::{Counts, Text};
 
@@ -41,19 +43,15 @@ impl<'a> Sums<'a> {
         Self { first: path, is_sampled: text.is_sampled, keys: RwLock::default(), totals: Mutex::default() }
     }
 
-    /// Says whether the profile had any records.
-    pub fn add(&self, text: &Text<'_>) -> Result<bool> {
-        if !text.has_records() {
-            return Ok(false);
-        }
+    pub fn add(&self, text: &Text<'_>, scale: Scale) -> Result<()> {
         let kind = |is_sampled| if is_sampled { "plain samples" } else { "branches" };
-        let (own, first) = (kind(text.is_sampled), kind(self.is_sampled));
-        ensure!(own == first, "it counts {own}, which cannot be added to the {first} of {}", self.first.display());
-        let failure = text.chunks().into_par_iter().find_map_first(|chunk| self.add_chunk(text, chunk).err());
-        failure.map_or(Ok(true), Err)
+        let (own, first, path) = (kind(text.is_sampled), kind(self.is_sampled), self.first.display());
+        ensure!(own == first, "it counts {own}, and not the {first} of {path}; to mix them, {ADVICE}");
+        let failure = text.chunks().into_par_iter().find_map_first(|chunk| self.add_chunk(text, chunk, scale).err());
+        failure.map_or(Ok(()), Err)
     }
 
-    fn add_chunk(&self, text: &Text<'_>, mut rest: &[u8]) -> Result<()> {
+    fn add_chunk(&self, text: &Text<'_>, mut rest: &[u8], scale: Scale) -> Result<()> {
         let (mut found, mut new, mut headers) = (Vec::with_capacity(rest.len() / 32), Vec::new(), Vec::new());
         let keys = self.keys.read().unwrap_or_else(PoisonError::into_inner);
         let mut expected = 0;
@@ -79,6 +77,7 @@ impl<'a> Sums<'a> {
             let mut keys = self.keys.write().unwrap_or_else(PoisonError::into_inner);
             found.extend(new.into_iter().map(|(key, counts)| (keys.insert_full(key.into()).0, counts)));
         }
+        found.iter_mut().for_each(|(_, counts)| *counts = counts.map(|count| scale.apply(count)));
         self.totals.lock().unwrap_or_else(PoisonError::into_inner).add(&found, &headers);
         Ok(())
     }
@@ -104,13 +103,14 @@ impl<'a> Sums<'a> {
         !self.is_sampled && !fdata::is_memory_access(line)
     }
 
-    pub fn into_text(self) -> Vec<u8> {
+    pub fn into_text(self, scale: Scale) -> Vec<u8> {
         let keys = self.keys.read().unwrap_or_else(PoisonError::into_inner);
         let totals = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
         let mut records: Vec<_> = keys.iter().zip(&totals.counts).collect();
         records.par_sort_by_cached_key(|&(key, _)| fdata::rank(key));
         let mut text = fdata::headers(self.is_sampled.then_some(&totals.events), totals.is_translated);
-        for (key, Counts { mispredicted, count }) in records {
+        for (key, counts) in records {
+            let Counts { mispredicted, count } = counts.map(|count| scale.apply(count));
             text.extend_from_slice(key);
             let _ = match self.has_mispredictions(key) {
                 true => writeln!(text, "{mispredicted} {count}"),
@@ -158,8 +158,8 @@ mod tests {
 
     fn sum(profiles: &[impl AsRef<[u8]>]) -> Result<String> {
         let sums = Sums::like(&Text::new(profiles[0].as_ref())?, Path::new("first"));
-        profiles.iter().try_for_each(|profile| sums.add(&Text::new(profile.as_ref())?).map(drop))?;
-        Ok(String::from_utf8(sums.into_text())?)
+        profiles.iter().try_for_each(|profile| sums.add(&Text::new(profile.as_ref())?, Scale::NONE))?;
+        Ok(String::from_utf8(sums.into_text(Scale::NONE))?)
     }
 
     #[test]

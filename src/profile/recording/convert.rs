@@ -2,66 +2,83 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
-use super::bat::{Note, Translation};
-use super::{Opened, Original, RecordingReport, open_through};
+use super::{ProfileFile, Profiled, Recorded, RecordingReport};
 use crate::base::OutputFiles;
+use crate::format::foreign;
 use crate::options::{Options, ProfileFormat};
-use crate::profile::{Profile, to_yaml};
-use crate::program::{Binary, Purpose, load};
+use crate::profile::{Profile, merge, to_fdata, to_yaml};
+use crate::program::{Binary, Program};
 
-/// Reads `options.profile`, a recording of `options.input`, and writes its counts to `options.output`.
+/// Reads `options.profile`, a recording of `options.input`, and writes its counts to `options.output`. Several are
+/// added together, as [`merge_with`](crate::merge_with) adds them.
 ///
 /// If the input was optimized with [`Options::address_translation`], the profile is one of its original.
 pub fn convert(options: &Options) -> Result<RecordingReport> {
     let mut files = OutputFiles::default();
     let path = options.profile.as_deref().context("no recording; name one with -p")?;
-    ensure!(options.more_profiles.is_empty(), "convert one recording at a time, and add the results with merge-fdata");
-    let report =
-        options.install(|| load(options, Purpose::Reading, |binary| run(binary, path, options, &mut files)))?;
+    let report = options.install(|| {
+        Profiled::load(options, |binary, profiled| match merge::is_needed(options) {
+            true => convert_several(binary, profiled, options, &mut files),
+            false => convert_one(binary, profiled, path, options, &mut files),
+        })
+    })?;
     files.commit()?;
     Ok(report)
 }
 
-fn run(binary: Binary<'_>, path: &Path, options: &Options, files: &mut OutputFiles) -> Result<RecordingReport> {
-    let Binary { image, functions, names, .. } = binary;
-    let name = || options.input.display().to_string();
-    let is_yaml = options.profile_format == ProfileFormat::Yaml;
-    let wants_blocks = is_yaml || options.fitting.write_yaml.is_some();
-    let read = |original: &Original<'_>, map: Option<&Translation>| match open_through(path, original, map, options)? {
-        Opened::Recording(recorded, report) => Ok((recorded, report)),
-        Opened::Other(_) => bail!("{}: it is not perf.data or pre-aggregated text", path.display()),
-    };
-    if let Some(note) = Note::find(image).with_context(name)? {
-        ensure!(
-            !wants_blocks,
-            "{}: YAML needs its original; write fdata, and give that to the original with -w",
-            name()
-        );
-        let (original, map) = note.read(image).with_context(name)?;
-        let (recorded, report) = read(&original, Some(&map))?;
-        files.add(&options.output, Some(&options.input), &recorded.to_fdata(&original, true))?;
-        return Ok(report);
+fn convert_one(
+    binary: Binary<'_>,
+    profiled: &Profiled<'_>,
+    path: &Path,
+    options: &Options,
+    files: &mut OutputFiles,
+) -> Result<RecordingReport> {
+    let (recorded, report) = read(&ProfileFile::open(path)?, profiled).with_context(|| path.display().to_string())?;
+    if yaml_paths(options).next().is_some() {
+        profiled.with_original(binary, |original| {
+            let profile = Profile::from_recording(&recorded, original.functions);
+            write_yaml(original.program(&profiled.survey(original, &profile.active)), &profile, options, files)
+        })?;
     }
-    ensure!(
-        !image.is_rewritten(),
-        "{}: it has been optimized, and has no note of where its code came from; optimize with -enable-bat",
-        name()
-    );
-    let original = Original::new(image, functions, names);
-    let (recorded, report) = read(&original, None)?;
-    if wants_blocks {
-        let mut profile = Profile::from_recording(&recorded, functions);
-        let survey = binary.survey(&profile.active);
-        let program = binary.program(&survey);
-        profile.fit(program, options, files)?;
-        if is_yaml {
-            let document = to_yaml::record(program, &profile, &options.input, options.fitting.number_depth_first);
-            files.add_streamed(&options.output, &options.input, |out| document.print(out))?;
-            return Ok(report);
-        }
+    if options.profile_format == ProfileFormat::Fdata {
+        files.add(&options.output, Some(&options.input), &profiled.to_fdata(&recorded))?;
     }
-    files.add(&options.output, Some(&options.input), &recorded.to_fdata(&original, false))?;
     Ok(report)
+}
+
+fn read(file: &ProfileFile, profiled: &Profiled<'_>) -> Result<(Recorded, RecordingReport)> {
+    let Some(read) = profiled.read(file)? else {
+        foreign::refuse(&file.bytes)?;
+        bail!("it is not perf.data, pprof or pre-aggregated text");
+    };
+    Ok(read)
+}
+
+fn convert_several(
+    binary: Binary<'_>,
+    profiled: &Profiled<'_>,
+    options: &Options,
+    files: &mut OutputFiles,
+) -> Result<RecordingReport> {
+    merge::with_sum(binary, profiled, options, |program, sum| {
+        write_yaml(program, &sum.profile, options, files)?;
+        if options.profile_format == ProfileFormat::Fdata {
+            files.add(&options.output, Some(&options.input), &to_fdata::text(program, &sum.profile))?;
+        }
+        Ok(sum.recordings)
+    })
+}
+
+fn yaml_paths(options: &Options) -> impl Iterator<Item = &Path> {
+    let output = (options.profile_format == ProfileFormat::Yaml).then_some(options.output.as_path());
+    options.fitting.write_yaml.as_deref().into_iter().chain(output)
+}
+
+fn write_yaml(program: Program<'_>, profile: &Profile, options: &Options, files: &mut OutputFiles) -> Result<()> {
+    yaml_paths(options).try_for_each(|path| {
+        let document = to_yaml::record(program, profile, &options.input, options.fitting.number_depth_first);
+        files.add_streamed(path, &options.input, |out| document.print(out))
+    })
 }

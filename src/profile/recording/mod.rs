@@ -1,30 +1,35 @@
 //! Turns what a sampling profiler saw into counts by address.
 //!
-//! A reader ([`perf`] or [`preaggregated`]) adds a recording up into a [`Tally`], by the sampled binary's link-time
-//! addresses. [`walk`] follows each of its traces through the original program, by way of the [`bat`] note if the
-//! sampled binary was an optimized one. [`records`] then sums the edges that were taken.
+//! A reader ([`perf`], [`pprof`] or [`preaggregated`]) adds a recording up into a [`Tally`], by the sampled binary's
+//! link-time addresses. [`walk`] follows each of its traces through the original program, by way of the [`bat`] note if
+//! the sampled binary was an optimized one. [`records`] then sums the edges that were taken.
 
 pub mod bat;
 mod convert;
 mod original;
 mod perf;
+mod pprof;
 mod preaggregated;
+mod profiled;
 mod recorder;
 mod records;
+mod restore;
+mod sampled;
 mod tally;
 mod walk;
 
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 pub use convert::convert;
 
 use self::bat::Translation;
-pub use self::original::Original;
+use self::original::Original;
 pub use self::perf::{FileTime, TimeByFile, time_by_file};
+pub use self::profiled::{ProfileFile, Profiled, is_folder_of_profiles, is_recording};
 pub use self::recorder::{Detail, Recorder};
 pub use self::records::Recorded;
+use self::sampled::Sampled;
 use self::tally::Tally;
 use crate::base::Input;
 use crate::options::Options;
@@ -52,20 +57,22 @@ pub struct RecordingReport {
     pub notes: Vec<String>,
 }
 
-/// The binary that was running.
-struct Sampled<'a> {
-    image: &'a Image<'a>,
-    /// The file names that it may have been run by.
-    names: Vec<Vec<u8>>,
-    build_id: Option<&'a [u8]>,
-}
-
-impl<'a> Sampled<'a> {
-    fn new(image: &'a Image<'a>, path: &Path) -> Self {
-        // The kernel reports where a symbolic link leads.
-        let paths = [Some(path.to_owned()), path.canonicalize().ok()].into_iter().flatten();
-        let names = paths.filter_map(|path| Some(path.file_name()?.to_owned().into_vec())).collect();
-        Self { image, names, build_id: image.build_id() }
+impl RecordingReport {
+    pub(in crate::profile) fn add(&mut self, other: Self) {
+        let Self { samples, samples_in_binary, branches, mispredicted, deepest_stack, mismatched, traces, notes } =
+            other;
+        self.samples = self.samples.saturating_add(samples);
+        self.samples_in_binary = self.samples_in_binary.saturating_add(samples_in_binary);
+        self.branches = self.branches.saturating_add(branches);
+        self.mispredicted = self.mispredicted.saturating_add(mispredicted);
+        self.deepest_stack = self.deepest_stack.max(deepest_stack);
+        self.mismatched = self.mismatched.saturating_add(mismatched);
+        self.traces = self.traces.saturating_add(traces);
+        for note in notes {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
     }
 }
 
@@ -77,33 +84,6 @@ fn build_id_of(path: &Path) -> Option<Vec<u8>> {
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// What a profile's file turned out to be.
-pub enum Opened {
-    Recording(Recorded, RecordingReport),
-    /// fdata, YAML or a counter file, which has not been parsed.
-    Other(Input),
-}
-
-/// Opens a profile, and reads it if it is a recording of the input.
-pub fn open(path: &Path, original: &Original<'_>, options: &Options) -> Result<Opened> {
-    open_through(path, original, None, options)
-}
-
-fn open_through(path: &Path, original: &Original<'_>, map: Option<&Translation>, options: &Options) -> Result<Opened> {
-    let (input, more) = perf::open(path)?;
-    let (sampled, how) = (Sampled::new(original.image, &options.input), &options.recording);
-    let tally = if perf::is_recording(&input) {
-        perf::read(&input, &more, &sampled, how)
-    } else if how.pre_aggregated || preaggregated::is_recording(&input) {
-        preaggregated::read(&input, &sampled, how)
-    } else {
-        return Ok(Opened::Other(input));
-    };
-    let (recorded, report) =
-        tally.and_then(|tally| count(tally, original, map, options)).with_context(|| path.display().to_string())?;
-    Ok(Opened::Recording(recorded, report))
 }
 
 fn count(

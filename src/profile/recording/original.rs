@@ -13,10 +13,10 @@ pub struct Original<'a> {
     /// The program itself, or an optimized form of it.
     pub(super) image: &'a Image<'a>,
     /// In address order.
-    extents: Vec<Extent>,
+    pub(super) extents: Vec<Extent>,
     name_of: NameOf<'a>,
     /// The original bytes of each place where `image` has been patched, in address order.
-    replaced: Vec<(Addr, &'a [u8])>,
+    pub(super) replaced: Vec<(Addr, &'a [u8])>,
     outlines: Vec<OnceLock<Outline>>,
 }
 

@@ -64,12 +64,7 @@ impl Tally {
         other.traces.into_iter().for_each(|(trace, counts)| self.trace(trace, counts));
         other.samples.into_iter().for_each(|(at, count)| self.sample(at, count));
         self.events.append(&mut other.events);
-        let (sum, more) = (&mut self.report, other.report);
-        sum.samples += more.samples;
-        sum.samples_in_binary += more.samples_in_binary;
-        sum.branches += more.branches;
-        sum.mispredicted += more.mispredicted;
-        sum.deepest_stack = sum.deepest_stack.max(more.deepest_stack);
+        self.report.add(other.report);
         self
     }
 

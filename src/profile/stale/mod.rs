@@ -8,7 +8,7 @@ mod renames;
 pub(super) use renames::find_renamed;
 
 use super::flow::Estimate;
-use super::{OUTSIDE, Profile, Records, flow, hash, samples};
+use super::{OUTSIDE, Profile, Records, flow, hash};
 use crate::base::{BlockId, FuncId, UnitId};
 use crate::format::yaml::{Entry, Header};
 use crate::ir::Kind;
@@ -73,18 +73,7 @@ pub(super) fn carry_over(program: Program<'_>, profile: &Profile, unit: UnitId, 
         }
     }
     let entries = flow::infer(&mut cfg, |_, id| of_blocks[id.index()], |index| of_edges[index]);
-
-    records.arrivals.push((program.entry(unit), entries));
-    for block in cfg.blocks.iter().filter(|block| block.count > 0) {
-        records.floors.push((block.start, block.count));
-        for (to, count) in cfg.edges(block).iter().filter_map(|edge| Some((edge.to.block()?, edge.count))) {
-            records.transfer(block.last.addr, cfg.block(to).start, count);
-        }
-    }
-    for (_, insn, target, count) in samples::calls(&cfg) {
-        records.transfer(insn.addr, target, count);
-        records.reach(program, profile, target, count);
-    }
+    records.add_counts(program, profile, unit, &cfg, entries);
     Some(records)
 }
 

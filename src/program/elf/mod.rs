@@ -11,7 +11,7 @@ mod symbols;
 pub use dynamic::Dynamic;
 pub use functions::{Evidence, Function, Functions};
 pub use image::{Image, Role, Section, Segment};
-pub use names::Names;
+pub use names::{Names, UNNAMED};
 pub use notes::{inherited_part, notes};
 use object::LittleEndian;
 pub use symbols::Symbols;

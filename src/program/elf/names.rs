@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use super::{Evidence, Functions, Image, Symbols};
 use crate::base::{Addr, FuncId};
 
-const UNNAMED: &str = "__BOLT_FDE_FUNCat";
+/// How the name of a function with no symbol starts.
+pub const UNNAMED: &str = "__BOLT_FDE_FUNCat";
 /// Compilers end some names with one of these and a number that changes from build to build. A name's stem is the part
 /// before that number.
 const UNSTABLE: [&[u8]; 4] = [b".llvm.", b".lto_priv.", b".constprop.", b".__uniq."];

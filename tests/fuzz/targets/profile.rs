@@ -8,7 +8,10 @@ use rbolt_fuzz::{PROGRAMS, mutate, rewrite, with_profile};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&mode, profile)) = input.split_first() else { return };
     let function_order = if mode % 2 == 1 { FunctionOrder::C3 } else { FunctionOrder::CdSort };
-    rewrite(&PROGRAMS[usize::from(mode % 3)], &with_profile(profile, function_order));
+    let mut options = with_profile(profile, function_order);
+    // This takes the profile through the code that adds several together.
+    options.merging.normalize = mode >= 128;
+    rewrite(&PROGRAMS[usize::from(mode % 3)], &options);
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {

@@ -1,8 +1,8 @@
-//! A sound program with a damaged recording. The input is a mode byte, then perf.data or pre-aggregated text.
+//! A sound program with a damaged recording. The input is a mode byte, then perf.data, pprof or pre-aggregated text.
 
 #![no_main]
 
-use rbolt::FunctionOrder;
+use rbolt::{FunctionOrder, ProfileFormat};
 use rbolt_fuzz::{PROGRAMS, convert, mutate, rewrite, translated, with_profile};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -12,10 +12,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     options.recording.ignore_build_id = true;
     options.recording.plain_samples = has(1);
     options.recording.impute_fall_through = has(2);
+    if has(3) {
+        options.profile_format = ProfileFormat::Yaml;
+    }
+    options.merging.normalize = has(4);
     if has(0) { convert(translated(target), &options) } else { rewrite(&PROGRAMS[target], &options) }
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
-    let is_binary = data[..size].get(1..5) == Some(b"PERF");
+    let is_binary = data[..size].iter().skip(1).any(|&byte| byte == 0);
     if is_binary { mutate::field(data, size, max_size, seed) } else { mutate::word(data, size, max_size, seed) }
 });

@@ -11,12 +11,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::processes::{Change, FileId, History, Moment, is_same_id};
+use super::processes::{Change, FileId, History, Moment};
 use super::read_history;
 use crate::base::Input;
 use crate::format::perf::header::Header;
 use crate::format::perf::stream::{self, kind};
 use crate::profile::recording::build_id_of;
+use crate::profile::recording::sampled::is_same_id;
 
 /// The outcome of [`time_by_file`].
 #[derive(Debug, Clone, Default)]

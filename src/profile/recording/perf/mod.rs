@@ -16,8 +16,8 @@ use rustc_hash::FxHashMap;
 
 pub use self::files::{FileTime, TimeByFile, time_by_file};
 use self::processes::{FileId, History, Moment, Processes, Space};
+use super::Sampled;
 use super::tally::{End, Source, Tally, Trace};
-use super::{Sampled, hex};
 use crate::base::Input;
 use crate::format::fdata::Counts;
 use crate::format::perf::event::Sample;
@@ -150,9 +150,7 @@ impl Reader<'_> {
     }
 
     fn describe_miss(&self, tally: &Tally, elsewhere: FxHashMap<Option<FileId>, u64>, sampled: &Sampled<'_>) -> String {
-        let mut text = String::from("it has no samples in ");
-        text.extend(sampled.names.first().map(|name| String::from_utf8_lossy(name)));
-        text.extend(sampled.build_id.map(|id| format!(" (build-id {})", hex(id))));
+        let mut text = format!("it has no samples in {sampled}");
         text.extend(self.how.pid.map(|pid| format!(" from process {pid}")));
         text.push_str(&format!("; it holds {} samples and {} branches", tally.report.samples, tally.report.branches));
         let mut programs: Vec<_> = elsewhere.into_iter().collect();

@@ -5,10 +5,8 @@
 
 use std::ops::Range;
 
-use bstr::ByteSlice;
 use gimli::Reader as _;
 use indexmap::IndexSet;
-use object::elf;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
@@ -17,13 +15,10 @@ use crate::format::perf::event::Events;
 use crate::format::perf::header::{BUILD_ID_LIMIT, Header};
 use crate::format::perf::stream::{HAS_BUILD_ID, Record, VARIANT, kind};
 use crate::options::RecordingOptions;
-use crate::profile::recording::{Sampled, hex};
-use crate::program::elf::{Segment, inherited_part};
+use crate::profile::recording::sampled::{COPY_LIMIT, Sampled, describe, file_name, is_file};
 
 /// The kernel's own mappings have this for a process id.
 const NO_PROCESS: u32 = u32::MAX;
-/// glibc loads no library more often than this at once.
-const COPY_LIMIT: usize = 16;
 
 /// When a record was made. If the recording has no times, `time` is 0 and the order of the records decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,17 +108,14 @@ impl History {
     }
 
     pub fn replay(mut self, header: &Header<'_>, sampled: &Sampled<'_>, how: &RecordingOptions) -> Processes {
-        let is_code = |load: &&Segment| load.flags.0 & elf::PF_X.0 != 0 && load.file_size > 0;
-        let segments: Vec<_> = sampled.image.loads().filter(is_code).collect();
-        let start = segments.iter().map(|load| load.address.0).min().unwrap_or(0);
-        let code = start..segments.iter().map(|load| load.end().0).max().unwrap_or(0);
+        let code = sampled.code.clone();
         let files = self.files.into_iter().map(|File { path, build_id, .. }| {
             let listed = || header.build_ids.get(&path).into_iter().flatten().take(COPY_LIMIT).cloned().collect();
             let ids = build_id.map_or_else(listed, |id| vec![id]);
             (path, ids)
         });
         let mut processes = Processes { timelines: FxHashMap::default(), code, files: files.collect() };
-        let is_binary: Vec<_> = processes.files.iter().map(|(path, ids)| is_binary(path, ids, sampled, how)).collect();
+        let is_binary: Vec<_> = processes.files.iter().map(|(path, ids)| sampled.is(path, ids, how)).collect();
 
         if !header.events.are_timed() {
             self.changes.iter_mut().for_each(|(moment, ..)| moment.time = 0);
@@ -142,7 +134,7 @@ impl History {
                     if space.program.is_none_or(|name| file_name(path(file)).starts_with(path(name))) {
                         space.program = Some(file);
                     }
-                    let bias = is_binary[file.0].then(|| bias(&segments, &range, offset, &space, sampled)).flatten();
+                    let bias = is_binary[file.0].then(|| sampled.bias(&range, offset, &space.biases)).flatten();
                     space.map(&range, bias, &processes.code);
                 }
             }
@@ -153,53 +145,6 @@ impl History {
         }
         processes
     }
-}
-
-/// The kernel makes up paths for anonymous memory.
-fn is_file(path: &[u8]) -> bool {
-    let made_up = ["[", "//anon", "/anon_hugepage", "/dev/zero", "/SYSV"];
-    !made_up.iter().any(|prefix| path.starts_with_str(prefix))
-}
-
-fn file_name(path: &[u8]) -> &[u8] {
-    path.strip_suffix(b" (deleted)").unwrap_or(path).rsplit_str("/").next().unwrap_or(path)
-}
-
-fn has_name(path: &[u8], sampled: &Sampled<'_>) -> bool {
-    sampled.names.iter().any(|own| own == file_name(path))
-}
-
-pub(super) fn is_same_id(own: &[u8], recorded: &[u8]) -> bool {
-    let own = &own[..own.len().min(BUILD_ID_LIMIT)];
-    recorded.strip_prefix(own).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
-}
-
-/// Build-ids decide where both sides have one, and otherwise names do.
-fn is_binary(path: &[u8], ids: &[Vec<u8>], sampled: &Sampled<'_>, how: &RecordingOptions) -> bool {
-    match sampled.build_id.filter(|_| !ids.is_empty()) {
-        Some(own) => ids.iter().any(|id| is_same_id(own, id)) || (how.ignore_build_id && has_name(path, sampled)),
-        None => has_name(path, sampled),
-    }
-}
-
-/// The bias that an executable mapping of the binary implies.
-fn bias(segments: &[&Segment], range: &Range<u64>, offset: u64, space: &Space, sampled: &Sampled<'_>) -> Option<u64> {
-    if !sampled.image.is_position_independent() {
-        return Some(0);
-    }
-    let end = offset.saturating_add(range.end - range.start);
-    let mapped = segments.iter().filter(|load| load.offset < end && offset < load.offset + load.file_size);
-    let mut biases =
-        mapped.map(|load| range.start.wrapping_sub(offset).wrapping_add(load.offset).wrapping_sub(load.address.0));
-    // Segments may share a page of the file, and a stripped copy may have a later segment at another offset.
-    let lies_in_segment = |&bias: &u64| {
-        let (start, end) = (range.start.wrapping_sub(bias), range.end.wrapping_sub(bias));
-        segments.iter().skip(1).any(|load| start <= load.address.0 && load.end().0 <= end)
-    };
-    let known = biases.clone().find(|bias| space.biases.contains(bias));
-    known
-        .or_else(|| space.biases.iter().copied().find(lies_in_segment).filter(|_| offset > 0))
-        .or_else(|| biases.next())
 }
 
 impl Space {
@@ -228,20 +173,10 @@ impl Processes {
 
     pub fn describe(&self, file: FileId) -> String {
         let (path, ids) = &self.files[file.0];
-        format!("{}{}", path.as_bstr(), ids.first().map_or(String::new(), |id| format!(" (build-id {})", hex(id))))
+        describe(path, ids)
     }
 
-    /// Advice for the user, if the recording has a file that is related to the binary, or has its name.
     pub fn near_miss(&self, sampled: &Sampled<'_>) -> Option<String> {
-        let own = sampled.build_id?;
-        let is_related = |id: &Vec<u8>| inherited_part(own).is_some_and(|part| id.get(part.clone()) == own.get(part));
-        let has_id = |ids: &[Vec<u8>], wanted: &[u8]| ids.iter().any(|id| is_same_id(wanted, id));
-        let mut others = self.files.iter().enumerate().filter(|(_, (_, ids))| !ids.is_empty() && !has_id(ids, own));
-        if let Some((index, _)) = others.clone().find(|(_, (_, ids))| ids.iter().any(is_related)) {
-            let name = self.describe(FileId(index));
-            return Some(format!("{name} is its optimized form or its original, so give that file to perf2bolt"));
-        }
-        let (index, _) = others.find(|(_, (path, _))| has_name(path, sampled))?;
-        Some(format!("{} is another build, which -ignore-build-id would accept", self.describe(FileId(index))))
+        sampled.near_miss(self.files.iter().map(|(path, ids)| (&path[..], &ids[..])))
     }
 }

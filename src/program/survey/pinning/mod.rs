@@ -91,6 +91,11 @@ impl Pins {
         self.by_function[function.index()]
     }
 
+    /// Lets every function be lifted, in a program that is only described and never rewritten.
+    pub fn clear(&mut self) {
+        self.by_function.fill(None);
+    }
+
     /// Whether the FDE names no personality routine, or one that takes every form of exception table.
     pub fn knows_personality(&self, frames: &FrameTable<'_>, fde: FdeId) -> bool {
         self.has_known_personality[frames.fde(fde).cie as usize]
