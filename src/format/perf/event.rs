@@ -31,6 +31,10 @@ pub(super) const ANY_BRANCH: u64 = 1 << 3;
 const SOME_BRANCHES: u64 = 0b111 << 4 | 0b1111 << 10;
 const HARDWARE_INDEX: u64 = 1 << 17;
 
+// From `perf_callchain_context`. A word from `LOWEST_CONTEXT` up is no address, but says whose the next ones are.
+const USER_CONTEXT: u64 = -512_i64 as u64;
+const LOWEST_CONTEXT: u64 = -4095_i64 as u64;
+
 /// The flag that makes every record end with the fields that identify a sample.
 pub(super) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
@@ -55,6 +59,7 @@ pub struct Sample<'a> {
     pub address: u64,
     pub pid: u32,
     pub time: u64,
+    chain: &'a [[u8; 8]],
     stack: &'a [[u8; 24]],
 }
 
@@ -88,8 +93,8 @@ impl Event {
         let mut body = reader(body);
         let mut field = |field| if self.has(field) { body.read_u64().ok() } else { Some(0) };
         let (_, address, pid, time) = (field(IDENTIFIER)?, field(IP)?, field(TID)? as u32, field(TIME)?);
-        let mut sample = Sample { event: self, address, pid, time, stack: &[] };
-        if !self.has(BRANCH_STACK) {
+        let mut sample = Sample { event: self, address, pid, time, chain: &[], stack: &[] };
+        if !self.has(CALLCHAIN | BRANCH_STACK) {
             return Some(sample);
         }
         let words = |count: u64| usize::try_from(count).ok()?.checked_mul(8);
@@ -101,7 +106,10 @@ impl Event {
         }
         if self.has(CALLCHAIN) {
             let depth = body.read_u64().ok()?;
-            body.skip(words(depth)?).ok()?;
+            sample.chain = body.split(words(depth)?).ok()?.slice().as_chunks().0;
+        }
+        if !self.has(BRANCH_STACK) {
+            return Some(sample);
         }
         if self.has(RAW) {
             let size = body.read_u32().ok()?;
@@ -163,6 +171,12 @@ impl Events {
 }
 
 impl Sample<'_> {
+    /// The call stack in user mode: where the program was, and then the return addresses from the innermost outwards.
+    pub fn user_stack(&self) -> impl Iterator<Item = u64> {
+        let words = self.chain.iter().copied().map(u64::from_le_bytes);
+        words.skip_while(|&word| word != USER_CONTEXT).skip(1).take_while(|&word| word < LOWEST_CONTEXT)
+    }
+
     /// The sample's branch stack, newest first.
     pub fn branches(&self) -> impl ExactSizeIterator<Item = Branch> {
         self.stack.iter().map(|entry| {

@@ -14,9 +14,19 @@ pub struct Tally {
     pub traces: FxHashMap<Trace, Counts>,
     /// The instructions that were interrupted.
     pub samples: FxHashMap<Addr, u64>,
+    /// The neighbouring frames of their call stacks, which may be rubbish.
+    pub frames: FxHashMap<Frames, u64>,
     /// The names of the events that interrupted them.
     pub events: BTreeSet<Vec<u8>>,
     pub report: RecordingReport,
+}
+
+/// Two neighbours in a call stack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Frames {
+    pub return_address: Addr,
+    /// Where the callee had got to. `None` is outside the binary.
+    pub callee: Option<Addr>,
 }
 
 /// A taken branch, and the straight run that followed it.
@@ -57,12 +67,32 @@ impl Tally {
         *sum = sum.saturating_add(count);
     }
 
+    /// Adds a call stack: the interrupted instruction, and then the return addresses from the innermost outwards. `None`
+    /// is outside the binary. The interrupted instruction must be given to [`Tally::sample`] too.
+    pub fn stack(&mut self, addresses: impl IntoIterator<Item = Option<Addr>>, count: u64) {
+        let mut addresses = addresses.into_iter();
+        let mut callee = addresses.next().flatten();
+        for address in addresses {
+            if let Some(return_address) = address {
+                self.add_frames(Frames { return_address, callee }, count);
+            }
+            // A call that never returns may be the last instruction of its function.
+            callee = address.map(|address| address.offset(-1));
+        }
+    }
+
+    fn add_frames(&mut self, frames: Frames, count: u64) {
+        let sum = self.frames.entry(frames).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
     pub fn merge(mut self, mut other: Self) -> Self {
         if self.traces.len() + self.samples.len() < other.traces.len() + other.samples.len() {
             std::mem::swap(&mut self, &mut other);
         }
         other.traces.into_iter().for_each(|(trace, counts)| self.trace(trace, counts));
         other.samples.into_iter().for_each(|(at, count)| self.sample(at, count));
+        other.frames.into_iter().for_each(|(frames, count)| self.add_frames(frames, count));
         self.events.append(&mut other.events);
         self.report.add(other.report);
         self

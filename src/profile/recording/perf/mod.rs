@@ -131,6 +131,7 @@ impl Reader<'_> {
                 tally.events.insert(name.clone());
             }
         }
+        tally.stack(sample.user_stack().map(translate), 1);
         if self.how.plain_samples || !sample.event.records_every_branch() {
             return touches;
         }
