@@ -41,6 +41,7 @@ pub fn read(bytes: &[u8], sampled: &Sampled<'_>, how: &RecordingOptions) -> Resu
             tally.report.samples_in_binary = tally.report.samples_in_binary.saturating_add(sample.count);
             tally.sample(at, sample.count);
         }
+        tally.stack(sample.stack.iter().map(|&frame| translator.translate(frame)), sample.count);
     }
     if tally.report.samples_in_binary == 0 {
         bail!(describe_miss(&profile, tally.report.samples, sampled));
