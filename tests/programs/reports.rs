@@ -110,7 +110,7 @@ fn completions_and_the_manual_page_know_every_kind_of_flag() {
             COMP_WORDS=(rbolt pgo --stand) COMP_CWORD=2; _rbolt rbolt --stand pgo; echo "${COMPREPLY[@]}""#;
         assert_eq!(program.shell(script).stdout, "--stand-in\n");
         assert_matches(&program.shell("rbolt completions zsh; rbolt completions fish").stdout, "reorder-blocks");
-        assert_matches(&program.shell("rbolt man").stdout, r"(?s)^\.TH rbolt 1.*rbolt pgo BINARY.*keep\\-profile");
+        assert_matches(&program.shell("rbolt man").stdout, r"(?s)^\.TH rbolt 1.*rbolt pgo \[INPUT.*keep\\-profile");
         assert_matches(&program.shell("rbolt pgo --help").stdout, "--runner");
     });
 }

@@ -14,7 +14,9 @@ mod timing;
 mod training;
 mod tuning;
 
+use std::error::Error;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -142,13 +144,15 @@ impl Run {
         self.targets.iter().enumerate().filter(|(_, target)| target.left_because.is_none())
     }
 
-    /// Does a step for each active target. One for which it fails is left, unless it is the only file that was named.
+    /// Does a step for each active target. One for which it fails is left, unless it is the only file that was named or
+    /// the cause is the system's, such as a full disk.
     fn for_each_active<T>(&mut self, mut step: impl FnMut(&Self, usize, &Target) -> Result<T>) -> Result<Vec<T>> {
+        let is_of_system = |cause: &(dyn Error + 'static)| cause.is::<io::Error>() || cause.is::<rustix::io::Errno>();
         let mut results = Vec::new();
         for index in self.active().map(|(index, _)| index).collect::<Vec<_>>() {
             match step(self, index, &self.targets[index]) {
                 Ok(result) => results.push(result),
-                Err(error) if self.subject.is_one_file() => return Err(error),
+                Err(error) if self.subject.is_one_file() || error.chain().any(is_of_system) => return Err(error),
                 Err(error) => self.targets[index].leave_for(&error),
             }
         }

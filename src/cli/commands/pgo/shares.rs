@@ -55,11 +55,15 @@ impl Run {
 
     /// `reports` has one for each active target, in order.
     pub(super) fn overview(&self, reports: Vec<Report>) -> Overview {
-        let mut reports = reports.into_iter();
+        let (mut reports, is_measured) = (reports.into_iter(), self.time.as_ref().is_some_and(|time| time.samples > 0));
         let files = self.targets.iter().filter_map(|target| {
             let result =
                 target.left_because.clone().map_or_else(|| reports.next().map(Ok), |reason| Some(Err(reason)))?;
-            Some(FileOutcome { path: target.name.display().to_string(), share: target.share, result })
+            Some(FileOutcome {
+                path: target.name.display().to_string(),
+                share: target.share.filter(|_| is_measured),
+                result,
+            })
         });
         let mut files: Vec<_> = files.collect();
         if !matches!(self.subject, Subject::Files(_)) {
