@@ -5,6 +5,7 @@ mod bytes;
 mod ids;
 mod input;
 mod output_files;
+pub mod paths;
 mod ranges;
 pub mod threads;
 

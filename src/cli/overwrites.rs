@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use rbolt::OutputFiles;
+use rbolt::{DebugFilePlace, OutputFiles};
 
 use super::Invocation;
 
@@ -67,6 +67,7 @@ impl FileUses {
         if let Some(path) = &options.placement.order_file {
             self.reads.push(("the order file", path.clone()));
         }
+        self.reads.extend(rbolt::find_debug_file(options).map(|path| ("the debug file", path)));
         if let Some(how) = &options.debug_info {
             let mut beside_input = options.input.clone();
             beside_input.as_mut_os_string().push(".dwp");
@@ -75,10 +76,15 @@ impl FileUses {
         }
     }
 
-    /// Adds the rewritten program, which alone may replace its input.
+    /// Adds the rewritten program, and its debug file. Each may replace only what it is made from.
     pub fn writes_program(&mut self, options: &rbolt::Options) {
         let predecessor = Some(options.input.clone());
         self.writes.push(Written { flag: "-o", path: options.output.clone(), predecessor });
+        if let Some(DebugFilePlace::At(path)) = options.debug_info.as_ref().map(|how| &how.debug_file) {
+            let is_in_place = OutputFiles::is_same_file(&options.input, &options.output);
+            let predecessor = rbolt::find_debug_file(options).filter(|_| is_in_place);
+            self.writes.push(Written { flag: "-debug-file-output", path: path.clone(), predecessor });
+        }
     }
 
     pub fn writes(&mut self, flag: &'static str, path: &Path) {

@@ -1,12 +1,14 @@
 //! The phases, in order. Each returns a value that later ones only borrow.
 
+mod debug_info;
 mod weigh;
 
 use anyhow::{Context, Result};
 pub use weigh::{Weighed, Weights, weigh};
 
 use crate::base::{OutputFiles, phase};
-use crate::emit::{dwarf, elf};
+use crate::emit::elf;
+use crate::format::debug_file::DwarfFiles;
 use crate::optimize::instrument::{Callees, Sharding};
 use crate::optimize::passes::{self, Bodies, ColdInPlace, Folds};
 use crate::optimize::{Optimized, Pipeline};
@@ -96,14 +98,19 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
     input.release();
     let mut report =
         Report { recording, unknown_ordered: listed.unknown_names, ..report::summarize(pipeline, &layout, outcomes) };
+    report.debug_file = binary.debug_file.map(|file| file.path.clone());
+    report.refused_debug_files = binary.refused_debug_files.into();
     report.check(options)?;
     if goal == Goal::Report {
         return Ok((report, files));
     }
     passes::write_order(program, hot.iter().copied(), options, &mut files)?;
-    let how = options.debug_info.as_ref().filter(|_| report.has_debug_info);
-    let debug_info = how.map(|how| phase("debug info", || dwarf::update(program, &layout, options, how)));
-    let check = |output: &[u8]| verify::check(image.bytes, output).context("it fails verification");
+    let sources = debug_info::Sources::open(binary, options);
+    let debug_info = sources.update(&layout, options, &mut report);
+    let check = |output: &[u8], debug_file: Option<&[u8]>| {
+        let dwarf = [sources.files(), DwarfFiles { main: debug_file.unwrap_or(output), ..sources.files() }];
+        verify::check(image.bytes, output, dwarf).context("it fails verification")
+    };
     let check = options.verify.then_some(check);
     let written = phase("write", || elf::write(input, &layout, &folds, debug_info, options, check))?;
     (report.output_bytes, report.verdict) = (written.size, written.checked);

@@ -9,6 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, elf};
 use rayon::prelude::*;
 
+use super::debug_file::DwarfFiles;
 use crate::base::Reader;
 
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
@@ -19,7 +20,11 @@ const LARGEST_RATIO: u64 = 1 << 10;
 /// A larger section could not be addressed by the offsets of 32-bit DWARF.
 const LARGEST_SECTION: u64 = u32::MAX as u64;
 
-pub struct DebugSections<'a>(pub Vec<Section<'a>>);
+pub struct DebugSections<'a> {
+    pub list: Vec<Section<'a>>,
+    /// Those of the file that dwz has moved common strings and DIEs to.
+    shared: Option<Box<Self>>,
+}
 
 pub struct Section<'a> {
     pub index: usize,
@@ -50,13 +55,23 @@ pub fn is_debug_section(name: &[u8]) -> bool {
 }
 
 impl<'a> DebugSections<'a> {
+    /// A shared file that cannot be read is treated as missing, which costs only the names that it holds.
+    pub fn read_with_shared(files: DwarfFiles<'a>) -> Result<Self> {
+        let shared = files.shared.and_then(|file| Self::read(file).ok()).map(Box::new);
+        Ok(Self { shared, ..Self::read(files.main)? })
+    }
+
     pub fn read(file: &'a [u8]) -> Result<Self> {
+        let file_size = file.len();
         let file = ElfFile64::<LittleEndian>::parse(file)?;
         let found = file.sections().filter_map(|section| {
             let name = section.name().ok().filter(|name| is_debug_section(name.as_bytes()))?;
             Some((section.index().0, name, section.compressed_data()))
         });
-        let sections = found.collect::<Vec<_>>().into_par_iter().map(|(index, name, stored)| {
+        let found: Vec<_> = found.collect();
+        let stored_size: usize = found.iter().filter_map(|it| it.2.as_ref().ok()).map(|stored| stored.data.len()).sum();
+        ensure!(stored_size <= file_size, "its debug sections overlap");
+        let sections = found.into_par_iter().map(|(index, name, stored)| {
             let stored = stored.context(name.to_owned())?;
             let compression = match stored.format {
                 CompressionFormat::None => Compression::None,
@@ -68,12 +83,12 @@ impl<'a> DebugSections<'a> {
             let bytes = compression.undo(stored.data, stored.uncompressed_size).context(name.to_owned())?;
             Ok(Section { index, name: name.replacen(".zdebug", ".debug", 1), bytes, compression })
         });
-        sections.collect::<Result<_>>().map(Self)
+        Ok(Self { list: sections.collect::<Result<_>>()?, shared: None })
     }
 
     /// The first section of a name, which is empty if there is none.
     pub fn get(&self, name: &str) -> &[u8] {
-        self.0.iter().find(|section| section.name == name).map_or(&[], |section| &section.bytes)
+        self.list.iter().find(|section| section.name == name).map_or(&[], |section| &section.bytes)
     }
 
     pub fn reader(&self, id: SectionId, suffix: &str) -> Reader<'_> {
@@ -82,12 +97,16 @@ impl<'a> DebugSections<'a> {
 
     /// `suffix` ends the name of every section.
     pub fn dwarf(&self, suffix: &str) -> Result<Dwarf<'_>> {
-        Dwarf::load(|id| Ok(self.reader(id, suffix)))
+        let mut dwarf = Dwarf::load(|id| anyhow::Ok(self.reader(id, suffix)))?;
+        if let Some(shared) = &self.shared {
+            dwarf.set_sup(shared.dwarf(suffix)?);
+        }
+        Ok(dwarf)
     }
 
     /// Makes the section that replaces `name`, compressed in the same way as the input's.
     pub fn replace(&self, name: &str, bytes: Vec<u8>) -> Result<NewSection> {
-        match self.0.iter().find(|section| section.name == name) {
+        match self.list.iter().find(|section| section.name == name) {
             Some(section) => section.replace(bytes),
             None => Ok(NewSection { index: None, name: name.into(), bytes }),
         }

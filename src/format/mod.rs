@@ -6,6 +6,7 @@ pub mod counter_file;
 // The layout of the counters and their tables. The runtime is compiled from the same source.
 #[path = "../../runtime/shared/mod.rs"]
 pub mod counting;
+pub mod debug_file;
 pub mod debug_sections;
 pub mod fdata;
 pub mod foreign;

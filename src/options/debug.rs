@@ -1,8 +1,8 @@
-//! How debug information is kept.
+//! Where debug information is found, and how it is kept.
 
 use std::path::PathBuf;
 
-/// Where split DWARF is read from and written to. Other debug information needs no setting.
+/// Where the debug information that is not in the program itself is read from and written to.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DebugInfo {
@@ -12,4 +12,38 @@ pub struct DebugInfo {
     pub build_folder: Option<PathBuf>,
     /// Where new `.dwo` files go, if not in `OUTPUT.dwos`.
     pub folder: Option<PathBuf>,
+    /// Where the output's separate debug file goes, if the input has one.
+    pub debug_file: DebugFilePlace,
+}
+
+/// Where the separate debug file of an output is written.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DebugFilePlace {
+    /// `OUTPUT.debug`. If that is a file which the input still needs, `OUTPUT.new.debug`.
+    #[default]
+    BesideOutput,
+    /// This path. The output links to it by its file name alone, as debuggers expect.
+    At(PathBuf),
+    /// None is written, and its DWARF is not read.
+    Nowhere,
+}
+
+/// How the separate debug file of a stripped input is found. Its symbols are used whether or not debug information is
+/// kept.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DebugFileSearch {
+    /// The debug file. The run fails if it is damaged, or belongs to another program.
+    pub file: Option<PathBuf>,
+    /// Without `file`, look for one by build-id and by `.gnu_debuglink`.
+    pub is_on: bool,
+    /// Folders that are laid out like `/usr/lib/debug`, and are searched before it.
+    pub folders: Vec<PathBuf>,
+}
+
+impl Default for DebugFileSearch {
+    fn default() -> Self {
+        Self { file: None, is_on: true, folders: Vec::new() }
+    }
 }

@@ -18,7 +18,7 @@ use anyhow::ensure;
 
 pub use self::changes::{Changes, Folding, Inlining, JumpTables, PltCalls};
 pub use self::counting::{Instrumentation, Watcher};
-pub use self::debug::DebugInfo;
+pub use self::debug::{DebugFilePlace, DebugFileSearch, DebugInfo};
 pub use self::layout::{BlockAlignment, BlockOrder, FunctionOrder, HugePages, Placement, SplitStrategy, Splitting};
 pub use self::merging::{MergeOptions, Merging};
 pub use self::patterns::Patterns;
@@ -62,6 +62,8 @@ pub struct Options {
     pub changes: Changes,
     /// Keep the debug information, and make it describe the new code.
     pub debug_info: Option<DebugInfo>,
+    /// How to find the input's separate debug file.
+    pub debug_file: DebugFileSearch,
     /// The seed for the random orders and splits.
     pub seed: u64,
     /// The boundary that functions start on: a power of two.
@@ -132,6 +134,7 @@ impl Options {
             split: None,
             changes: Changes::default(),
             debug_info,
+            debug_file: DebugFileSearch::default(),
             seed: 42,
             align_functions: 64,
             align_functions_max_bytes: 32,

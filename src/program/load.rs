@@ -1,12 +1,15 @@
 //! Opens a file, checks it, and finds its functions. Every command that reads a program starts here.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use object::elf;
 
 use super::Program;
-use super::elf::{Functions, Image, Names};
+use super::elf::{DebugFile, Functions, Image, Names};
 use super::survey::Survey;
 use crate::base::{Input, phase};
+use crate::format::debug_file::{Identity, has_dwarf};
 use crate::format::unwind::FrameTable;
 use crate::options::Options;
 
@@ -19,6 +22,9 @@ pub struct Binary<'a> {
     pub frames: &'a FrameTable<'a>,
     pub functions: &'a Functions,
     pub names: &'a Names<'a>,
+    pub debug_file: Option<&'a DebugFile>,
+    /// Each file that might have been the debug file, with the reason why it is not used.
+    pub refused_debug_files: &'a [String],
     /// Whether new code may go over old, for which the survey must find more.
     reuses_old_text: bool,
 }
@@ -37,11 +43,25 @@ pub enum Purpose {
 pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>) -> Result<T>) -> Result<T> {
     let input = &Input::open(&options.input)?;
     let read = phase("read", || read(input, options, purpose));
-    let (image, frames) = &read.with_context(|| options.input.display().to_string())?;
+    let (mut image, frames) = read.with_context(|| options.input.display().to_string())?;
+    let mut refused = Vec::new();
+    let debug_file = DebugFile::find(&image, &options.input, &options.debug_file, &mut refused)?;
+    debug_file.iter().for_each(|file| image.attach(file));
+    let (image, frames, debug_file) = (&image, &frames, debug_file.as_ref());
     let functions = &phase("discover", || Functions::discover(image, frames));
     let names = &phase("name", || Names::new(image, functions));
     let reuses_old_text = purpose == Purpose::Rewriting && options.reuses_old_text() && image.has_relocations;
-    work(Binary { input, image, frames, functions, names, reuses_old_text })
+    work(Binary { input, image, frames, functions, names, debug_file, refused_debug_files: &refused, reuses_old_text })
+}
+
+/// The separate debug file of `options.input`: the one that `options` name, or else the one that is found.
+pub fn find_debug_file(options: &Options) -> Option<PathBuf> {
+    // A pipe can be read only once.
+    let input = options.input.is_file().then(|| Input::open(&options.input).ok())??;
+    if options.debug_file.file.is_some() || has_dwarf(&input) {
+        return options.debug_file.file.clone();
+    }
+    Identity::of(&input).find(&options.input, &options.debug_file, &mut Vec::new(), |found| Ok(found.path)).ok()?
 }
 
 impl<'a> Binary<'a> {

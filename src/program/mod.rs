@@ -10,7 +10,7 @@ pub mod survey;
 pub mod testing;
 
 pub use frames::read_frame;
-pub use load::{Binary, Purpose, load};
+pub use load::{Binary, Purpose, find_debug_file, load};
 
 use std::ops::Range;
 

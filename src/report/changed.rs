@@ -38,7 +38,7 @@ pub fn changed_functions(layout: &Layout<'_>, pinned: &[Pinned]) -> Vec<ChangedF
     units.dedup();
 
     // Names can collide: a global may be called `f/1`, which is also how the first local `f` is spelled.
-    let name_of = |unit| program.names.primary(program.survey.units.leader(unit));
+    let name_of = |unit| program.names.plain(program.survey.units.leader(unit));
     let owners: FxHashMap<_, _> = units.iter().map(|&unit| (name_of(unit), Cell::new(Some(unit)))).collect();
     for function in program.functions.ids() {
         program.names.any(function, |name| {

@@ -1,6 +1,8 @@
 //! The report as JSON. `docs/reports.md` lists the fields. Scripts depend on them, so fields may be added but never
 //! changed.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::{Candidate, CandidateResult, Comparison, Overview, Report, Timing, Tuning, demangle};
@@ -101,6 +103,8 @@ impl Report {
             "architecture": self.architecture,
             "has_relocations": self.has_relocations,
             "has_symbols": self.has_symbols,
+            "debug_file": self.debug_file.as_deref().map(Path::to_string_lossy),
+            "new_debug_file": self.new_debug_file.as_deref().map(Path::to_string_lossy),
             "functions": self.functions,
             "moved": self.moved,
             "split": self.split,

@@ -9,6 +9,8 @@ mod summary;
 mod text;
 mod timing;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, bail};
 pub use changed::ChangedFunction;
 pub use overview::{FileOutcome, Overview};
@@ -29,10 +31,18 @@ pub struct Report {
     pub architecture: &'static str,
     /// Whether the input has static relocations, and they were used.
     pub has_relocations: bool,
-    /// Whether the input has a full symbol table.
+    /// Whether the input, or its separate debug file, has a full symbol table.
     pub has_symbols: bool,
     /// Whether the input has debug information.
     pub has_debug_info: bool,
+    /// The input's separate debug file, if one was used.
+    pub debug_file: Option<PathBuf>,
+    /// Each file that might have been the input's debug file, with the reason why it was not used.
+    pub refused_debug_files: Vec<String>,
+    /// The output's separate debug file, if one was written.
+    pub new_debug_file: Option<PathBuf>,
+    /// The file that dwz moved some of the debug information to, if it could not be found.
+    pub missing_shared_file: Option<PathBuf>,
     /// The input's size in bytes.
     pub input_bytes: u64,
     /// The output's size, or 0 if none was written.
@@ -108,7 +118,7 @@ pub struct Report {
     pub cfgs: Vec<String>,
     /// Whether the input had debug information, which the output lacks.
     pub dropped_debug_info: bool,
-    /// Whether the input named a separate file of debug information, which does not describe the output.
+    /// Whether the input named a separate file of debug information, and the output names none.
     pub dropped_debug_link: bool,
     /// Each part of the debug information that could not be updated, and why.
     pub old_debug_info: Vec<String>,

@@ -1,8 +1,8 @@
 //! Checks that the debug information gives each moved instruction the same file, line and chain of inlined calls as its
 //! original had. An instruction that rbolt inlined must have its chain in the callee, followed by that of the call.
 //!
-//! The `addr2line` crate does the reading. The only code shared with the DWARF writer is that which decompresses
-//! sections.
+//! The `addr2line` crate does the reading. The only code shared with the DWARF writer is that which finds files and
+//! decompresses sections.
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use anyhow::{Context as _, Result, bail};
@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::{Subject, Verdict};
 use crate::base::Addr;
+use crate::format::debug_file::has_dwarf;
 use crate::format::debug_sections::DebugSections;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
@@ -96,11 +97,11 @@ fn describe(levels: &[Level<'_>]) -> String {
 impl Subject<'_> {
     /// `inlined` pairs the address of each inlined instruction with that of its original in the callee.
     pub(super) fn compare_debug_info(&self, inlined: Vec<[Addr; 2]>, verdict: &mut Verdict) -> Result<()> {
-        if [".debug_info", ".zdebug_info"].iter().all(|name| self.output.section(name).is_none()) {
+        if !self.dwarf.iter().all(|files| has_dwarf(files.main)) {
             return Ok(());
         }
-        let Ok(before) = DebugSections::read(self.original.bytes) else { return Ok(()) };
-        let after = DebugSections::read(self.output.bytes).context("its debug information")?;
+        let Ok(before) = DebugSections::read_with_shared(self.dwarf[0]) else { return Ok(()) };
+        let after = DebugSections::read_with_shared(self.dwarf[1]).context("its debug information")?;
         let copied = self.checked.iter().filter(|&at| self.map.replacement_holding(at).is_none());
         let copied = copied.filter_map(|at| Some([at, self.map.run_in(self.map.fragment_at(at)?, at).origin_of(at)]));
         let mut pairs: Vec<_> = copied.chain(inlined).collect();

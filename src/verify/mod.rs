@@ -48,6 +48,7 @@ use self::map::{EntryPoint, Fragment, Map, Table};
 use self::old::Stretch;
 use crate::arch::verify::{Reader, reader_for};
 use crate::base::{Addr, Input};
+use crate::format::debug_file::{DwarfFiles, DwarfHolder};
 use crate::format::verifier_map;
 
 /// How many fragments, tables or other small items make one task. Larger batches balance the threads less evenly.
@@ -58,6 +59,7 @@ struct Subject<'a> {
     original: File<'a>,
     output: File<'a>,
     frames: [Frames<'a>; 2],
+    dwarf: [DwarfFiles<'a>; 2],
     map: Map,
     /// Empty unless the map says that calls were bound to them.
     own_functions: OwnFunctions,
@@ -87,16 +89,19 @@ enum Task<'a> {
 /// Checks that `output`, which rbolt made from `original`, behaves as `original` does.
 ///
 /// An error names the first difference that was found. Otherwise the verdict says how much was compared, and what could
-/// not be proved either way.
+/// not be proved either way. The source lines of stripped files are compared if both their debug files can be found.
 pub fn verify(original: &Path, output: &Path) -> Result<Verdict> {
     let (before, after) = (Input::open(original)?, Input::open(output)?);
     File::parse(&before).with_context(|| original.display().to_string())?;
+    let holders = [DwarfHolder::of(original, &before), DwarfHolder::of(output, &after)];
+    let dwarf = [holders[0].files(&before), holders[1].files(&after)];
     crate::base::threads::with_pool(None, || {
-        check(&before, &after).with_context(|| format!("{} fails verification", output.display()))
+        check(&before, &after, dwarf).with_context(|| format!("{} fails verification", output.display()))
     })
 }
 
-pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
+/// `dwarf` has the debug information of the original, and that of the output.
+pub(crate) fn check(original: &[u8], output: &[u8], dwarf: [DwarfFiles<'_>; 2]) -> Result<Verdict> {
     let _span = info_span!("phase", name = "verify").entered();
     let (original, output) = (File::parse(original).context("the original")?, File::parse(output)?);
     let section = output.section(verifier_map::SECTION).with_context(|| {
@@ -119,7 +124,8 @@ pub(crate) fn check(original: &[u8], output: &[u8]) -> Result<Verdict> {
     );
     let (checked, reached) = (Addresses::within(map.parts()), Addresses::within(map.parts()));
     let own_functions = if map.has_bound_calls { OwnFunctions::of(&original) } else { OwnFunctions::default() };
-    Subject { original, output, frames, map, own_functions, reader, checked, reached, classes: OnceLock::new() }.check()
+    Subject { original, output, frames, dwarf, map, own_functions, reader, checked, reached, classes: OnceLock::new() }
+        .check()
 }
 
 impl Subject<'_> {

@@ -8,7 +8,7 @@ use crate::harness::{Arch, Case, OPTIMIZE, Program, Rewritten, assert_matches};
 const UPDATE: &str = "-update-debug-sections";
 
 /// Runs `test` on the `debugging` case, compiled by `compiler` and then changed by the shell commands in `then`.
-fn with_build(arches: &[Arch], compiler: &str, then: &str, test: impl Fn(&Program)) {
+pub fn with_build(arches: &[Arch], compiler: &str, then: &str, test: impl Fn(&Program)) {
     let link = "-fPIE -pie -Wl,--emit-relocs";
     let script = format!(
         "{compiler} -O2 -fPIE -c $SRC/main.cpp $SRC/other.cpp; {compiler} -O2 {link} main.o other.o -o prog; {then}"
@@ -24,7 +24,7 @@ fn optimize(program: &Program, flags: &str) -> Rewritten {
 }
 
 /// What a symbolizer says of each address that the program prints.
-fn places(program: &Program, reader: &str, file: &str) -> String {
+pub fn places(program: &Program, reader: &str, file: &str) -> String {
     program.write("addresses", program.run(file, &[]).stderr);
     // Both name a RISC-V function by the nearest assembler's label, and the output has none of those.
     let names = if program.arch == Arch::RiscV64 { "" } else { "-f" };
@@ -53,10 +53,10 @@ fn assert_same_places(program: &Program, readers: &[&str], file: &str) {
 }
 
 const BOTH: [&str; 2] = ["llvm-addr2line-22", "${CROSS}addr2line"];
-const NATIVE: &[Arch] = &[Arch::X86_64];
+pub const NATIVE: &[Arch] = &[Arch::X86_64];
 
 /// What gdb prints at a breakpoint in hot code and at one in cold code, without addresses.
-fn session(program: &Program, file: &str) -> String {
+pub fn session(program: &Program, file: &str) -> String {
     let look = "-ex bt -ex 'info args' -ex 'info locals'";
     let script = format!(
         "gdb -nx -batch -ex 'tbreak main.cpp:27' -ex run {look} -ex 'tbreak here' -ex continue -ex 'tbreak here' \
@@ -235,7 +235,7 @@ fn the_output_can_be_divided_and_a_stale_link_is_dropped() {
         program.shell(&divide("output"));
         assert_same_session(program, "output.bare");
 
-        program.shell(&divide("original"));
+        program.shell(&format!("{}; rm original.debug", divide("original")));
         let log = program.rbolt(&format!("original.bare -o linked {UPDATE}")).expect_success("rbolt");
         assert_matches(&log.stderr, "link to a separate debug file has been removed");
         assert!(!log.stderr.contains(UPDATE), "{log}");

@@ -11,6 +11,7 @@ mod bisect;
 mod builds;
 mod changes;
 mod cli;
+mod debug_files;
 mod debug_info;
 mod dynamic_tables;
 mod exact_counts;

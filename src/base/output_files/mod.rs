@@ -15,6 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use memmap2::Mmap;
 
 use self::attributes::FileKind;
 pub use self::attributes::most_private;
@@ -91,6 +92,24 @@ impl OutputFiles {
         print: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
     ) -> Result<()> {
         self.push(path, Pending::filled_by(path, Some(source), FileKind::Data, |mut file| Ok(print(&mut file)?)))
+    }
+
+    /// Like [`add_streamed`](Self::add_streamed), and gives the contents back for reading.
+    pub(crate) fn add_mapped(
+        &mut self,
+        path: &Path,
+        source: &Path,
+        print: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+    ) -> Result<Mmap> {
+        let mut mapped = None;
+        let fill = |mut file: &File| {
+            print(&mut file)?;
+            // SAFETY: the file is a temporary of this process, and nothing writes to it any more.
+            mapped = Some(unsafe { Mmap::map(file) }?);
+            Ok(())
+        };
+        self.push(path, Pending::filled_by(path, Some(source), FileKind::Data, fill))?;
+        mapped.with_context(|| cannot_write(path))
     }
 
     /// Like [`add`](Self::add), but the commit also makes the folders that lead to the file.

@@ -45,6 +45,7 @@ pub fn parse(given: &[Given], old: &OsStr, new: &OsStr) -> Result<Box<Diff>> {
     second.more_profiles = profiles.collect();
     second.merging.weights.clear();
     second.input = new.into();
+    second.debug_file.file = None;
     Ok(Box::new(Diff { first, second, shown: flags.display_count }))
 }
 

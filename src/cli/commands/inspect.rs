@@ -20,6 +20,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
     let input = &invocation.options.input;
     let (report, files) = messages::with_progress(input, || rbolt::inspect_uncommitted(&invocation.options))?;
     let mut lines = vec![format!("{}: {}, {}", input.display(), report.architecture, HumanBytes(report.input_bytes))];
+    lines.extend(report.debug_file.iter().map(|file| format!("Its debug file is {}.", file.display())));
     let pinned: u64 = report.pinned.iter().map(|it| it.size).sum();
     lines.push(match report.moved {
         0 => {
@@ -41,6 +42,7 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
     }
     commit_with_reports(files, &report, &invocation.talk, input, || {
         messages::print_lines(&lines);
+        warnings::refused_debug_files(&report);
         warnings::unmatched_patterns(&report, &invocation.options);
     })
 }
@@ -89,8 +91,11 @@ fn advice(report: &Report) -> Vec<String> {
             !report.has_relocations,
             "Link with -Wl,--emit-relocs, so that more function pointers lead straight to new code.",
         ),
-        (!report.has_symbols, "Strip after rbolt, not before: with names, a profile outlives the build."),
-        (report.has_debug_info, "Its debug information is kept by pgo, by -O and by -update-debug-sections."),
+        (!report.has_symbols, "Strip after rbolt, or supply the debug file: with names, a profile outlives the build."),
+        (
+            report.has_debug_info || report.debug_file.is_some(),
+            "Its debug information is kept by pgo, by -O and by -update-debug-sections.",
+        ),
         (
             is_stale && is_yaml,
             "Train again: the counts of changed functions are only estimates, and those of new ones are missing.",

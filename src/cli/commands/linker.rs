@@ -63,7 +63,7 @@ impl Link {
         })?;
         messages::warnings::nothing_moved(&report, &options);
         if !strips {
-            messages::warnings::losses(&report, &messages::Talk::default(), None);
+            messages::warnings::losses(&report, &options, &messages::Talk::default(), None);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The flags for debug information.
 
-use rbolt::{DebugInfo, Options};
+use rbolt::{DebugFilePlace, DebugInfo, Options};
 
 use super::Settings;
 use super::definition::{Flag, path, switch};
@@ -13,6 +13,27 @@ pub static FLAGS: &[Flag<Settings>] = &[
             s.debug.is_kept = on;
             s.talk.expects_no_debug_info = !on;
         },
+    ),
+    path(
+        "debug-file",
+        "FILE",
+        "Take a stripped input's symbols and debug information from this file [default: found by build-id or .gnu_debuglink]",
+        |s, file| s.options.debug_file.file = file,
+    ),
+    path(
+        "debug-file-directory",
+        "DIR",
+        "Look for debug files in this folder before /usr/lib/debug; may be repeated",
+        |s, folder| s.options.debug_file.folders.extend(folder),
+    ),
+    switch("find-debug-file", "Look for the separate debug file of a stripped input [default: true]", |s, on| {
+        s.options.debug_file.is_on = on
+    }),
+    path(
+        "debug-file-output",
+        "FILE",
+        "Write the output's debug file here, if the input has one and debug information is kept [default: OUTPUT.debug]",
+        |s, file| s.debug.how.debug_file = file.map_or(DebugFilePlace::BesideOutput, DebugFilePlace::At),
     ),
     path(
         "dwp",

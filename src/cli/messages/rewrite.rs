@@ -9,6 +9,9 @@ use super::{Talk, info, print, recording, verdict, warning, warnings};
 pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
     let relocations = if report.has_relocations { "with" } else { "without" };
     info(format_args!("target architecture: {}, {relocations} static relocations", report.architecture));
+    if let Some(file) = &report.debug_file {
+        info(format_args!("using the separate debug file {}", file.display()));
+    }
     report.cfgs.iter().for_each(|cfg| print(&format!("{cfg}\n")));
     report.recording.iter().for_each(|it| recording(it, &options.output));
     if let Some(profile) = &report.profile {
@@ -61,7 +64,7 @@ pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
     warnings::unmatched_patterns(report, options);
     warnings::hot_only_without_profile(options);
     warnings::nothing_moved(report, options);
-    warnings::losses(report, talk, None);
+    warnings::losses(report, options, talk, None);
 }
 
 /// The line that says that the output has been written, which must wait for the commit.
@@ -78,6 +81,9 @@ pub fn summary(report: &Report, options: &rbolt::Options) {
         Some(_) => ", structure verified",
         None => "",
     };
+    if let Some(file) = &report.new_debug_file {
+        info(format_args!("the debug file of {output} is {}", file.display()));
+    }
     info(format_args!("wrote {output} ({size}, from {before}{verified}){next}"));
 }
 

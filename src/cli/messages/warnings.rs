@@ -60,8 +60,12 @@ pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
     "-funcs, -skip-funcs, -lite or -hot-text-move-sections leaves out every function".into()
 }
 
+pub fn refused_debug_files(report: &Report) {
+    report.refused_debug_files.iter().for_each(|line| warning(format_args!("a debug file is not used: {line}")));
+}
+
 /// What the output lacks that the input had. `file` says which one is meant, if the messages around do not.
-pub fn losses(report: &Report, talk: &Talk, file: Option<&Path>) {
+pub fn losses(report: &Report, options: &Options, talk: &Talk, file: Option<&Path>) {
     let prefix = file.map_or(String::new(), |file| format!("{}: ", file.display()));
     let warning = |text: &str| warning(format_args!("{prefix}{text}"));
     if report.dropped_debug_info && talk.expects_no_debug_info {
@@ -69,11 +73,26 @@ pub fn losses(report: &Report, talk: &Talk, file: Option<&Path>) {
     } else if report.dropped_debug_info {
         warning("debug info has been removed from the output; -update-debug-sections keeps it");
     }
-    if report.dropped_debug_link {
-        warning(
-            "the link to a separate debug file has been removed, because that describes the old code; rewrite the \
-             file while it still has its debug info, and make the debug file from the output",
-        );
+    refused_debug_files(report);
+    match &report.debug_file {
+        _ if !report.dropped_debug_link || talk.expects_no_debug_info => {}
+        Some(file) if options.debug_info.is_none() => warning(&format!(
+            "the output has no debug file, and {} describes the old code; -update-debug-sections writes one",
+            file.display()
+        )),
+        // `pgo` says why a file in a folder gets none, and a device needs none.
+        Some(_) => {}
+        None => warning(
+            "the link to a separate debug file has been removed, because that describes the old code; install the \
+             file or name it with -debug-file, and the output gets one of its own",
+        ),
+    }
+    if let Some(file) = &report.missing_shared_file {
+        warning(&format!(
+            "debug info refers to {}, which is missing or has changed, so some names and folders of source files may \
+             be lost; -debug-file-directory can say where it is",
+            file.display()
+        ));
     }
     for part in &report.old_debug_info {
         warning(&format!("debug info still describes only the old code for {part}"));

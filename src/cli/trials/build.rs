@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rbolt::{ChangedFunction, Options};
+use rbolt::{ChangedFunction, DebugFilePlace, Options};
 
 use super::stage::{Cast, copy_access};
 use crate::cli::messages;
@@ -42,7 +42,7 @@ impl Build {
         options.placement.generate_order = None;
         options.placement.generate_link_sections = None;
         if let Some(debug_info) = &mut options.debug_info {
-            debug_info.folder = None;
+            (debug_info.folder, debug_info.debug_file) = (None, DebugFilePlace::Nowhere);
         }
         options.print_cfg = false;
         options.dyno_stats = false;

@@ -34,11 +34,11 @@ pub use self::split::SplitFile;
 use self::split::{SplitFiles, SplitUnit};
 use crate::base::Addr;
 use crate::base::Reader;
+use crate::format::debug_file::DwarfFiles;
 use crate::format::debug_sections::DebugSections;
 use crate::format::debug_sections::{Dwarf, NewSection};
 use crate::options::{DebugInfo, Options};
 use crate::place::{Layout, RangeIndex};
-use crate::program::Program;
 
 type Unit<'a> = gimli::Unit<Reader<'a>>;
 
@@ -61,23 +61,24 @@ struct Rewritten {
     name: String,
 }
 
-/// Updates all debug information. What cannot be updated is listed in [`Update::left`], and does not fail the run.
-pub fn update(program: Program<'_>, layout: &Layout<'_>, options: &Options, how: &DebugInfo) -> Update {
+/// Updates all debug information in `source`. What cannot be updated is listed in [`Update::left`], and does not fail the
+/// run.
+pub fn update(source: DwarfFiles<'_>, layout: &Layout<'_>, options: &Options, how: &DebugInfo) -> Update {
     let mut update = Update::default();
-    if let Err(error) = try_update(program, layout, options, how, &mut update) {
+    if let Err(error) = try_update(source, layout, options, how, &mut update) {
         update = Update { left: vec![format!("all of it: {error:#}")], ..Update::default() };
     }
     update
 }
 
 fn try_update(
-    program: Program<'_>,
+    source: DwarfFiles<'_>,
     layout: &Layout<'_>,
     options: &Options,
     how: &DebugInfo,
     update: &mut Update,
 ) -> Result<()> {
-    let sections = DebugSections::read(program.image.bytes)?;
+    let sections = DebugSections::read_with_shared(source)?;
     let dwarf = sections.dwarf("")?;
     let mut headers = Vec::new();
     for header in dwarf.units() {
@@ -127,7 +128,7 @@ fn try_update(
         (SectionId::DebugAranges.name(), indexes::address_ranges(&sections, &addresses, &changed_units, &added)),
         (indexes::GDB_INDEX, indexes::gdb_index(&sections, &addresses, &changed_units, &added, &names)),
         (names::DEBUG_NAMES, names::debug_names(&sections, &added, &names)),
-        (SectionId::DebugFrame.name(), frames::update(program, layout, &sections, &mut update.left)),
+        (SectionId::DebugFrame.name(), frames::update(layout.program, layout, &sections, &mut update.left)),
     ];
     for (name, result) in others {
         match result {

@@ -10,6 +10,7 @@ use object::elf;
 use super::sections::{Contents, Output, Sections};
 use crate::base::OutputFiles;
 use crate::emit::dwarf::SplitFile;
+use crate::format::debug_file::LINK;
 use crate::format::debug_sections::{NewSection, is_debug_section};
 
 /// What happened to the input's debug information.
@@ -27,7 +28,7 @@ pub fn replace(sections: &mut Sections<'_>, changed: Option<Vec<NewSection>>) ->
     let mut dropped = Dropped::default();
     for section in sections.list.iter_mut().filter(|section| !section.is_loaded()) {
         let (is_link, is_stale) =
-            (section.name == b".gnu_debuglink", changed.is_none() && is_debug_section(&section.name));
+            (section.name == LINK.as_bytes(), changed.is_none() && is_debug_section(&section.name));
         if is_link || is_stale {
             section.contents = Contents::Dropped;
             dropped = Dropped { sections: dropped.sections || is_stale, link: dropped.link || is_link };

@@ -6,6 +6,8 @@ use anyhow::Result;
 use memmap2::Mmap;
 use rayon::prelude::*;
 
+use super::companion::SymbolTable;
+use super::debug_file::NewDebugFile;
 use crate::base::OutputFiles;
 use crate::options::Options;
 
@@ -17,17 +19,17 @@ pub enum Chunk<'a> {
     Deferred(u64, Box<dyn Fn() -> Result<Vec<u8>> + Send + Sync + 'a>),
 }
 
-/// No two chunks of one list overlap. `above` is written over `below`. `check` sees the whole output before
-/// anything else can.
+/// No two chunks of one list overlap. `above` is written over `below`. `check` sees the whole output, and its debug
+/// file if it has one, before anything else can.
 pub fn write<T>(
     files: &mut OutputFiles,
     options: &Options,
     size: u64,
-    below: Vec<Chunk<'_>>,
-    above: Vec<Chunk<'_>>,
-    check: Option<impl FnOnce(&[u8]) -> Result<T>>,
+    [below, above]: [Vec<Chunk<'_>>; 2],
+    debug_file: Option<(NewDebugFile<'_>, SymbolTable)>,
+    check: Option<impl FnOnce(&[u8], Option<&[u8]>) -> Result<T>>,
 ) -> Result<Option<T>> {
-    let mut checked = None;
+    let (mut checked, mut beside) = (None, OutputFiles::default());
     files.add_program(&options.output, &options.input, |file| {
         file.set_len(size)?;
         [below, above].into_iter().try_for_each(|chunks| {
@@ -37,9 +39,11 @@ pub fn write<T>(
                 Chunk::Deferred(offset, make) => Ok(file.write_all_at(&make()?, offset)?),
             })
         })?;
+        let debug_file = debug_file.map(|(it, symbols)| it.write(file, symbols, &mut beside)).transpose()?;
         // SAFETY: the file is a temporary of this process, and nothing writes to it any more.
-        checked = check.map(|check| check(&unsafe { Mmap::map(file) }?)).transpose()?;
+        checked = check.map(|check| check(&unsafe { Mmap::map(file) }?, debug_file.as_deref())).transpose()?;
         Ok(())
     })?;
+    files.append(beside);
     Ok(checked)
 }

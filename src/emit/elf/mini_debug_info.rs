@@ -11,15 +11,16 @@ use anyhow::{Context, Result, ensure};
 use lzma_rust2::{XzOptions, XzReader, XzWriter};
 use object::elf::{self, SymbolSection};
 use object::read::elf::{FileHeader as _, SectionHeader as _};
-use object::{U32, U64, bytes_of, bytes_of_slice};
+use object::{U32, U64};
 use rustc_hash::FxHashSet;
 
-use super::sections::{Contents, Output, Sections};
+use super::companion::{Companion, SymbolTable};
+use super::sections::{Output, Sections};
 use super::symbols;
-use crate::base::OutAddr;
+use crate::base::{Addr, OutAddr};
 use crate::format::debug_sections::is_debug_section;
 use crate::place::Layout;
-use crate::program::elf::{FileHeader, Image, LE, SectionHeader, Sym, Symbols, records};
+use crate::program::elf::{FileHeader, Image, LE, Section, SectionHeader, Sym, Symbols, records};
 
 pub const SECTION: &str = ".gnu_debugdata";
 
@@ -42,11 +43,10 @@ pub fn update(sections: &mut Sections<'_>, layout: &Layout<'_>, text: Range<usiz
     let (mut entries, mut strings) = read_symbols(&file, image)?;
     add_moved_exports(&mut entries, &mut strings, layout);
     let table = Symbols { entries: &entries, strings: &strings, section: 0 };
-    let (entries, locals, added_names) = symbols::update_other(table, sections, layout, text);
-    strings.extend(added_names);
+    let symbols = symbols::update_other(table, sections, layout, text);
 
     let mut writer = XzWriter::new(Vec::new(), XzOptions::with_preset(PRESET))?;
-    writer.write_all(&symbol_file(sections, entry, &entries, locals, strings))?;
+    writer.write_all(&symbol_file(sections, entry, symbols)?)?;
     sections.list[index].set_bytes(writer.finish()?);
     Ok(())
 }
@@ -94,59 +94,14 @@ fn add_moved_exports(entries: &mut Vec<Sym>, strings: &mut Vec<u8>, layout: &Lay
     }
 }
 
-/// An ELF file that holds only these symbols. Loaded sections come first in the output, so they have the same numbers.
-fn symbol_file(sections: &Sections<'_>, entry: OutAddr, entries: &[Sym], locals: usize, strings: Vec<u8>) -> Vec<u8> {
-    let loaded: Vec<_> =
-        sections.order().into_iter().map(|index| &sections.list[index]).filter(|it| it.is_loaded()).collect();
-    // The null section and the loaded ones are followed by the symbols, their names, and the sections' names.
-    let (strings_number, names_number) = (loaded.len() + 2, loaded.len() + 3);
-    let symtab = Output {
-        link: strings_number as u32,
-        info: locals as u32,
-        entry_size: size_of::<Sym>() as u64,
-        ..Output::unloaded(".symtab", elf::SHT_SYMTAB, 8, bytes_of_slice(entries).to_vec())
-    };
-    let strtab = Output::unloaded(".strtab", elf::SHT_STRTAB, 1, strings);
-    let mut shstrtab = Output::unloaded(".shstrtab", elf::SHT_STRTAB, 1, Vec::new());
-    let (mut names, mut name_offsets) = (vec![0], Vec::new());
-    for section in loaded.iter().copied().chain([&symtab, &strtab, &shstrtab]) {
-        name_offsets.push(names.len() as u32);
-        names.extend(section.name.iter().chain(&[0]));
+/// An ELF file that holds only these symbols.
+fn symbol_file(sections: &Sections<'_>, entry: OutAddr, symbols: SymbolTable) -> Result<Vec<u8>> {
+    let mut file = Companion::new(FileHeader { e_entry: U64::new(LE, entry.0), ..*sections.image.header }, &[]);
+    for section in sections.order().into_iter().map(|index| &sections.list[index]).filter(|it| it.is_loaded()) {
+        let &Output { ref name, kind, flags, address, size, alignment, entry_size, .. } = section;
+        let address = Addr(address.0);
+        file.mirror(&Section { flags, address, size, entry_size, ..Section::unloaded(name, kind, alignment) });
     }
-    shstrtab.set_bytes(names);
-
-    let mut file = vec![0; size_of::<FileHeader>()];
-    let mut headers = vec![0; size_of::<SectionHeader>()];
-    for (section, name) in loaded.into_iter().chain([&symtab, &strtab, &shstrtab]).zip(name_offsets) {
-        let (kind, link, info, bytes) = match &section.contents {
-            Contents::New(bytes) if !section.is_loaded() => (section.kind, section.link, section.info, &bytes[..]),
-            _ => (elf::SHT_NOBITS, 0, 0, &[][..]),
-        };
-        headers.extend(bytes_of(&SectionHeader {
-            sh_name: U32::new(LE, name),
-            sh_type: U32::new(LE, kind),
-            sh_flags: U64::new(LE, elf::SectionFlags(section.flags.0 & !elf::SHF_INFO_LINK.0)),
-            sh_addr: U64::new(LE, section.address.0),
-            sh_offset: U64::new(LE, file.len() as u64),
-            sh_size: U64::new(LE, section.size),
-            sh_link: U32::new(LE, link),
-            sh_info: U32::new(LE, info),
-            sh_addralign: U64::new(LE, section.alignment),
-            sh_entsize: U64::new(LE, section.entry_size),
-        }));
-        file.extend(bytes);
-        file.resize(file.len().next_multiple_of(8), 0);
-    }
-
-    let mut header = *sections.image.header;
-    // gdb finds no symbol by its address unless the two files have the same entry point.
-    header.e_entry.set(LE, entry.0);
-    header.e_phoff.set(LE, 0);
-    header.e_phnum.set(LE, 0);
-    header.e_shoff.set(LE, file.len() as u64);
-    header.e_shnum.set(LE, names_number as u16 + 1);
-    header.e_shstrndx.set(LE, SymbolSection(names_number as u16));
-    file[..size_of::<FileHeader>()].copy_from_slice(bytes_of(&header));
-    file.extend(headers);
-    file
+    file.add_symbols(symbols);
+    Ok(file.finish()?.concat())
 }

@@ -4,7 +4,9 @@
 mod bat;
 mod build_id;
 mod code;
+mod companion;
 mod debug;
+mod debug_file;
 mod dynamic;
 mod file;
 mod frame_names;
@@ -23,13 +25,18 @@ mod unwind;
 mod writer;
 
 use anyhow::{Context, Result};
+pub use debug_file::{NewDebugFile, debug_file_path};
 pub use hooks::data_size;
+use object::elf::SHT_PROGBITS;
 
 use self::debug::Dropped;
 use self::frame_names::FrameNames;
+use self::sections::Output;
 use self::writer::Writer;
-use super::dwarf::Update;
+use super::dwarf::SplitFile;
 use crate::base::{Input, OutputFiles};
+use crate::format::debug_file::LINK;
+use crate::format::debug_sections::NewSection;
 use crate::optimize::passes::Folds;
 use crate::options::Options;
 use crate::place::Layout;
@@ -45,19 +52,28 @@ pub struct Written<T> {
     pub moved_program_headers: bool,
 }
 
-/// `debug_info` is `None` if the output is to have none. `check` sees the whole output before any file can be
-/// committed.
+/// The debug information to write.
+#[derive(Default)]
+pub struct NewDebugInfo<'a> {
+    /// The sections that differ from the input's. `None` if the output itself is to have no debug information.
+    pub sections: Option<Vec<NewSection>>,
+    pub debug_file: Option<NewDebugFile<'a>>,
+    pub split_files: Vec<SplitFile>,
+    /// One line for each thing that still describes only the old code.
+    pub left: Vec<String>,
+}
+
+/// `check` sees the whole output, and its debug file if it has one, before any file can be committed.
 pub fn write<T>(
     original: &Input,
     layout: &Layout<'_>,
     folds: &Folds,
-    debug_info: Option<Update>,
+    debug_info: NewDebugInfo<'_>,
     options: &Options,
-    check: Option<impl FnOnce(&[u8]) -> Result<T>>,
+    check: Option<impl FnOnce(&[u8], Option<&[u8]>) -> Result<T>>,
 ) -> Result<Written<T>> {
     let input = || options.input.display().to_string();
-    let (debug_sections, split_files, mut old_debug_info) =
-        debug_info.map_or_else(Default::default, |update| (Some(update.sections), update.files, update.left));
+    let NewDebugInfo { sections: debug_sections, debug_file, split_files, left: mut old_debug_info } = debug_info;
 
     // Describe the new code. None of this depends on where sections go in the file.
     let patches = layout.patches();
@@ -82,8 +98,10 @@ pub fn write<T>(
 
     // Add the sections that are not loaded. Symbols come last, because they hold the numbers of sections.
     writer.mark_rewritten();
-    let dropped = writer.replace_debug_sections(debug_sections);
-    writer.add_unloaded([verifier_map].into_iter().chain(bat));
+    let mut dropped = writer.replace_debug_sections(debug_sections);
+    let link = debug_file.as_ref().map(|file| Output::unloaded(LINK, SHT_PROGBITS, 4, file.link()));
+    dropped.link &= link.is_none();
+    writer.add_unloaded([verifier_map].into_iter().chain(bat).chain(link));
     writer.update_notes_and_symbols(frame_names, options);
     if let Err(error) = writer.update_mini_debug_info() {
         old_debug_info.push(format!("{}: {error:#}", mini_debug_info::SECTION));
@@ -95,6 +113,6 @@ pub fn write<T>(
     original.release();
     let moved_program_headers = writer.moves_program_headers();
     let mut files = debug::write_split_files(split_files, &options.output)?;
-    let (size, checked) = writer.write_file(original, &mut files, options, check)?;
+    let (size, checked) = writer.write_file(original, &mut files, options, debug_file, check)?;
     Ok(Written { files, size, checked, dropped, old_debug_info, moved_program_headers })
 }

@@ -9,6 +9,7 @@ use object::{U16, U32, U64};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::companion::SymbolTable;
 use super::frame_names::FrameNames;
 use super::old_bytes::OldBytes;
 use super::sections::{Contents, Sections};
@@ -62,14 +63,13 @@ pub fn update(
     }
 }
 
-/// Updates a symbol table other than the input's own, whose section indices are the input's. Returns the new entries,
-/// how many of them are local, and the names to append to the table's strings.
+/// Updates a symbol table other than the input's own, whose section indices are the input's.
 pub fn update_other(
     table: Symbols<'_>,
     sections: &Sections<'_>,
     layout: &Layout<'_>,
     text: Range<usize>,
-) -> (Vec<Sym>, usize, Vec<u8>) {
+) -> SymbolTable {
     let mut by_address: FxHashMap<Addr, Vec<u32>> = FxHashMap::default();
     for (symbol, index) in table.entries.iter().zip(0..) {
         if let Some(address) = Symbols::address(symbol).filter(|_| !table.is_marker(symbol)) {
@@ -77,7 +77,9 @@ pub fn update_other(
         }
     }
     let updater = Updater { sections, program: layout.program, layout, text };
-    updater.symtab(table, |function| by_address.get(&function.start).map_or(&[], Vec::as_slice))
+    let (entries, locals, names) =
+        updater.symtab(table, |function| by_address.get(&function.start).map_or(&[], Vec::as_slice));
+    SymbolTable { entries, locals, strings: [table.strings, &names].concat() }
 }
 
 /// Drops `.symtab`, with its strings unless they name sections too.
@@ -241,7 +243,7 @@ impl Updater<'_, '_> {
             && let Some(mut range) = moved.ranges().next()
         {
             // Other modules must enter through an instrumented function's check.
-            if table.section != self.program.image.dynsym.section {
+            if !std::ptr::eq(table.entries, self.program.image.dynsym.entries) {
                 range.start = moved.start();
             }
             updated.st_value.set(LE, range.start.0);

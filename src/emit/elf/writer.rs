@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use object::elf;
 
 use super::debug::{self, Dropped};
+use super::debug_file::NewDebugFile;
 use super::dynamic::Tags;
 use super::file::{self, Chunk};
 use super::frame_names::FrameNames;
@@ -261,8 +262,15 @@ impl<'a> Writer<'a> {
         input: &Input,
         files: &mut OutputFiles,
         options: &Options,
-        check: Option<impl FnOnce(&[u8]) -> Result<T>>,
+        debug_file: Option<NewDebugFile<'_>>,
+        check: Option<impl FnOnce(&[u8], Option<&[u8]>) -> Result<T>>,
     ) -> Result<(u64, Option<T>)> {
+        let debug_file = debug_file.map(|file| {
+            let (table, text) = (file.old.symbols(), self.code_sections.clone());
+            let symbols =
+                (!table.entries.is_empty()).then(|| symbols::update_other(table, &self.sections, self.layout, text));
+            (file, symbols.unwrap_or_default())
+        });
         let Self { layout, image, header_space, old, sections, places, chunks, .. } = self;
         let mut above = chunks;
         let new_code = code::chunks(layout, &old, &self.text);
@@ -273,7 +281,7 @@ impl<'a> Writer<'a> {
         if let Some(build_id) = build_id {
             build_id.stamp(&mut below, &mut above);
         }
-        Ok((size, file::write(files, options, size, below, above, check)?))
+        Ok((size, file::write(files, options, size, [below, above], debug_file, check)?))
     }
 }
 

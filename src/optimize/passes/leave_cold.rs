@@ -45,8 +45,7 @@ impl ColdInPlace {
     pub fn choose(program: Program<'_>, selected: &[UnitId], options: &Options) -> Option<Self> {
         let (how, image) = (options.split?, program.image);
         let moved: u64 = selected.iter().map(|&unit| program.size(unit)).sum();
-        let has_lines = [".debug_line", ".zdebug_line"].iter().any(|name| image.section(name).is_some());
-        let keeps_lines = has_lines && options.debug_info.is_some();
+        let keeps_lines = image.has_lines && options.debug_info.is_some();
         let may_leave = matches!(how.strategy, SplitStrategy::Profile | SplitStrategy::CallDistance)
             && !options.reuses_old_text()
             && !how.copies_cold.unwrap_or(keeps_lines || moved < LEAST_MOVED);

@@ -15,7 +15,7 @@ const NAME_FACTOR: usize = 16;
 pub fn check(image: &Image<'_>) -> Result<()> {
     segments(image)?;
     addresses(image)?;
-    offsets(image)?;
+    check_offsets(&image.sections)?;
     tables(image)
 }
 
@@ -47,8 +47,8 @@ fn addresses(image: &Image<'_>) -> Result<()> {
 
 /// Checks that no two sections overlap in the file. Each is read and copied on its own, so many sections over the same
 /// bytes would cost many times the file's size.
-fn offsets(image: &Image<'_>) -> Result<()> {
-    let mut sections: Vec<_> = image.sections.iter().filter(|section| !section.data.is_empty()).collect();
+pub fn check_offsets(sections: &[Section<'_>]) -> Result<()> {
+    let mut sections: Vec<_> = sections.iter().filter(|section| !section.data.is_empty()).collect();
     sections.sort_by_key(|section| section.offset);
     let mut end = size_of::<FileHeader>() as u64;
     for section in sections {

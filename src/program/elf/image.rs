@@ -8,7 +8,7 @@ use object::elf::{self, ProgramFlags, ProgramType, SectionFlags, SectionType};
 use object::read::elf::FileHeader as _;
 
 use super::notes::{notes, property};
-use super::{Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, consistency, records};
+use super::{DebugFile, Dynamic, FileHeader, LE, ProgramHeader, Rela, SectionHeader, Symbols, consistency, records};
 use crate::arch;
 use crate::arch::Arch;
 use crate::base::{Addr, string_at};
@@ -31,11 +31,14 @@ pub struct Image<'a> {
     pub features: Features,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section<'a>>,
+    /// The full symbol table. For a stripped file it may be [that of its debug file](Self::attach).
     pub symtab: Symbols<'a>,
     pub dynsym: Symbols<'a>,
     pub dynamic: Dynamic<'a>,
     /// Whether the file has static relocations, from `--emit-relocs`, and the options allow their use.
     pub has_relocations: bool,
+    /// Whether the file, or its debug file, has a table of source lines.
+    pub has_lines: bool,
     /// The indices of the loaded sections that have contents, in address order.
     by_address: Vec<u32>,
 }
@@ -99,6 +102,7 @@ impl<'a> Image<'a> {
             segments,
             symtab: Symbols::find(&sections, elf::SHT_SYMTAB),
             dynsym: Symbols::find(&sections, elf::SHT_DYNSYM),
+            has_lines: has_lines(&sections),
             sections,
             dynamic: Dynamic::default(),
             has_relocations,
@@ -108,6 +112,18 @@ impl<'a> Image<'a> {
         image.dynamic = Dynamic::read(&image)?;
         image.has_relocations &= !image.symtab.entries.is_empty();
         Ok(image)
+    }
+
+    /// Takes the symbols of a separate debug file, unless the file has kept its own. Static relocations refer to those.
+    pub fn attach(&mut self, debug_file: &'a DebugFile) {
+        self.has_lines |= debug_file.has_lines;
+        if self.symtab.entries.is_empty() {
+            self.symtab = debug_file.symbols();
+        }
+    }
+
+    pub fn has_borrowed_symbols(&self) -> bool {
+        self.symtab.section == 0 && !self.symtab.entries.is_empty()
     }
 
     /// The bytes after everything that the headers describe, such as a self-extracting archive's payload. Empty if they
@@ -246,6 +262,16 @@ impl<'a> Image<'a> {
     }
 }
 
+pub(super) fn has_lines(sections: &[Section<'_>]) -> bool {
+    sections.iter().any(|section| matches!(section.name, b".debug_line" | b".zdebug_line"))
+}
+
+/// The header and the sections of a linked file, which need not have any code.
+pub fn read_sections(bytes: &[u8]) -> Result<(&FileHeader, Vec<Section<'_>>)> {
+    let header = header(bytes)?;
+    Ok((header, sections(header, bytes)?))
+}
+
 fn header(bytes: &[u8]) -> Result<&FileHeader> {
     ensure!(bytes.starts_with(&elf::ELFMAG), "not an ELF file");
     ensure!(bytes.get(4) != Some(&elf::ELFCLASS32.0), "it is a 32-bit file; rbolt supports only 64-bit ones");
@@ -309,6 +335,12 @@ impl Segment {
 }
 
 impl<'a> Section<'a> {
+    /// An empty section that is not loaded.
+    pub fn unloaded(name: &'a [u8], kind: SectionType, alignment: u64) -> Self {
+        let (flags, address) = (SectionFlags(0), Addr(0));
+        Self { name, kind, flags, address, offset: 0, size: 0, link: 0, info: 0, alignment, entry_size: 0, data: &[] }
+    }
+
     fn read(header: &SectionHeader, names: &'a [u8], bytes: &'a [u8]) -> Result<Self> {
         let mut section = Self {
             name: string_at(names, header.sh_name.get(LE)),

@@ -1,6 +1,7 @@
 //! Reading a linked ELF file, and finding its functions.
 
 mod consistency;
+mod debug_file;
 mod dynamic;
 mod functions;
 mod image;
@@ -8,9 +9,10 @@ mod names;
 mod notes;
 mod symbols;
 
+pub use debug_file::DebugFile;
 pub use dynamic::Dynamic;
 pub use functions::{Evidence, Function, Functions};
-pub use image::{Image, Role, Section, Segment};
+pub use image::{Image, Role, Section, Segment, read_sections};
 pub use names::{Names, UNNAMED};
 pub use notes::{inherited_part, notes};
 use object::LittleEndian;

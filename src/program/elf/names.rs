@@ -3,8 +3,12 @@
 //! A global function keeps its name. A local one is `name/N`, where N counts the locals of that name from 1 in address
 //! order. It is also `name/file/N`, counted within its source file. A PLT entry is `name@PLT`, and a function with no
 //! symbol is `__BOLT_FDE_FUNCat` followed by its address in hexadecimal.
+//!
+//! A stripped file may be seen with its debug file on one machine, and without it on another. So the names that it has
+//! when stripped are always understood, and a profile spells a name that only the debug file gives as `name@0xADDRESS`.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use object::elf;
@@ -16,6 +20,7 @@ use crate::base::{Addr, FuncId};
 
 /// How the name of a function with no symbol starts.
 pub const UNNAMED: &str = "__BOLT_FDE_FUNCat";
+const BEFORE_ADDRESS: &str = "@0x";
 /// Compilers end some names with one of these and a number that changes from build to build. A name's stem is the part
 /// before that number.
 const UNSTABLE: [&[u8]; 4] = [b".llvm.", b".lto_priv.", b".constprop.", b".__uniq."];
@@ -33,7 +38,17 @@ pub struct Names<'a> {
     /// The indices of the `STT_FILE` symbols. Each names the source file of the locals that follow it.
     files: Vec<u32>,
     /// The function with each stem, or `None` if several have it. Built on first use.
-    by_stem: std::sync::OnceLock<FxHashMap<Box<[u8]>, Option<FuncId>>>,
+    by_stem: OnceLock<FxHashMap<Box<[u8]>, Option<FuncId>>>,
+    /// Built on first use.
+    exports: OnceLock<Exports>,
+}
+
+/// The names that `.dynsym` alone would give.
+#[derive(Default)]
+struct Exports {
+    by_name: FxHashMap<Box<[u8]>, FuncId>,
+    /// Sorted by function.
+    names: Vec<(FuncId, Box<[u8]>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,12 +83,32 @@ impl<'a> Names<'a> {
         }
         let is_file = |&index: &u32| table.entries[index as usize].st_type() == elf::STT_FILE;
         let files = (0..table.entries.len() as u32).filter(is_file).collect();
-        Self { image, functions, table, by_name, numbers, imported, files, by_stem: std::sync::OnceLock::new() }
+        Self {
+            image,
+            functions,
+            table,
+            by_name,
+            numbers,
+            imported,
+            files,
+            by_stem: OnceLock::new(),
+            exports: OnceLock::new(),
+        }
     }
 
-    /// The name to write in a profile or a message. A function symbol is preferred to an untyped one, and then a global
-    /// to a local.
+    /// The name to write in a profile.
     pub fn primary(&self, id: FuncId) -> Cow<'a, [u8]> {
+        let (name, function) = (self.plain(id), self.functions.get(id));
+        let is_borrowed = self.image.has_borrowed_symbols() && !function.is_plt();
+        if !is_borrowed || name.starts_with(UNNAMED.as_bytes()) || self.exports().by_name.get(&*name) == Some(&id) {
+            return name;
+        }
+        [&name, format!("{BEFORE_ADDRESS}{:x}", function.start.0).as_bytes()].concat().into()
+    }
+
+    /// The name for a message or a pattern. A function symbol is preferred to an untyped one, and then a global to a
+    /// local.
+    pub fn plain(&self, id: FuncId) -> Cow<'a, [u8]> {
         let function = self.functions.get(id);
         let rank = |&symbol: &u32| {
             let entry = &self.table.entries[symbol as usize];
@@ -88,18 +123,55 @@ impl<'a> Names<'a> {
         };
         // A profile has no way to escape a line break, so a function with one in its name is spelled by its address.
         let usable = |name: &Cow<'_, [u8]>| !name.is_empty() && name.find_byteset(b"\r\n").is_none();
-        name.filter(usable).unwrap_or_else(|| format!("{UNNAMED}{:x}", function.start.0).into_bytes().into())
+        name.filter(usable).unwrap_or_else(|| self.unnamed(id).into())
+    }
+
+    fn unnamed(&self, id: FuncId) -> Vec<u8> {
+        format!("{UNNAMED}{:x}", self.functions.get(id).start.0).into_bytes()
     }
 
     pub fn display(&self, id: FuncId) -> String {
-        self.primary(id).to_str_lossy().into_owned()
+        self.plain(id).to_str_lossy().into_owned()
     }
 
     /// Whether any spelling of any of the function's names passes the test.
     pub fn any(&self, id: FuncId, test: impl Fn(&[u8]) -> bool) -> bool {
         let symbols = self.functions.symbols(self.functions.get(id));
         let with_file = |symbol| self.spell_with_file(symbol).is_some_and(|name| test(&name));
-        test(&self.primary(id)) || symbols.iter().any(|&symbol| test(&self.spell(symbol)) || with_file(symbol))
+        test(&self.plain(id))
+            || symbols.iter().any(|&symbol| test(&self.spell(symbol)) || with_file(symbol))
+            || self.image.has_borrowed_symbols() && self.any_when_stripped(id, test)
+    }
+
+    /// The same for the names that the function has without the debug file.
+    fn any_when_stripped(&self, id: FuncId, test: impl Fn(&[u8]) -> bool) -> bool {
+        let names = &self.exports().names;
+        let own = &names[names.partition_point(|it| it.0 < id)..names.partition_point(|it| it.0 <= id)];
+        match own {
+            [] => !self.functions.get(id).is_plt() && test(&self.unnamed(id)),
+            _ => own.iter().any(|(_, name)| test(name)),
+        }
+    }
+
+    fn exports(&self) -> &Exports {
+        self.exports.get_or_init(|| {
+            let table = self.image.dynsym;
+            let symbols = table.entries.iter().filter(|symbol| !table.is_marker(symbol));
+            let mut symbols: Vec<_> = symbols
+                .filter_map(|symbol| Some((self.functions.starting_at(Symbols::address(symbol)?)?, table.name(symbol))))
+                .collect();
+            symbols.sort_by_key(|&(function, _)| function);
+            let (mut exports, mut counts) = (Exports::default(), FxHashMap::<_, u32>::default());
+            for (function, name) in symbols {
+                let spelled: Box<[u8]> = match *counts.entry(name).and_modify(|count| *count += 1).or_default() {
+                    0 => name.into(),
+                    number => [name, format!("/{number}").as_bytes()].concat().into(),
+                };
+                exports.by_name.insert(spelled.clone(), function);
+                exports.names.push((function, spelled));
+            }
+            exports
+        })
     }
 
     fn name(&self, symbol: u32) -> &'a [u8] {
@@ -132,12 +204,22 @@ impl<'a> Names<'a> {
 
     /// The function that a profile means by this name.
     pub fn find(&self, name: &[u8]) -> Option<FuncId> {
+        match name.rsplit_once_str(BEFORE_ADDRESS).and_then(|(name, digits)| Some((name, parse_address(digits)?))) {
+            // The name outlives the build, and the address does not.
+            Some((plain, _)) if self.image.symtab.entries.len() > 1 => self.find_plain(plain),
+            Some((_, address)) => self.functions.starting_at(address),
+            None => self.find_plain(name),
+        }
+    }
+
+    fn find_plain(&self, name: &[u8]) -> Option<FuncId> {
         let global = self.by_name.get(name).map(|namesakes| namesakes[0]).filter(|first| !first.numbered);
         global
             .map(|it| it.function)
             .or_else(|| self.find_local(name))
             .or_else(|| self.imported.get(name.strip_suffix(b"@PLT")?).copied())
             .or_else(|| self.find_unnamed(name))
+            .or_else(|| self.exports().by_name.get(name).copied())
             .or_else(|| self.find_by_stem(name))
     }
 
@@ -156,8 +238,7 @@ impl<'a> Names<'a> {
     }
 
     fn find_unnamed(&self, name: &[u8]) -> Option<FuncId> {
-        let digits = name.strip_prefix(UNNAMED.as_bytes())?.to_str().ok()?;
-        self.functions.starting_at(Addr(u64::from_str_radix(digits, 16).ok()?))
+        self.functions.starting_at(parse_address(name.strip_prefix(UNNAMED.as_bytes())?)?)
     }
 
     /// Finds the function whose name has the same stem (see [`UNSTABLE`]), if there is exactly one.
@@ -175,6 +256,10 @@ impl<'a> Names<'a> {
         });
         *by_stem.get(wanted)?
     }
+}
+
+fn parse_address(digits: &[u8]) -> Option<Addr> {
+    u64::from_str_radix(digits.to_str().ok()?, 16).ok().map(Addr)
 }
 
 fn stem(name: &[u8]) -> Option<&[u8]> {

@@ -9,7 +9,7 @@ use crate::base::{Addr, string_at};
 pub struct Symbols<'a> {
     pub entries: &'a [Sym],
     pub strings: &'a [u8],
-    /// The index of the table's section, or 0 if the file has no such table.
+    /// The index of the table's section, or 0 if the file itself has no such table.
     pub section: usize,
 }
 

@@ -133,7 +133,7 @@ impl Run {
                 if is_named || talk.verbosity > 0 {
                     messages::report(report, &target.options, talk);
                 } else {
-                    messages::warnings::losses(report, talk, Some(&target.name));
+                    messages::warnings::losses(report, &target.options, talk, Some(&target.name));
                 }
             }
         };

@@ -92,6 +92,10 @@ pub fn parse(given: &[Given], inputs: &[OsString], training: Vec<OsString>) -> R
         !inputs.is_empty() || training[1] != "{}",
         "{{}} stands for an input, and there is none; name one, or write the program's own name in the command"
     );
+    ensure!(
+        subject.is_one_file() || !given.iter().any(|flag| flag.is("debug-file") || flag.is("debug-file-output")),
+        "-debug-file and -debug-file-output are for one file; for several, use -debug-file-directory"
+    );
     let chosen_flags = given.iter().map(|flag| flag.spec.name()).collect();
     let commands = flags.commands(training[1..].into());
     Ok(Box::new(Pgo { flags, rewrite, subject, commands, service, chosen_flags }))

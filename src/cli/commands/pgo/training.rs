@@ -143,6 +143,7 @@ impl Run {
         self.give_profiles(|run, index, target| {
             let mut options = Options::new(&target.options.input, trials.stage.place(index, "profile")?);
             (options.profile, options.recording) = (Some(recording.into()), target.options.recording.clone());
+            options.debug_file = target.options.debug_file.clone();
             if run.subject.is_one_file() {
                 let report = rbolt::convert(&options).with_context(|| run.never_ran(target))?;
                 messages::recording(&report, &options.output);
@@ -211,7 +212,7 @@ impl Run {
         let wanted = &target.options;
         let mut options = Options::new(&wanted.input, &wanted.output);
         // The instrumented copy is thrown away, even where the real output replaces the input.
-        options.debug_info = None;
+        (options.debug_info, options.debug_file) = (None, wanted.debug_file.clone());
         let mut how = Instrumentation::default();
         (how.file, how.continuous, how.has_collector) = (collector.counter_file(&trials.stage, index)?, true, true);
         (options.instrument, options.relocs, options.threads) = (Some(how), wanted.relocs, wanted.threads);

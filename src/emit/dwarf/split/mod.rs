@@ -19,6 +19,7 @@ use self::package::Package;
 use super::edit::{Appendix, Edit, INDEX_SIZE, set_padded, set_word};
 use super::{Reader, Unit, unit};
 use crate::base::Input;
+use crate::base::paths::{relative_to, with_suffix};
 use crate::format::debug_sections::{DebugSections, Dwarf};
 use crate::options;
 use crate::options::Options;
@@ -68,12 +69,6 @@ struct OwnFile {
 enum NameField {
     InUnit(usize),
     InOffsets(usize),
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut path = path.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
 }
 
 /// The input's package: the one that the user named, or else `INPUT.dwp`, where debuggers look for it.
@@ -163,20 +158,6 @@ fn compilation_folder<'a>(skeleton: &Unit<'a>) -> &'a Path {
     Path::new(OsStr::from_bytes(skeleton.comp_dir.unwrap_or_default().slice()))
 }
 
-/// The way from `folder` to the absolute `path`. `None` if the folder does not exist, or the two share only the root.
-fn relative_to(folder: &Path, path: &Path) -> Option<PathBuf> {
-    // `..` leads to the real parent, so symbolic links must be resolved first.
-    let folder = folder.canonicalize().ok()?;
-    let mut relative = PathBuf::new();
-    for ancestor in folder.ancestors().filter(|ancestor| ancestor.parent().is_some()) {
-        if let Ok(rest) = path.strip_prefix(ancestor) {
-            return Some(relative.join(rest));
-        }
-        relative.push("..");
-    }
-    None
-}
-
 fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, NameField)> {
     let mut entries = skeleton.entries_raw(None)?;
     for &specification in entries.read_abbreviation()?.context("the skeleton is empty")?.attributes() {
@@ -213,7 +194,7 @@ fn rewrite_file(
 fn dwarf_of_file<'a>(sections: &'a DebugSections<'_>, parent: &Dwarf<'a>) -> Result<(Dwarf<'a>, usize)> {
     let mut dwarf = sections.dwarf(SUFFIX)?;
     dwarf.make_dwo(parent);
-    let mut info_sections = sections.0.iter().filter(|section| section.name == ".debug_info.dwo");
+    let mut info_sections = sections.list.iter().filter(|section| section.name == ".debug_info.dwo");
     let unit_section = info_sections.find(|section| {
         dwarf.debug_info = DebugInfo::new(&section.bytes, gimli::LittleEndian);
         dwarf.units().flatten().any(|header| is_compiled(&header))
@@ -286,7 +267,7 @@ impl OwnFile {
             let bytes = [kept, &edit.take(id, kept.len())?].concat();
             changed.push(sections.replace(&[id.name(), SUFFIX].concat(), bytes)?);
         }
-        let unit_section = sections.0.iter().find(|section| section.index == self.place.0);
+        let unit_section = sections.list.iter().find(|section| section.index == self.place.0);
         let mut info = unit_section.map(|it| it.bytes.to_vec()).unwrap_or_default();
         let unit = info.get_mut(self.place.1..self.place.1 + edit.info.len());
         unit.with_context(|| format!("{} has changed", self.path.display()))?.copy_from_slice(&edit.info);

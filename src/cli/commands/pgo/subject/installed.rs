@@ -104,6 +104,9 @@ pub fn add_launcher(folder: &Path, targets: &[Target], files: &mut OutputFiles) 
 pub fn settle<'a>(mut rewritten: impl Iterator<Item = &'a Target>, outdated: &[PathBuf]) -> Result<()> {
     for copy in outdated {
         let _ = fs::remove_file(copy);
+        let mut debug_file = copy.clone();
+        debug_file.as_mut_os_string().push(".debug");
+        let _ = fs::remove_file(debug_file);
     }
     rewritten.try_for_each(|target| copy_access(&target.options.input, &target.options.output))
 }

@@ -1,5 +1,6 @@
 //! What `pgo` is to optimize, and the shape that its output takes.
 
+mod debug_files;
 mod folder;
 pub mod installed;
 mod wheel;
@@ -179,9 +180,11 @@ impl Subject {
             Self::Folder { output, tree: Some(tree), .. } => {
                 let staging = Staging::new(tree, output)?;
                 targets.iter_mut().for_each(|target| target.options.output = staging.root().join(&target.place));
+                debug_files::place(targets, &tree.root, staging.root());
                 Package::Folder(staging)
             }
             Self::Wheel { input, output, tree: Some(tree) } => {
+                debug_files::place(targets, &tree.root, &tree.root);
                 Package::Wheel { input: input.clone(), output: output.clone(), tree: tree.clone() }
             }
             Self::Folder { tree: None, .. } | Self::Wheel { tree: None, .. } => Package::Complete,
@@ -211,8 +214,9 @@ impl Package {
             Self::Overlay { outdated, .. } => installed::settle(rewritten().map(|(_, target)| target), &outdated),
             Self::Folder(staging) => staging.publish(rewritten().map(|(index, _)| index)),
             Self::Wheel { input, output, tree } => {
-                let changed = rewritten().map(|(_, target)| target.place.as_path()).collect();
-                wheel::pack(&input, &tree.root, &changed, &output)
+                let changed =
+                    rewritten().flat_map(|(_, it)| [Some(it.place.as_path()), debug_files::updated(it, &tree.root)]);
+                wheel::pack(&input, &tree.root, &changed.flatten().collect(), &output)
             }
         }
     }
