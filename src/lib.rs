@@ -19,7 +19,8 @@
 //! # anyhow::Ok(())
 //! ```
 //!
-//! [`inspect`], [`verify`], [`convert`], [`merge`] and [`weigh`] do the jobs of the subcommands. None of them prints.
+//! [`inspect`], [`verify`], [`convert`], [`merge`], [`weigh`] and [`symbolize`] do the jobs of the subcommands. None of
+//! them prints.
 //! [`rewrite_uncommitted`] lets the files of several steps appear together, through [`OutputFiles`].
 
 // Each module is a layer, and uses only those below it. `tests/structure.rs` has their order, and
@@ -41,6 +42,7 @@ mod runtime;
 mod verify;
 
 pub use base::OutputFiles;
+pub use driver::{AddressKind, SourceFrame, Symbolized, Symbolizer, SymbolizerFiles, symbolize};
 pub use driver::{Weighed, Weights, inspect, inspect_uncommitted, rewrite, rewrite_uncommitted, weigh};
 pub use ir::Obstacle;
 pub use optimize::measure::{DynoStats, HeatMap, HotBlock, HotFunction, HotSpan};

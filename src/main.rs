@@ -33,6 +33,7 @@ fn run() -> anyhow::Result<()> {
         Request::Supervise(supervisor) => supervisor.run()?,
         Request::Heatmap(heatmap) => heatmap.run()?,
         Request::Diff(diff) => diff.run()?,
+        Request::Symbolize(symbolize) => symbolize.run()?,
         Request::Link(link) => link.run()?,
         Request::Merge(merge) => merge.run()?,
         Request::Verify { original, output } => messages::verdict(&rbolt::verify(&original, &output)?),

@@ -25,7 +25,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use self::commands::{bisect, diff, heatmap, linker, manual, merge, pgo};
+use self::commands::{bisect, diff, heatmap, linker, manual, merge, pgo, symbolize};
 use self::flags::definition::Spec;
 use self::flags::{idle, invocation};
 use self::syntax::{CommandLine, Given};
@@ -54,6 +54,7 @@ pub enum Request {
     Supervise(trials::Supervisor),
     Heatmap(Box<heatmap::Heatmap>),
     Diff(Box<diff::Diff>),
+    Symbolize(Box<symbolize::Symbolize>),
     Link(linker::Link),
     Merge(merge::Merge),
     InstallLinks(PathBuf),
@@ -129,6 +130,7 @@ pub fn parse(mut args: Vec<OsString>) -> Result<Request> {
         (Tool::Inspect, [input], _) => Request::Inspect(invocation(&flags, input, tool)?),
         (Tool::Heatmap, [input], _) => Request::Heatmap(heatmap::parse(&flags, input)?),
         (Tool::Diff, [old, new], _) => Request::Diff(diff::parse(&flags, old, new)?),
+        (Tool::Symbolize, [output, words @ ..], _) => Request::Symbolize(symbolize::parse(&flags, output, words)?),
         (Tool::Verify, [original, output], []) => Request::Verify { original: original.into(), output: output.into() },
         (Tool::InstallLinks, [folder], []) if !folder.is_empty() => Request::InstallLinks(folder.into()),
         (Tool::Completions, [shell], []) => Request::Print(manual::completions(shell)?),

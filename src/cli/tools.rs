@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::commands::{diff, heatmap, merge, pgo};
+use super::commands::{diff, heatmap, merge, pgo, symbolize};
 use super::flags::definition::{Spec, specs};
 use super::trials;
 
@@ -20,6 +20,7 @@ pub enum Tool {
     Bisect,
     Inspect,
     Verify,
+    Symbolize,
     InstallLinks,
     Completions,
     Man,
@@ -36,11 +37,12 @@ pub const PROGRAMS: [(&str, Tool); 6] = [
 ];
 
 /// Each subcommand's name, what follows it, and what it does.
-pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 12] = [
+pub const SUBCOMMANDS: [(&str, Tool, &str, &str); 13] = [
     ("pgo", Tool::Pgo, "[INPUT...] -o OUTPUT [FLAGS] -- COMMAND...", "Instrument, train, optimize and verify"),
     ("bisect", Tool::Bisect, "BINARY [FLAGS] -- COMMAND...", "Find the functions whose moving breaks a command"),
     ("inspect", Tool::Inspect, "BINARY [-data=PROFILE] [FLAGS]", "Say how well a file can be optimized"),
     ("verify", Tool::Verify, "ORIGINAL OUTPUT", "Check an output against its original, without running it"),
+    ("symbolize", Tool::Symbolize, "OUTPUT [FLAGS] [ADDRESS...]", "Turn addresses of an output into the original's"),
     ("heatmap", Tool::Heatmap, "BINARY -p PROFILE [FLAGS]", "Draw where in a file the time goes"),
     ("diff", Tool::Diff, "OLD NEW -data=PROFILE -data2=PROFILE", "Compare two builds or two profiles"),
     ("install-links", Tool::InstallLinks, "DIR", "Put BOLT's tools, and the files for build systems, in a folder"),
@@ -74,6 +76,7 @@ impl Tool {
             Self::Pgo => specs(trials::FLAGS).chain(specs(pgo::FLAGS)).collect(),
             Self::Bisect => specs(trials::FLAGS).collect(),
             Self::Heatmap => specs(heatmap::FLAGS).collect(),
+            Self::Symbolize => specs(symbolize::FLAGS).collect(),
             Self::Diff => specs(diff::FLAGS).collect(),
             Self::MergeFdata => specs(merge::FLAGS).collect(),
             _ => Vec::new(),

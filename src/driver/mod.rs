@@ -1,9 +1,11 @@
 //! The phases, in order. Each returns a value that later ones only borrow.
 
 mod debug_info;
+mod symbolize;
 mod weigh;
 
 use anyhow::{Context, Result};
+pub use symbolize::{AddressKind, SourceFrame, Symbolized, Symbolizer, SymbolizerFiles, symbolize};
 pub use weigh::{Weighed, Weights, weigh};
 
 use crate::base::{OutputFiles, phase};

@@ -98,6 +98,10 @@ fn real_folder(file: &Path) -> Option<PathBuf> {
 }
 
 impl<'a> Identity<'a> {
+    pub fn by_build_id(id: &'a [u8]) -> Self {
+        Self { build_id: Some(id), link: None }
+    }
+
     pub fn of(program: &'a [u8]) -> Self {
         let Ok(file) = parse(program) else { return Self::default() };
         let link = file.gnu_debuglink().ok().flatten();

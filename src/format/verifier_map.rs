@@ -27,6 +27,8 @@ pub const START_HOOK: u64 = 17;
 pub const OVERWRITTEN: u64 = 18;
 /// The trap that stands for whatever followed a call that never returns.
 pub const SHARED_TRAP: u64 = 19;
+/// The original's build-id, as the index and the value of each byte.
+pub const ORIGINAL_ID: u64 = 32;
 
 /// The section of the start-up code that tells a static program where its program headers are.
 pub const HEADER_STUB_SECTION: &str = ".text.phdr";

@@ -14,7 +14,7 @@ use super::placement::Claims;
 use super::reuse::Reuse;
 use crate::base::Addr;
 use crate::format::verifier_map::{BOUND_CALLS, COMPRESSED_VERSION, INLINED_FRAMES, OVERWRITTEN, SHARED_TRAP};
-use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, REPLACEMENTS, SECTION};
+use crate::format::verifier_map::{CONTINUATIONS, FOLDS, OLD_DEBUG_INFO, ORIGINAL_ID, REPLACEMENTS, SECTION};
 
 /// The most bytes that one patch in old code may claim. No jump or reference is longer.
 const LONGEST_PATCH: u8 = 16;
@@ -30,6 +30,8 @@ pub struct Map {
     pub has_inlined_frames: bool,
     /// Whether a call through the PLT may go straight to the file's own function.
     pub has_bound_calls: bool,
+    /// The original's build-id. Empty if it has none, and in early outputs.
+    pub original_id: Vec<u8>,
     pub placement: Claims,
     pub reuse: Reuse,
     /// The fragments, and the runs of all of them, are in address order.
@@ -182,6 +184,9 @@ impl Map {
                 OLD_DEBUG_INFO => self.has_old_debug_info = true,
                 INLINED_FRAMES => self.has_inlined_frames = true,
                 BOUND_CALLS => self.has_bound_calls = true,
+                ORIGINAL_ID if first.0 == self.original_id.len() as u64 => {
+                    self.original_id.push(second.0.try_into().ok()?)
+                }
                 FOLDS => self.folds.push([first, second]),
                 REPLACEMENTS if first < first + second.0 => self.replacements.push(first..first + second.0),
                 CONTINUATIONS if first < first + second.0 => self.continuations.push(first..first + second.0),

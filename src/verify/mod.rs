@@ -22,6 +22,7 @@ mod header_stub;
 mod image;
 mod map;
 mod old;
+mod origins;
 mod placement;
 mod replacements;
 mod reuse;
@@ -35,6 +36,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+pub(crate) use origins::{Origin, Origins};
 use tracing::info_span;
 pub use verdict::Verdict;
 

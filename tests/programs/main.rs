@@ -38,6 +38,7 @@ mod sampling;
 mod size;
 mod stored;
 mod survival;
+mod symbolize;
 mod targets;
 mod timing;
 mod toolchains;

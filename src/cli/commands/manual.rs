@@ -30,8 +30,8 @@ Tools, each with its own --help:
   pgo            Instrument, train, optimize and verify in one command
   inspect        Say how well a file can be optimized
   bisect         Find the functions whose moving breaks a command
-  verify, heatmap, diff, perf2bolt, merge-fdata, llvm-bolt, install-links,
-  completions, man
+  verify, symbolize, heatmap, diff, perf2bolt, merge-fdata, llvm-bolt,
+  install-links, completions, man
 
 `rbolt --help=all` lists every flag, and `rbolt --help=TOPIC` those of a topic:
   instrument, sampling, profile, layout, code, functions, debug, output,
@@ -97,6 +97,12 @@ fn details(tool: Tool) -> (&'static str, &'static str) {
         Tool::Heatmap => {
             ("BINARY may be an optimized file. The map goes to standard output unless -o is given.", "perfdata data o")
         }
+        Tool::Symbolize => (
+            "An ADDRESS is hexadecimal. Without any, they are read from standard input. Each gets one line: the \
+             original's address, and after tabs the functions and source lines, if they are known.\n\n  \
+             rbolt symbolize app.fast -backtrace 0x60d2 0x61f5 | cut -f1",
+            "debug-file debug-file-directory",
+        ),
         Tool::Diff => ("The comparison goes to standard output unless -o is given.", "data o"),
         Tool::InstallLinks => ("Put DIR/bin first on PATH, and scripts that call llvm-bolt then run rbolt.", ""),
         Tool::Completions => ("  source <(rbolt completions bash)", ""),

@@ -11,3 +11,4 @@ pub mod manual;
 pub mod merge;
 pub mod pgo;
 pub mod rewrite;
+pub mod symbolize;

@@ -98,7 +98,7 @@ pub fn invocation(given: &[Given], input: &OsStr, tool: Tool) -> Result<Box<Invo
     }
     settings.converts |= tool == Tool::Perf2Bolt;
     settings.warnings.extend(idle::check(given)?);
-    if !matches!(tool, Tool::Bisect | Tool::Inspect | Tool::Heatmap | Tool::Diff) {
+    if !matches!(tool, Tool::Bisect | Tool::Inspect | Tool::Heatmap | Tool::Diff | Tool::Symbolize) {
         basis.output.context("no output file; name one with -o")?;
     }
 

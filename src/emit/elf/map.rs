@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use super::sections::Output;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::verifier_map::{
-    BOUND_CALLS, COMPRESSED_VERSION, CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, OVERWRITTEN,
-    REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK, VERSION,
+    BOUND_CALLS, COMPRESSED_VERSION, CONTINUATIONS, FOLDS, HOT_BOUNDS, INLINED_FRAMES, OLD_DEBUG_INFO, ORIGINAL_ID,
+    OVERWRITTEN, REPLACEMENTS, SECTION, SHARED_TRAP, START_HOOK, VERSION,
 };
 use crate::ir::code::{Fragment, Target};
 use crate::optimize::Moved;
@@ -34,6 +34,8 @@ pub fn section(
         put_patches(&mut out, layout, patches);
         put_pass_records(&mut out, layout, folds);
         put_placement_records(&mut out, layout);
+        let id = layout.program.image.build_id().unwrap_or_default();
+        put_record(&mut out, ORIGINAL_ID, (0..).zip(id).flat_map(|(index, &byte)| [index, byte.into()]));
         if options.changes.bind_own_calls {
             put_record(&mut out, BOUND_CALLS, [0, 0]);
         }

@@ -14,7 +14,7 @@ pub struct Symbols<'a> {
 }
 
 impl<'a> Symbols<'a> {
-    pub(super) fn find(sections: &[Section<'a>], kind: SectionType) -> Self {
+    pub fn find(sections: &[Section<'a>], kind: SectionType) -> Self {
         let found = sections.iter().enumerate().find(|(_, section)| section.kind == kind);
         found.map_or_else(Self::default, |(section, table)| Self {
             entries: records(table.data),
