@@ -54,6 +54,8 @@ pub struct Facts {
     pub nops: &'static [&'static [u8]],
     /// The stack pointer's number in unwind tables.
     pub stack_pointer: gimli::Register,
+    /// The frame pointer's number in unwind tables.
+    pub frame_pointer: gimli::Register,
     /// The program counter's number in unwind tables, if it has one.
     pub program_counter: Option<gimli::Register>,
     /// The stack pointer, and the link register if there is one. Code that touches neither behaves the same whether it

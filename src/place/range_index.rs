@@ -154,6 +154,11 @@ impl RangeIndex {
         self.mappings(old).next().is_some() || self.is_overwritten(old)
     }
 
+    /// Whether a range belongs to a function that the linker has left out.
+    pub fn is_discarded(&self, old: &Range<Addr>) -> bool {
+        !self.code.contains(&old.start)
+    }
+
     pub fn is_overwritten(&self, old: &Range<Addr>) -> bool {
         self.code.contains(&old.start) && self.overwritten.overlaps(old.clone())
     }

@@ -112,13 +112,19 @@ impl Images<'_> {
             });
             ensure!(is_kept, "the original's segment at {} has changed", Addr(old.p_vaddr));
         }
+        const PT_GNU_SFRAME: u32 = 0x6474_e554;
         // `PT_PHDR` and `PT_GNU_EH_FRAME` are checked elsewhere, against the tables that they describe.
         let is_compared = |it: &&ProgramHeader| !matches!(it.p_type, PT_LOAD | PT_PHDR | PT_GNU_EH_FRAME);
         let facts = |it: &ProgramHeader, address| (it.p_type, it.p_flags, address, it.p_filesz, it.p_memsz, it.p_align);
         let mut others = output.segments.iter().filter(is_compared);
         for old in original.segments.iter().filter(is_compared) {
             let address = if old.p_memsz == 0 { old.p_vaddr } else { self.relocated(old.p_vaddr) };
-            let is_kept = others.next().is_some_and(|new| facts(new, new.p_vaddr) == facts(old, address));
+            let is_kept = others.next().is_some_and(|new| {
+                let is_sframe = |it: &SectionHeader| (it.sh_addr, it.sh_size) == (new.p_vaddr, new.p_memsz);
+                facts(new, new.p_vaddr) == facts(old, address)
+                    || [old.p_type, new.p_type] == [PT_GNU_SFRAME; 2]
+                        && output.section(".sframe").is_some_and(is_sframe)
+            });
             ensure!(is_kept, "the original's {} segment has changed", pt_to_str(old.p_type));
         }
         let has_table = |file: &File<'_>| file.segment(PT_PHDR).is_some();

@@ -1,9 +1,8 @@
 //! A stripped input's separate debug file is found and used, and the output gets one of its own.
 
 use fastrand::Rng;
-use regex::Regex;
 
-use crate::debug_info::{self, NATIVE, places, with_build};
+use crate::debug_info::{NATIVE, places, session_without_entry_values as session, with_build};
 use crate::harness::{Arch, Outcome, Program, assert_matches};
 
 /// Makes `app` and `app.dbg` of `original`, as most packagers do.
@@ -13,15 +12,6 @@ const TRAIN: &str = "rbolt app -instrument -instrumentation-file=app.fdata -o co
 /// Sets `$place` to where `app`'s debug file belongs under the folder `symbols`.
 const BY_ID: &str = "id=$(readelf -n app | awk '/Build ID/ { print $3 }')
                      place=symbols/.build-id/${id:0:2}/${id:2}.debug; mkdir -p $(dirname $place)";
-
-/// A function with an inlined call loses the values that its parameters had on entry. What gdb says when it sets a
-/// breakpoint depends on which units it has read by then.
-fn session(program: &Program, file: &str) -> String {
-    Regex::new(r"\w+@entry=|breakpoint \d at .*")
-        .unwrap()
-        .replace_all(&debug_info::session(program, file), "")
-        .into_owned()
-}
 
 fn with_stripped(test: impl Fn(&Program)) {
     with_build(NATIVE, "$CXX -g -Wl,--build-id", "", |program| {

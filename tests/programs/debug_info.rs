@@ -56,7 +56,7 @@ const BOTH: [&str; 2] = ["llvm-addr2line-22", "${CROSS}addr2line"];
 pub const NATIVE: &[Arch] = &[Arch::X86_64];
 
 /// What gdb prints at a breakpoint in hot code and at one in cold code, without addresses.
-pub fn session(program: &Program, file: &str) -> String {
+fn session(program: &Program, file: &str) -> String {
     let look = "-ex bt -ex 'info args' -ex 'info locals'";
     let script = format!(
         "gdb -nx -batch -ex 'tbreak main.cpp:27' -ex run {look} -ex 'tbreak here' -ex continue -ex 'tbreak here' \
@@ -65,6 +65,12 @@ pub fn session(program: &Program, file: &str) -> String {
     let text = program.shell(&script).stdout;
     let kept = text.lines().filter(|line| line.starts_with('#') || line.contains(" = ") || line.contains("reakpoint"));
     Regex::new(r"0x[0-9a-f]+( in )?").unwrap().replace_all(&kept.collect::<Vec<_>>().join("\n"), "").into_owned()
+}
+
+/// The same, but for which values are known to be those on entry.
+pub fn session_without_entry_values(program: &Program, file: &str) -> String {
+    // What gdb says when it sets a breakpoint depends on which units it has read by then.
+    Regex::new(r"\w+@entry=|breakpoint \d at .*").unwrap().replace_all(&session(program, file), "").into_owned()
 }
 
 #[track_caller]
@@ -127,6 +133,7 @@ fn compressed_sections_type_units_lto_and_indexes_are_updated() {
                 program.shell(&format!("readelf -tW {file} | grep -c 'ZLIB\\|ZSTD\\|zdebug_info' || true")).stdout
             };
             assert_eq!(compressed("output") == "0\n", compressed("original") == "0\n");
+            let session = if compiler.contains("types-section") { session_without_entry_values } else { session };
             assert_eq!(session(program, "output"), session(program, "original"), "{compiler} {then}");
         });
     }
@@ -144,7 +151,9 @@ fn split_dwarf_gets_new_files_and_the_old_ones_stay() {
             assert_same_places(program, &BOTH[..1], "renamed");
             // gdb 13 cannot read the location lists of clang's own split DWARF 5.
             if compiler != "$CLANGXX -gdwarf-5" {
-                assert_same_session(program, "renamed");
+                let expected = session_without_entry_values(program, "original");
+                assert_matches(&expected, "^step = 700");
+                assert_eq!(session_without_entry_values(program, "renamed"), expected);
             }
 
             // No packer reads gcc's DWARF 5.
@@ -209,10 +218,61 @@ fn mini_debug_info_follows_the_code() {
 }
 
 #[test]
-fn a_warning_says_that_sframe_is_not_updated() {
-    with_build(NATIVE, "$CXX -Wa,--gsframe", "", |program| {
-        assert_matches(&program.rewrite("output", "-lite=0").log.stderr, "only the old code for .sframe");
-    });
+fn sixty_four_bit_dwarf_is_updated() {
+    for compiler in ["$CXX -gdwarf-3", "$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CLANGXX -gdwarf-4", "$CLANGXX -gdwarf-5"] {
+        with_build(NATIVE, &format!("{compiler} -gdwarf64 -ffunction-sections"), "", |program| {
+            for flags in ["-inline-all", ""] {
+                assert_matches(&optimize(program, flags).log.stdout, r"verified the source lines of [1-9]\d+");
+                assert_same_places(program, &BOTH[..1], "output");
+            }
+            assert_same_session(program, "output");
+        });
+    }
+}
+
+#[test]
+fn readelf_finds_no_holes_and_old_lists_take_no_space() {
+    let compilers = ["$CXX -gdwarf-4", "$CXX -gdwarf-5", "$CXX -g -flto", "$CLANGXX -gdwarf-4", "$CLANGXX -gdwarf-5"];
+    for (compiler, then) in compilers.map(|it| (it, "")).into_iter().chain([("$CXX -g", "dwz prog")]) {
+        with_build(NATIVE, compiler, then, |program| {
+            let complaints = |file| program.shell(&format!("readelf -w {file} >/dev/null")).stderr;
+            // The last flag leaves one unit with no moved code.
+            for flags in ["", "-inline-all", "-funcs=leaf"] {
+                optimize(program, flags);
+                assert_eq!(complaints("output"), complaints("original"), "{compiler} {then} {flags}");
+            }
+            let lines = |file| program.elf(file).section_bytes(".debug_line").len();
+            assert!(lines("output") < lines("original") + 100, "{compiler} {then}");
+            assert_eq!(session(program, "output"), session(program, "original"), "{compiler} {then}");
+        });
+    }
+}
+
+#[test]
+fn gdb_survives_many_calls_of_a_function_in_many_ranges() {
+    // gdb 13.1 stores eight bytes for each range of a callee, where it has allocated one.
+    let source = r#"(echo 'volatile int sink; int puts(const char *);
+        __attribute__((noipa)) void stop(void) { sink++; }
+        __attribute__((noinline)) static void callee(int n) {'
+        for i in $(seq 40); do echo "if (sink == -$i) stop();"; done
+        echo 'sink = n; stop(); sink = 0; } int main(void) {'
+        for i in $(seq 1000); do echo "callee($i);"; done
+        echo 'puts("done"); }') >calls.c"#;
+    for (flags, then, has_values) in [
+        ("-gdwarf-4", "", true),
+        ("-gdwarf-5", "", true),
+        ("-gdwarf-5 -gdwarf64", "", true),
+        ("-g -gsplit-dwarf", "", false),
+        ("-g", "dwz prog", false),
+    ] {
+        let build = format!("{source}; $CC -O2 {flags} calls.c -o prog; {then}");
+        Case { arches: NATIVE.to_vec(), ..Case::load("plain").built_by(&build) }.each_arch(|program| {
+            program.rewrite("output", &format!("-lite=0 {UPDATE} -split-functions -split-strategy=all"));
+            let log = program.shell("gdb -nx -batch -ex 'break stop' -ex run -ex bt ./output 2>&1");
+            let value = if has_values { "n=n@entry=1" } else { "n=.*" };
+            assert_matches(&log.stdout, &format!(r"^#1 .* callee \({value}\) at calls.c:44\n#2 .* main "));
+        });
+    }
 }
 
 #[test]
@@ -365,9 +425,12 @@ fn it_is_kept_under_tuned_settings_and_when_the_input_is_replaced() {
 
 #[test]
 fn what_cannot_be_updated_is_kept_with_a_warning_when_the_input_is_replaced() {
-    with_build(NATIVE, "$CXX -g -gdwarf64", "", |program| {
+    // No unit has version 9.
+    let spoil = "objcopy --dump-section .debug_info=info prog; printf '\\11' | dd of=info bs=1 seek=4 conv=notrunc
+                 objcopy -R '.rela.debug*' --update-section .debug_info=info prog";
+    with_build(NATIVE, "$CXX -g", spoil, |program| {
         let log = program.shell("cp original out; rbolt out -o out -verify");
-        assert_matches(&log.stderr, "^BOLT-WARNING: debug info still describes only the old code for .*64-bit DWARF");
+        assert_matches(&log.stderr, "^BOLT-WARNING: debug info still describes only the old code for all units");
         assert_eq!(
             program.elf("out").section_bytes(".debug_info"),
             program.elf("original").section_bytes(".debug_info")

@@ -100,9 +100,7 @@ fn assert_no_new_complaints(program: &Program) {
         }
         program.shell(&format!("({script}) | sed 's/0x[0-9a-f]*//g' | cut -c1-45 | sort -u || true")).stdout
     };
-    // readelf already reports the lists that an update leaves unused as holes.
-    program.rewrite("plain", "-lite=0 -update-debug-sections");
-    let (known, found) = (complaints("plain"), complaints("output"));
+    let (known, found) = (complaints("original"), complaints("output"));
     assert!(found.lines().all(|line| known.contains(line)), "{:?}: {found}", program.case.build);
 }
 

@@ -35,6 +35,7 @@ mod pprof;
 mod production;
 mod reports;
 mod sampling;
+mod sframe;
 mod size;
 mod stored;
 mod survival;

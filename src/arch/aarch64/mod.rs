@@ -42,6 +42,7 @@ static FACTS: Facts = Facts {
     filler: 0,
     nops: &[&[0x1f, 0x20, 0x03, 0xd5]],
     stack_pointer: gimli::AArch64::SP,
+    frame_pointer: gimli::AArch64::X29,
     program_counter: Some(gimli::AArch64::PC),
     call_state: RegSet::of(&[SP, LINK]),
     return_address: super::ReturnAddress::InRegister(LINK),

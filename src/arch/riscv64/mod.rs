@@ -47,6 +47,7 @@ static FACTS: Facts = Facts {
     filler: 0,
     nops: &[&[0x13, 0, 0, 0], &[1, 0]],
     stack_pointer: gimli::RiscV::SP,
+    frame_pointer: gimli::RiscV::S0,
     program_counter: None,
     call_state: RegSet::of(&[SP, RA]),
     return_address: super::ReturnAddress::InRegister(RA),

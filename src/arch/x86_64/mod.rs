@@ -58,6 +58,7 @@ static FACTS: Facts = Facts {
         &[0x90],
     ],
     stack_pointer: gimli::X86_64::RSP,
+    frame_pointer: gimli::X86_64::RBP,
     program_counter: Some(gimli::X86_64::RA),
     call_state: RegSet::of(&[RSP]),
     return_address: super::ReturnAddress::OnStack(RSP),

@@ -9,7 +9,7 @@
 
 use anyhow::{Result, bail};
 use gimli::constants::*;
-use gimli::{Abbreviation, DwAt, DwForm};
+use gimli::{Abbreviation, DwAt, DwForm, Format};
 
 use crate::base::{put_sleb, put_uleb};
 
@@ -19,6 +19,22 @@ const SPARE_LOW: DwAt = DwAt(0x3d00);
 const SPARE_HIGH: DwAt = DwAt(0x3d01);
 const SPARE_TAIL: DwAt = DwAt(0x3d02);
 const SPARE_VIEWS: DwAt = DwAt(0x3d03);
+const SPARE_CALLEE: DwAt = DwAt(0x3d04);
+
+/// How the DIEs that use one abbreviation change their meaning.
+#[derive(Clone, Copy, Default)]
+pub struct Rewrite {
+    pub bounds: Option<BoundsRewrite>,
+    pub callee: Option<CalleeRewrite>,
+}
+
+/// What becomes of a call site's reference to the function that it calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CalleeRewrite {
+    /// It counts from the start of `.debug_info`, so that it can lead to another unit.
+    Global,
+    Hidden,
+}
 
 /// How a DIE's `DW_AT_low_pc` and `DW_AT_high_pc` are reused.
 #[derive(Clone, Copy)]
@@ -32,11 +48,12 @@ pub struct BoundsRewrite {
 /// How a unit refers to a list of ranges.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RangesForm {
-    /// `DW_FORM_data4`, before DWARF 4.
+    /// `DW_FORM_data4` or `DW_FORM_data8`, before DWARF 4.
     Data,
     /// `DW_FORM_sec_offset`.
     Offset,
     /// `DW_FORM_rnglistx`, for a split unit of DWARF 5, where readers disagree about what an offset is relative to.
+    /// 64-bit DWARF 5 uses it too where it can, because an index fits where an offset does not.
     Index,
 }
 
@@ -48,13 +65,28 @@ fn is_wide(form: DwForm) -> bool {
     form == DW_FORM_data8 || form == DW_FORM_addr
 }
 
-pub fn bounds(abbreviation: &Abbreviation) -> Result<Option<BoundsRewrite>> {
+/// The attribute by which a DIE with this tag names the function that it calls, if it is a call site.
+pub fn callee_attribute(tag: DwTag) -> Option<DwAt> {
+    match tag {
+        DW_TAG_call_site => Some(DW_AT_call_origin),
+        DW_TAG_GNU_call_site => Some(DW_AT_abstract_origin),
+        _ => None,
+    }
+}
+
+/// Whether [`write`] would give the abbreviation another meaning.
+pub fn changes(abbreviation: &Abbreviation, rewrite: Rewrite) -> bool {
+    rewrite.bounds.is_some() || rewrite.callee.is_some() || form_of(abbreviation, DW_AT_GNU_locviews).is_some()
+}
+
+pub fn bounds(abbreviation: &Abbreviation, ranges: RangesForm, format: Format) -> Result<Option<BoundsRewrite>> {
     let Some((low, high)) = form_of(abbreviation, DW_AT_low_pc).zip(form_of(abbreviation, DW_AT_high_pc)) else {
         return Ok(None);
     };
+    let fits_word = format == Format::Dwarf32 || ranges == RangesForm::Index;
     let ranges_in = match () {
         () if form_of(abbreviation, DW_AT_ranges).is_some() => bail!("an entry has both bounds and ranges"),
-        () if high == DW_FORM_data4 || is_wide(high) => DW_AT_high_pc,
+        () if high == DW_FORM_data4 && fits_word || is_wide(high) => DW_AT_high_pc,
         () if is_wide(low) => DW_AT_low_pc,
         () => bail!("its bounds of form {low} and {high} leave no room for a list of ranges"),
     };
@@ -67,28 +99,32 @@ pub fn bounds(abbreviation: &Abbreviation) -> Result<Option<BoundsRewrite>> {
     Ok(Some(BoundsRewrite { ranges_in, low }))
 }
 
-pub fn write(abbreviation: &Abbreviation, bounds: Option<BoundsRewrite>, ranges: RangesForm, out: &mut Vec<u8>) {
+pub fn write(abbreviation: &Abbreviation, rewrite: Rewrite, ranges: RangesForm, format: Format, out: &mut Vec<u8>) {
+    let offset_sized = if format == Format::Dwarf32 { DW_FORM_data4 } else { DW_FORM_data8 };
     put_uleb(out, abbreviation.code());
     put_uleb(out, abbreviation.tag().0.into());
     out.push(abbreviation.has_children().into());
     let put = |out: &mut Vec<u8>, name: DwAt, form: DwForm| [name.0, form.0].map(|it| put_uleb(out, it.into()));
     for attribute in abbreviation.attributes() {
         let (name, form) = (attribute.name(), attribute.form());
-        match (bounds, name) {
+        let callee = rewrite.callee.filter(|_| callee_attribute(abbreviation.tag()) == Some(name));
+        match (rewrite.bounds, name) {
+            _ if callee == Some(CalleeRewrite::Global) => put(out, name, DW_FORM_ref_addr),
+            _ if callee == Some(CalleeRewrite::Hidden) => put(out, SPARE_CALLEE, form),
             (Some(bounds), _) if name == bounds.ranges_in => match ranges {
                 RangesForm::Index => put(out, DW_AT_ranges, DW_FORM_rnglistx),
                 _ => {
-                    if is_wide(form) {
+                    if is_wide(form) && format == Format::Dwarf32 {
                         put(out, SPARE_TAIL, DW_FORM_data4);
                     }
-                    put(out, DW_AT_ranges, if ranges == RangesForm::Data { DW_FORM_data4 } else { DW_FORM_sec_offset })
+                    put(out, DW_AT_ranges, if ranges == RangesForm::Data { offset_sized } else { DW_FORM_sec_offset })
                 }
             },
             (Some(bounds), DW_AT_low_pc) => put(out, bounds.low, form),
             (Some(_), DW_AT_high_pc) => put(out, SPARE_HIGH, form),
             // gcc's location views run parallel to the entries of a location list, and those change. No debugger reads
             // the views, so they are hidden.
-            (_, DW_AT_GNU_locviews) => put(out, SPARE_VIEWS, DW_FORM_data4),
+            (_, DW_AT_GNU_locviews) => put(out, SPARE_VIEWS, offset_sized),
             _ => put(out, name, form),
         };
         if let Some(value) = attribute.implicit_const_value() {

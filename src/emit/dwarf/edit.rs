@@ -1,12 +1,15 @@
 //! The changes to one compilation unit. They are collected first and applied only if the whole unit was understood, so
 //! a failure leaves the unit as it was.
+//!
+//! No section reaches 4 GiB, so the upper half of an offset of 64-bit DWARF stays zero, and only its first word is set.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use gimli::SectionId;
+use gimli::{Format, SectionId};
 
+use crate::base::Addr;
 use crate::format::debug_sections::DebugSections;
 
 #[derive(Default)]
@@ -22,6 +25,12 @@ pub struct Edit {
     pub addresses: Vec<(usize, u64)>,
     /// The offsets, in the bytes added to `.debug_loc`, of indices that refer to the entries added to `.debug_addr`.
     pub address_indexes: Vec<usize>,
+    /// The offset in `info` of the unit's `DW_AT_stmt_list`, and the bytes of the input's `.debug_line` that it means.
+    pub lines: Option<(usize, Range<usize>)>,
+    /// The line program that replaces that one.
+    pub new_lines: Option<Vec<u8>>,
+    /// The offsets in `info` of references that are to lead to a declaration of the function at an address.
+    pub callees: Vec<(usize, Addr)>,
 }
 
 /// The size of each index in [`Edit::address_indexes`]. It is a LEB128 number padded to hold any 32-bit value, because
@@ -36,6 +45,16 @@ pub fn set_word(bytes: &mut [u8], at: usize, value: usize) -> Result<()> {
     let value = u32::try_from(value).ok().context("a section would be larger than 4 GiB")?;
     *bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut).context("an offset is out of bounds")? = value.to_le_bytes();
     Ok(())
+}
+
+/// Fills in the length at the start of a table, which is all of `bytes`.
+pub fn set_length(bytes: &mut [u8], format: Format) -> Result<()> {
+    let length = bytes.len() - usize::from(format.initial_length_size());
+    if format == Format::Dwarf32 {
+        return set_word(bytes, 0, length);
+    }
+    set_word(bytes, 0, u32::MAX as usize)?;
+    set_word(bytes, 4, length)
 }
 
 /// Writes `value` as a LEB128 number that is padded to fill `field`. The value must fit.
@@ -70,11 +89,44 @@ impl Edit {
 pub struct Appendix<'a> {
     original: &'a DebugSections<'a>,
     changed: BTreeMap<SectionId, Vec<u8>>,
+    has_old_lines: bool,
+    /// By the offset of a line program in the input: what replaces it, and where the output has it. Units may share one.
+    new_lines: BTreeMap<usize, Vec<u8>>,
+    placed_lines: BTreeMap<usize, usize>,
 }
 
 impl<'a> Appendix<'a> {
-    pub fn new(original: &'a DebugSections<'a>) -> Self {
-        Self { original, changed: BTreeMap::new() }
+    /// The `emptied` sections lose their old contents, so every unit that refers to one must be applied.
+    pub fn new(original: &'a DebugSections<'a>, emptied: &[SectionId]) -> Self {
+        let present = emptied.iter().filter(|id| !original.get(id.name()).is_empty());
+        Self {
+            original,
+            changed: present.map(|&id| (id, Vec::new())).collect(),
+            has_old_lines: !emptied.contains(&SectionId::DebugLine),
+            new_lines: BTreeMap::new(),
+            placed_lines: BTreeMap::new(),
+        }
+    }
+
+    /// Takes a unit's new line program. This comes before any unit is applied.
+    pub fn take_lines(&mut self, edit: &mut Edit) {
+        self.new_lines.extend(edit.lines.as_ref().map(|(_, old)| old.start).zip(edit.new_lines.take()));
+    }
+
+    /// Where the output has the line program that the input has at `old`.
+    fn place_lines(&mut self, old: Range<usize>) -> usize {
+        if let Some(&offset) = self.placed_lines.get(&old.start) {
+            return offset;
+        }
+        let (original, new) = (self.original.get(SectionId::DebugLine.name()), self.new_lines.remove(&old.start));
+        if new.is_none() && self.has_old_lines {
+            return old.start;
+        }
+        let section = self.section(SectionId::DebugLine);
+        let offset = section.len();
+        section.extend(new.as_deref().unwrap_or(&original[old.clone()]));
+        self.placed_lines.insert(old.start, offset);
+        offset
     }
 
     pub fn section(&mut self, id: SectionId) -> &mut Vec<u8> {
@@ -83,6 +135,9 @@ impl<'a> Appendix<'a> {
 
     /// Appends a unit's additions to their sections, and overwrites the unit, which is at `offset` in `.debug_info`.
     pub fn apply(&mut self, offset: usize, mut edit: Edit) -> Result<()> {
+        if let Some((at, old)) = edit.lines.take() {
+            set_word(&mut edit.info, at, self.place_lines(old))?;
+        }
         while let Some(&id) = edit.added.keys().next() {
             let section = self.section(id);
             section.extend(edit.take(id, section.len())?);

@@ -56,7 +56,8 @@ pub fn address_ranges(
     if out.is_empty() {
         return Ok(None);
     }
-    added.iter().try_for_each(|unit| put_address_set(&mut out, unit.place.start, &unit.ranges))?;
+    let mut with_code = added.iter().filter(|unit| !unit.ranges.is_empty());
+    with_code.try_for_each(|unit| put_address_set(&mut out, unit.place.start, &unit.ranges))?;
     Ok(Some(out))
 }
 

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use gimli::constants::*;
-use gimli::{ColumnType, IncompleteLineProgram, LineEncoding, LineRow, Section};
+use gimli::{ColumnType, Format, IncompleteLineProgram, LineEncoding, LineProgramHeader, LineRow, Section};
 
 use super::Reader;
-use super::edit::set_word;
+use super::edit::set_length;
 use crate::base::{Addr, OutAddr, put_sleb, put_uleb};
 use crate::format::debug_sections::Dwarf;
 use crate::place::{Mapping, RangeIndex};
@@ -66,18 +66,21 @@ impl LineTableRow {
     }
 }
 
+/// Where a line program is in its section, with its header.
+pub fn extent(header: &LineProgramHeader<Reader<'_>>) -> Range<usize> {
+    let start = header.offset().0;
+    start..start + usize::from(header.format().initial_length_size()) + header.unit_length()
+}
+
 pub fn rewrite(
     dwarf: &Dwarf<'_>,
     program: IncompleteLineProgram<Reader<'_>>,
     addresses: &RangeIndex,
 ) -> Result<Vec<u8>> {
     let header = program.header();
-    ensure!(
-        header.format() == gimli::Format::Dwarf32 && header.opcode_base() >= 10,
-        "its header is of an unknown kind"
-    );
-    let header_size = 4 + header.unit_length() - header.raw_program_buf().len();
-    let bytes = dwarf.debug_line.reader().slice()[header.offset().0..][..header_size].to_vec();
+    ensure!(header.opcode_base() >= 10, "its header is of an unknown kind");
+    let (all, format) = (extent(header), header.format());
+    let bytes = dwarf.debug_line.reader().slice()[all.start..all.end - header.raw_program_buf().len()].to_vec();
     let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
     let mut writer = LineWriter::new(bytes, encoding, opcode_base);
 
@@ -113,7 +116,7 @@ pub fn rewrite(
         end = new.end;
     }
     writer.end_sequence(end);
-    writer.finish()
+    writer.finish(format)
 }
 
 /// The rows that cover `range`. If none starts exactly at its start, the row before is repeated there, without its
@@ -140,9 +143,8 @@ impl LineWriter {
         Self { bytes: header, encoding, opcode_base, last: None }
     }
 
-    pub fn finish(mut self) -> Result<Vec<u8>> {
-        let length = self.bytes.len() - 4;
-        set_word(&mut self.bytes, 0, length)?;
+    pub fn finish(mut self, format: Format) -> Result<Vec<u8>> {
+        set_length(&mut self.bytes, format)?;
         Ok(self.bytes)
     }
 
@@ -156,7 +158,7 @@ impl LineWriter {
                 marks: if is_superseded { Marks::default() } else { marks },
             }
         };
-        for part in addresses.remains(range) {
+        for part in addresses.remains(range).filter(|_| !addresses.is_discarded(range)) {
             covering(rows, &part).for_each(|row| self.row(in_output(row)));
             self.end_sequence(part.end.in_output());
         }

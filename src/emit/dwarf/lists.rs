@@ -1,21 +1,25 @@
-//! Writes a compilation unit's new range lists and location lists. Each list sets its own base address, so none depends
-//! on the unit's.
+//! Writes a compilation unit's new range lists and location lists.
+//!
+//! They are most of what moved code adds to debug information, so equal lists are written once, and the entries of
+//! discarded functions are left out. No byte lies between two lists, because readelf warns of such a hole.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use gimli::constants::*;
-use gimli::{AttributeValue, RawLocListEntry, Section, SectionId};
+use gimli::{AttributeValue, Encoding, Format, RawLocListEntry, Section, SectionId};
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::edit::{Edit, INDEX_SIZE, set_padded, set_word, word};
+use super::edit::{Edit, INDEX_SIZE, set_length, set_padded, set_word, word};
 use super::{Reader, Unit};
 use crate::base::{Addr, OutAddr, coalesce, put_uleb};
 use crate::format::debug_sections::Dwarf;
 use crate::place::RangeIndex;
 
-/// The size of the header of a DWARF 5 `.debug_rnglists` or `.debug_loclists` table. Its last word counts the offsets
-/// that follow.
-const HEADER_SIZE: usize = 12;
+/// The size of the header of a DWARF 5 `.debug_rnglists` or `.debug_loclists` table, after its length. Its last word
+/// counts the offsets that follow.
+const HEADER_SIZE: usize = 8;
 /// `DW_LLE_GNU_start_length_entry`, of the split location lists that preceded DWARF 5: an index into `.debug_addr`, and
 /// a length.
 const GNU_START_LENGTH: u8 = 3;
@@ -44,7 +48,7 @@ pub enum ListReference {
 }
 
 /// A list, as its offset among the unit's new lists.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct List(usize);
 
 pub struct LocationEntry<'a> {
@@ -56,12 +60,19 @@ pub struct LocationEntry<'a> {
 pub struct ListWriter {
     kind: ListKind,
     form: Form,
+    format: Format,
     is_split: bool,
     bytes: Vec<u8>,
-    /// The base address in force in the list that is being written.
+    /// The lists so far, by a hash of their bytes.
+    written: FxHashMap<u64, List>,
+    /// The unit's base address, if every reader agrees on it. Pairs of addresses count from there.
+    pub unit_base: Option<OutAddr>,
+    /// The base address that the list which is being written has set.
     origin: Option<OutAddr>,
     offsets: Vec<(usize, List)>,
-    table: Vec<List>,
+    table: Vec<Option<List>>,
+    /// Whether the table has even the lists that DIEs refer to by offset.
+    pub indexes_all: bool,
     /// The offset in the unit of its `DW_AT_rnglists_base` or `DW_AT_loclists_base`.
     pub base: Option<usize>,
     /// For [`Form::GnuSplit`], the addresses to add to `.debug_addr`, each with the offset in `bytes` where its index
@@ -109,65 +120,89 @@ pub fn read_locations<'a>(
     Ok(locations)
 }
 
+/// Sets `new` to the new copies of the `old` ranges, and whatever remains of the old code. Debuggers take the first range
+/// for a function's entry, so the range that holds the entry is put first.
+pub fn new_ranges(addresses: &RangeIndex, old: &[Range<Addr>], new: &mut Vec<Range<OutAddr>>) {
+    new.clear();
+    old.iter().for_each(|range| addresses.copies(range, new));
+    coalesce(new);
+    let live = old.iter().filter(|range| !addresses.is_discarded(range));
+    let remains = live.flat_map(|range| addresses.remains_in_output(range));
+    let Some(entry) = old.first().and_then(|first| addresses.first_in(first)) else {
+        return drop(new.splice(..0, remains));
+    };
+    if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
+        new[..=first].rotate_right(1);
+        // Blocks of an inlined function may lie just before its entry.
+        if new[0].start < entry {
+            let before = std::mem::replace(&mut new[0].start, entry)..entry;
+            new.push(before);
+        }
+    }
+    new.extend(remains);
+}
+
 impl ListWriter {
-    pub fn new(kind: ListKind, version: u16, is_split: bool) -> Self {
+    pub fn new(kind: ListKind, Encoding { version, format, .. }: Encoding, is_split: bool) -> Self {
         let form = match version {
             5.. => Form::Dwarf5,
             _ if is_split && kind == ListKind::Locations => Form::GnuSplit,
             _ => Form::Pairs,
         };
-        let (offsets, table, addresses, scratch) = Default::default();
-        // Start with an empty list, for the indices that no DIE uses to point to.
-        let bytes = if form == Form::Dwarf5 { vec![0] } else { Vec::new() };
-        Self { kind, form, is_split, bytes, origin: None, offsets, table, base: None, addresses, scratch }
+        let (bytes, written, offsets, table, addresses, scratch) = Default::default();
+        let (unit_base, origin, base) = (None, None, None);
+        Self {
+            kind,
+            form,
+            format,
+            is_split,
+            bytes,
+            written,
+            unit_base,
+            origin,
+            offsets,
+            table,
+            indexes_all: false,
+            base,
+            addresses,
+            scratch,
+        }
+    }
+
+    /// Whether this reference leads to a new list already, as an index that several DIEs use may.
+    pub fn has(&self, reference: ListReference) -> bool {
+        matches!(reference, ListReference::Index(index) if self.table.get(index).is_some_and(Option::is_some))
     }
 
     pub fn refer(&mut self, reference: ListReference, list: List) {
         match reference {
-            ListReference::Offset(at) => self.offsets.push((at, list)),
+            ListReference::Offset(at) => {
+                self.offsets.push((at, list));
+                self.table.extend(self.indexes_all.then_some(Some(list)));
+            }
             ListReference::Index(index) => {
-                self.table.resize(self.table.len().max(index + 1), List::default());
-                self.table[index] = list;
+                self.table.resize(self.table.len().max(index + 1), None);
+                self.table[index] = Some(list);
             }
         }
     }
 
-    /// Gives `list` an index in a split unit's table of range lists, after all those that its DIEs already use.
-    pub fn new_index(&mut self, dwarf: &Dwarf<'_>, list: List) -> usize {
+    /// Gives `list` an index in the unit's table of range lists, after all those that its DIEs already use.
+    pub fn new_index(&mut self, dwarf: &Dwarf<'_>, unit: &Unit<'_>, list: List) -> usize {
         let old = dwarf.ranges.debug_rnglists().reader().slice();
-        let index = self.table.len().max((word(old, HEADER_SIZE - 4).unwrap_or(0) as usize).min(old.len()));
+        let count = unit.rnglists_base.0.checked_sub(4).and_then(|at| word(old, at)).unwrap_or(0);
+        let index = self.table.len().max((count as usize).min(old.len()));
         self.refer(ListReference::Index(index), list);
         index
     }
 
-    /// Writes a list that covers the new copies of the `old` ranges, and whatever remains of the old code. Debuggers
-    /// take the first range for a function's entry, so the range that holds the entry is put first.
+    /// Writes a list of the [`new_ranges`] of `old`.
     pub fn add_ranges(&mut self, addresses: &RangeIndex, old: &[Range<Addr>]) -> List {
-        let (list, mut new) = (List(self.bytes.len()), std::mem::take(&mut self.scratch));
-        new.clear();
-        for range in old {
-            addresses.copies(range, &mut new);
-        }
-        coalesce(&mut new);
-        match old.first().and_then(|first| addresses.first_in(first)) {
-            Some(entry) => {
-                if let Some(first) = new.iter().position(|range| range.contains(&entry)) {
-                    new[..=first].rotate_right(1);
-                    // Blocks of an inlined function may lie just before its entry.
-                    if new[0].start < entry {
-                        let before = std::mem::replace(&mut new[0].start, entry)..entry;
-                        new.push(before);
-                    }
-                }
-                new.extend(old.iter().flat_map(|range| addresses.remains_in_output(range)));
-            }
-            None => drop(new.splice(..0, old.iter().flat_map(|range| addresses.remains_in_output(range)))),
-        }
-        for range in &new {
-            self.put_range(range);
-        }
+        let mut new = std::mem::take(&mut self.scratch);
+        new_ranges(addresses, old, &mut new);
+        let list = self.add_output_ranges(&new);
         self.scratch = new;
-        self.end(list)
+        list
     }
 
     /// Writes a list of ranges of the output.
@@ -182,6 +217,7 @@ impl ListWriter {
         for LocationEntry { range, expression } in locations {
             new.clear();
             match range {
+                Some(range) if addresses.is_discarded(range) => {}
                 Some(range) if range.is_empty() => {
                     let entry = addresses.entry(range.start).filter(|_| range.start == range.end);
                     if let Some(entry) = entry {
@@ -214,10 +250,13 @@ impl ListWriter {
         let (out, is_ranges) = (&mut self.bytes, self.kind == ListKind::Ranges);
         match self.form {
             Form::Pairs => {
-                if self.origin.replace(OutAddr(0)).is_none() {
+                // A pair of zeros would end the list.
+                let usable = self.origin.or(self.unit_base).filter(|&base| base <= range.start && base < range.end);
+                let origin = usable.unwrap_or_else(|| {
                     out.extend([u64::MAX, 0].into_iter().flat_map(u64::to_le_bytes));
-                }
-                out.extend([range.start.0, range.end.0].into_iter().flat_map(u64::to_le_bytes));
+                    *self.origin.insert(OutAddr(0))
+                });
+                out.extend([range.start - origin, range.end - origin].into_iter().flat_map(u64::to_le_bytes));
             }
             Form::GnuSplit => {
                 out.push(GNU_START_LENGTH);
@@ -259,13 +298,26 @@ impl ListWriter {
     fn end(&mut self, list: List) -> List {
         self.bytes.extend(if self.form == Form::Pairs { &[0; 16][..] } else { &[0] });
         self.origin = None;
-        list
+        // readelf expects one location list of DWARF 5 for each index, and the split form has addresses of its own.
+        if self.kind == ListKind::Locations && self.form != Form::Pairs {
+            return list;
+        }
+        let (before, own) = self.bytes.split_at(list.0);
+        let twin = *self.written.entry(xxh3_64(own)).or_insert(list);
+        if !before[twin.0..].starts_with(own) {
+            return list;
+        }
+        self.bytes.truncate(list.0);
+        twin
     }
 
-    pub fn finish(self, edit: &mut Edit) -> Result<()> {
-        if self.offsets.is_empty() && self.table.is_empty() {
+    pub fn finish(mut self, edit: &mut Edit) -> Result<()> {
+        if self.offsets.is_empty() && self.table.is_empty() && self.base.is_none() {
             return Ok(());
         }
+        // An index that no DIE uses gets an empty list.
+        let table = std::mem::take(&mut self.table).into_iter();
+        let table: Vec<_> = table.map(|list| list.unwrap_or_else(|| self.end(List(self.bytes.len())))).collect();
         let section = match (self.kind, self.form) {
             (ListKind::Ranges, Form::Dwarf5) => SectionId::DebugRngLists,
             (ListKind::Locations, Form::Dwarf5) => SectionId::DebugLocLists,
@@ -274,19 +326,19 @@ impl ListWriter {
         };
         let (mut bytes, mut start) = (self.bytes, 0);
         if self.form == Form::Dwarf5 {
-            let table_size = 4 * self.table.len();
-            start = HEADER_SIZE + table_size;
-            let mut head = vec![0; start];
-            set_word(&mut head, 0, start + bytes.len() - 4)?;
+            let (fields, width) = (usize::from(self.format.initial_length_size()), self.format.word_size().into());
+            let (header_size, table_size) = (fields + HEADER_SIZE, width * table.len());
+            start = header_size + table_size;
+            bytes.splice(..0, vec![0; start]);
+            set_length(&mut bytes, self.format)?;
             // Version 5, addresses of 8 bytes, and no segment selectors.
-            head[4..8].copy_from_slice(&[5, 0, 8, 0]);
-            set_word(&mut head, 8, self.table.len())?;
-            for (list, at) in self.table.iter().zip((HEADER_SIZE..).step_by(4)) {
-                set_word(&mut head, at, table_size + list.0)?;
+            bytes[fields..][..4].copy_from_slice(&[5, 0, 8, 0]);
+            set_word(&mut bytes, fields + 4, table.len())?;
+            for (list, at) in table.iter().zip((header_size..).step_by(width)) {
+                set_word(&mut bytes, at, table_size + list.0)?;
             }
-            bytes.splice(..0, head);
             if let Some(at) = self.base {
-                edit.link(at, section, HEADER_SIZE)?;
+                edit.link(at, section, header_size)?;
             }
         }
         self.offsets.iter().try_for_each(|&(at, list)| edit.link(at, section, start + list.0))?;

@@ -6,11 +6,13 @@
 //! expressions that name DIEs, and the name indexes therefore stay right without being read.
 //!
 //! A unit in which some code has moved is patched in place to point to a new abbreviation table, line program, range
-//! lists and location lists, which are appended to their sections. Any other unit is left as it is, and so is one that
-//! cannot be understood. A function into which a call was inlined needs more DIEs, so it is described afresh in a new
-//! unit, which is appended to `.debug_info`.
+//! lists and location lists. The other units are pointed at copies of their lines and lists, so that those sections can
+//! be written afresh, with nothing dead in them. If some unit cannot be understood, it is left as it is, and the new
+//! bytes are appended to the old. A function into which a call was inlined needs more DIEs, so it is described afresh in
+//! a new unit, which is appended to `.debug_info`.
 
 mod abbreviations;
+mod calls;
 mod edit;
 mod frames;
 mod indexes;
@@ -19,19 +21,22 @@ mod lines;
 mod lists;
 mod names;
 mod split;
+mod tree;
 mod unit;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use gimli::{SectionId, UnitHeader};
+use gimli::{Section, SectionId, UnitHeader, UnitType};
 use rayon::prelude::*;
 
+use self::calls::Units;
 use self::edit::{Appendix, Edit};
 use self::indexes::AddedUnit;
 use self::inlined::NewUnit;
 pub use self::split::SplitFile;
 use self::split::{SplitFiles, SplitUnit};
+use self::unit::Change;
 use crate::base::Addr;
 use crate::base::Reader;
 use crate::format::debug_file::DwarfFiles;
@@ -56,6 +61,8 @@ pub struct Update {
 /// The result of rewriting one unit.
 struct Rewritten {
     offset: usize,
+    change: Change,
+    is_skeleton: bool,
     edit: Edit,
     split: Option<Result<SplitUnit>>,
     name: String,
@@ -87,40 +94,36 @@ fn try_update(
             Err(error) => update.left.push(format!("all units after the first {}: {error}", headers.len())),
         }
     }
+    let has_all_headers = update.left.is_empty();
     let package = split::open_package(options, how);
     let files = SplitFiles::new(package.as_ref(), options, how);
     let new_units = inlined::describe(layout, &dwarf, &headers, &files, &mut update.left);
     let addresses = RangeIndex::new(layout, &new_units.iter().flat_map(|it| it.functions.iter().copied()).collect());
-    let results = headers.into_par_iter().with_max_len(1).map(|header| {
-        let place = format!("the unit at {:#x}", header.offset().0);
-        rewrite(&dwarf, &sections, header, &addresses, &files).context(place)
-    });
-    let results: Vec<_> = results.collect();
+    let rewriter =
+        Rewriter { dwarf: &dwarf, units: Units::new(&dwarf, &headers), addresses: &addresses, files: &files };
+    let (mut rewritten, is_every_unit) = rewriter.all(&headers, has_all_headers, &mut update.left);
 
-    let (mut appendix, mut split_units, mut changed_units) = (Appendix::new(&sections), Vec::new(), Vec::new());
-    for result in results {
-        match result {
-            Ok(None) => {}
-            Ok(Some(Rewritten { offset, mut edit, split, name })) => {
-                match split {
-                    Some(Ok(mut split)) => {
-                        split.join(&mut edit, &mut appendix)?;
-                        split_units.push(split);
-                    }
-                    Some(Err(error)) => update.left.push(format!("the split part of {name}: {error:#}")),
-                    None => {}
-                }
-                appendix.apply(offset, edit)?;
-                changed_units.push(offset);
+    let emptied = if is_every_unit { fully_accounted(&sections, &rewritten) } else { Vec::new() };
+    let mut appendix = Appendix::new(&sections, &emptied);
+    rewritten.iter_mut().for_each(|unit| appendix.take_lines(&mut unit.edit));
+    let (mut split_units, mut changed_units, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    for Rewritten { offset, change, mut edit, split, name, .. } in rewritten {
+        match split {
+            Some(Ok(mut split)) => {
+                split.join(&mut edit, &mut appendix)?;
+                split_units.push(split);
             }
-            Err(error) => update.left.push(format!("{error:#}")),
+            Some(Err(error)) => update.left.push(format!("the split part of {name}: {error:#}")),
+            None => {}
         }
+        added.extend(calls::declare(layout.program, &mut edit, &mut appendix)?);
+        appendix.apply(offset, edit)?;
+        changed_units.extend((change == Change::Moved).then_some(offset));
     }
     update.files = files.finish(split_units)?;
-    let added = new_units
-        .into_iter()
-        .map(|NewUnit { edit, ranges, sources, .. }| Ok(AddedUnit { place: appendix.append(edit)?, ranges, sources }));
-    let added = added.collect::<Result<Vec<_>>>()?;
+    for NewUnit { edit, ranges, sources, .. } in new_units {
+        added.push(AddedUnit { place: appendix.append(edit)?, ranges, sources });
+    }
 
     let mut changed: BTreeMap<_, _> = appendix.finish().map(|(id, bytes)| (id.name(), bytes)).collect();
     let names = names::read(&sections, &changed, &added)?;
@@ -141,31 +144,83 @@ fn try_update(
     Ok(())
 }
 
-/// Rewrites one unit. Returns `None` if none of its code has moved.
-fn rewrite<'a>(
-    dwarf: &Dwarf<'a>,
-    sections: &DebugSections<'_>,
-    header: UnitHeader<Reader<'a>>,
-    addresses: &RangeIndex,
-    files: &SplitFiles<'_>,
-) -> Result<Option<Rewritten>> {
-    if matches!(header.type_(), gimli::UnitType::Type { .. }) {
-        return Ok(None);
+/// The sections that nothing refers to but these units, and only in ways that patching them takes care of.
+fn fully_accounted(sections: &DebugSections<'_>, units: &[Rewritten]) -> Vec<SectionId> {
+    let mut ids = vec![SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugRngLists];
+    // Before DWARF 5, the range lists of a split unit are in the main file.
+    ids.extend(units.iter().all(|unit| !unit.is_skeleton).then_some(SectionId::DebugRanges));
+    let has_other_readers =
+        [SectionId::DebugTypes, SectionId::DebugMacro].iter().any(|id| !sections.get(id.name()).is_empty());
+    ids.extend((!has_other_readers).then_some(SectionId::DebugLine));
+    ids
+}
+
+struct Rewriter<'a, 'b> {
+    dwarf: &'b Dwarf<'a>,
+    units: Units<'a, 'b>,
+    addresses: &'b RangeIndex,
+    files: &'b SplitFiles<'b>,
+}
+
+impl<'a> Rewriter<'a, '_> {
+    /// Rewrites the units whose code has moved. If that is some and none fails, it tries the others too. Returns the
+    /// units in order, and whether they are all that the file has.
+    fn all(
+        &self,
+        headers: &[UnitHeader<Reader<'a>>],
+        has_all_headers: bool,
+        left: &mut Vec<String>,
+    ) -> (Vec<Rewritten>, bool) {
+        let results: Vec<_> = headers.par_iter().with_max_len(1).map(|&header| self.if_moved(header)).collect();
+        let (mut rewritten, mut unmoved, mut is_understood) = (Vec::new(), Vec::new(), has_all_headers);
+        for (result, &header) in results.into_iter().zip(headers) {
+            match result {
+                Ok(Some(unit)) => rewritten.push(unit),
+                Ok(None) => unmoved.push(header),
+                Err(error) => {
+                    left.push(format!("the unit at {:#x}: {error:#}", header.offset().0));
+                    is_understood = false;
+                }
+            }
+        }
+        if !is_understood || rewritten.is_empty() {
+            return (rewritten, false);
+        }
+        let others = unmoved.into_par_iter().with_max_len(1).map(|it| self.one(&self.dwarf.unit(it)?, Change::None));
+        // Failing here loses nothing but space.
+        let Ok(others) = others.collect::<Result<Vec<_>>>() else { return (rewritten, false) };
+        rewritten.extend(others);
+        rewritten.sort_by_key(|unit| unit.offset);
+        (rewritten, true)
     }
-    let (offset, unit) = (header.offset().0, dwarf.unit(header)?);
-    let name = unit.name.or_else(|| dwarf.attr_string(&unit, unit.dwo_name().ok()??).ok());
-    let name = name.unwrap_or_default().to_string_lossy().into_owned();
-    let mut has_changed = false;
-    for range in dwarf.unit_ranges(&unit).context(name.clone())? {
-        has_changed |= addresses.has_changed(&addresses_of(range.context(name.clone())?));
+
+    fn if_moved(&self, header: UnitHeader<Reader<'a>>) -> Result<Option<Rewritten>> {
+        if matches!(header.type_(), UnitType::Type { .. }) {
+            return Ok(None);
+        }
+        let (unit, mut has_changed) = (self.dwarf.unit(header)?, false);
+        for range in self.dwarf.unit_ranges(&unit).with_context(|| self.name(&unit))? {
+            has_changed |= self.addresses.has_changed(&addresses_of(range.with_context(|| self.name(&unit))?));
+        }
+        has_changed.then(|| self.one(&unit, Change::Moved)).transpose()
     }
-    if !has_changed {
-        return Ok(None);
+
+    fn one(&self, unit: &Unit<'a>, change: Change) -> Result<Rewritten> {
+        let (name, Self { dwarf, addresses, .. }) = (self.name(unit), self);
+        let edit = unit::rewrite(dwarf, unit, change, addresses, Some(&self.units)).context(name.clone())?;
+        let split =
+            unit.dwo_id.filter(|_| change == Change::Moved).map(|id| self.files.rewrite(dwarf, unit, id, addresses));
+        Ok(Rewritten { offset: unit.header.offset().0, change, is_skeleton: unit.dwo_id.is_some(), edit, split, name })
     }
-    let bytes = sections.get(SectionId::DebugInfo.name());
-    let edit = unit::rewrite(dwarf, &unit, bytes, addresses).context(name.clone())?;
-    let split = unit.dwo_id.map(|id| files.rewrite(dwarf, &unit, id, addresses));
-    Ok(Some(Rewritten { offset, edit, split, name }))
+
+    fn name(&self, unit: &Unit<'a>) -> String {
+        let name = unit.name.or_else(|| self.dwarf.attr_string(unit, unit.dwo_name().ok()??).ok());
+        name.unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+fn has_type_units(dwarf: &Dwarf<'_>, headers: &[UnitHeader<Reader<'_>>]) -> bool {
+    !dwarf.debug_types.reader().is_empty() || headers.iter().any(|it| matches!(it.type_(), UnitType::Type { .. }))
 }
 
 fn addresses_of(range: gimli::Range) -> std::ops::Range<Addr> {

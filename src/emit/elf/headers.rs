@@ -16,6 +16,7 @@ use crate::program::elf::{FileHeader, Image, LE, ProgramHeader, SectionHeader, S
 pub struct Places {
     pub entry: OutAddr,
     pub unwind_header: Option<usize>,
+    pub sframe: Option<usize>,
     pub dynamic: Option<usize>,
     pub header_table: Option<usize>,
 }
@@ -143,6 +144,7 @@ fn program_headers(
         }
         let replacement = match segment.kind {
             elf::PT_GNU_EH_FRAME => places.unwind_header,
+            elf::PT_GNU_SFRAME => places.sframe,
             elf::PT_DYNAMIC => places.dynamic,
             elf::PT_PHDR => places.header_table,
             _ => None,

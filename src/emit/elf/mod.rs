@@ -20,6 +20,7 @@ mod notes;
 mod old_bytes;
 mod packing;
 mod sections;
+mod sframe;
 mod symbols;
 mod unwind;
 mod writer;
@@ -88,6 +89,9 @@ pub fn write<T>(
     let mut writer = Writer::new(layout, patches, &frame_names).with_context(input)?;
     writer.add_jump_tables().with_context(input)?;
     writer.add_unwind_tables(frames).with_context(input)?;
+    if let Err(error) = writer.add_sframe() {
+        old_debug_info.push(format!(".sframe: {error:#}"));
+    }
     original.release();
     writer.add_counting_runtime(options).with_context(input)?;
     writer.add_huge_page_hook();
@@ -105,9 +109,6 @@ pub fn write<T>(
     writer.update_notes_and_symbols(frame_names, options);
     if let Err(error) = writer.update_mini_debug_info() {
         old_debug_info.push(format!("{}: {error:#}", mini_debug_info::SECTION));
-    }
-    if layout.program.image.section(".sframe").is_some() && !layout.map.moved().is_empty() {
-        old_debug_info.push(".sframe: a stack tracer must use .eh_frame to get through moved code".into());
     }
 
     original.release();

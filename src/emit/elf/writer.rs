@@ -14,7 +14,7 @@ use super::header_space::{HeaderSpace, TablePlace};
 use super::headers::{self, Places};
 use super::old_bytes::OldBytes;
 use super::sections::{NewSegment, Output, Sections};
-use super::{code, hooks, interpreter, mini_debug_info, notes, symbols, unwind};
+use super::{code, hooks, interpreter, mini_debug_info, notes, sframe, symbols, unwind};
 use crate::base::{Input, OutputFiles};
 use crate::format::debug_sections::NewSection;
 use crate::format::unwind::FragmentTables;
@@ -46,6 +46,8 @@ pub struct Writer<'a> {
     header_stub: Option<NewSegment>,
     tags: Tags,
     places: Places,
+    /// How many bytes at the start of the new `.eh_frame` are a copy of the old.
+    inherited_frames: usize,
     /// Bytes that are written over those of the old segments and the new code.
     chunks: Vec<Chunk<'a>>,
 }
@@ -94,7 +96,8 @@ impl<'a> Writer<'a> {
             rodata,
             header_stub: None,
             tags: Tags::new(image, &layout.map),
-            places: Places { entry, unwind_header: None, dynamic: None, header_table: None },
+            places: Places { entry, unwind_header: None, sframe: None, dynamic: None, header_table: None },
+            inherited_frames: 0,
             chunks: Vec::new(),
         })
     }
@@ -113,6 +116,13 @@ impl<'a> Writer<'a> {
         let surviving = unwind::surviving(layout, &mut self.old, &mut storage);
         let old = surviving.as_ref().unwrap_or(layout.program.frames);
         self.places.unwind_header = unwind::add(&mut self.sections, &mut self.rodata, old, embedded, fragments)?;
+        self.inherited_frames = old.bytes.len();
+        Ok(())
+    }
+
+    /// This follows the other unwind tables. After an error, the input's `.sframe` stays in force.
+    pub fn add_sframe(&mut self) -> Result<()> {
+        self.places.sframe = sframe::add(&mut self.sections, &mut self.rodata, self.layout, self.inherited_frames)?;
         Ok(())
     }
 

@@ -12,6 +12,7 @@ mod encode;
 mod lsda;
 mod pointer;
 pub mod row;
+pub mod sframe;
 mod table;
 
 use encode::Blob;

@@ -16,11 +16,12 @@ use super::expressions::Frame;
 use super::imports::{is_about_frame, is_part};
 use super::line_table::{LineTable, folder_of};
 use super::sources::{Die, Entry, Source, Sources};
-use super::tree::{Attributes, NodeId, ROOT, Tree, Value};
 use super::{Function, NewUnit};
 use crate::base::{Addr, UnitId, coalesce};
 use crate::emit::dwarf::Reader;
+use crate::emit::dwarf::calls::symbol_name;
 use crate::emit::dwarf::lists::{LocationEntry, read_locations};
+use crate::emit::dwarf::tree::{Attributes, NodeId, ROOT, Tree, Value};
 use crate::place::{InlinedCopy, RangeIndex};
 use crate::program::Program;
 
@@ -74,7 +75,9 @@ impl<'a, 's> Copier<'a, 's> {
         }
         coalesce(&mut ranges);
 
-        let tree = Tree::new(home.skeleton.header.version().max(4), sources.dwarf.debug_str.reader().slice());
+        let mut tree = Tree::new(home.skeleton.header.version().max(4), sources.dwarf.debug_str.reader().slice());
+        // readelf wants every table of location lists to have an index, if the first has one.
+        tree.locations.indexes_all = home.skeleton.loclists_base.0 != 0;
         let (lines, (imported, incomplete, callees, base_types)) =
             (LineTable::new(sources.dwarf, folder), Default::default());
         let mut copier = Self { program, sources, tree, lines, imported, incomplete, callees, base_types };
@@ -93,7 +96,7 @@ impl<'a, 's> Copier<'a, 's> {
         home.context.iter().try_for_each(|&offset| copier.import(Die { unit: home.index, offset }).map(drop))?;
         copier.complete_imports()?;
         Ok(NewUnit {
-            edit: copier.tree.finish(copier.lines.finish()?)?,
+            edit: copier.tree.finish(Some(copier.lines.finish()?))?,
             functions: functions.iter().map(|it| it.unit).collect(),
             ranges,
             sources: used.iter().map(|it| it.skeleton.header.offset().0).collect(),
@@ -187,9 +190,8 @@ impl<'a, 's> Copier<'a, 's> {
 
     /// Declares a function by the name of its symbol. `kind` says whether the DIE is abstract or a mere declaration.
     pub(super) fn declare_symbol(&mut self, unit: UnitId, kind: (DwAt, Value)) -> NodeId {
-        let name = self.program.name(unit);
-        // A local symbol is numbered after a slash.
-        let name = name.split('/').next().unwrap_or_default().as_bytes();
+        let name = symbol_name(self.program, unit);
+        let name = name.as_bytes();
         let mut attributes = vec![(DW_AT_name, self.tree.string(name))];
         if name.starts_with(b"_Z") || name.starts_with(b"_R") {
             attributes.push((DW_AT_linkage_name, self.tree.string(name)));

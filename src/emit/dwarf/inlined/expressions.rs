@@ -7,8 +7,8 @@ use gimli::{Operation, Reader as _, UnitOffset};
 
 use super::copier::Copier;
 use super::sources::{Die, Source};
-use super::tree::Value;
 use crate::base::{put_uleb, reader};
+use crate::emit::dwarf::tree::Value;
 
 /// Where an expression is evaluated.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl<'a> Copier<'a, '_> {
                     return Ok(None);
                 }
                 Operation::ImplicitPointer { .. } | Operation::VariableValue { .. }
-                    if is_borrowed || source.is_split() =>
+                    if is_borrowed || source.is_split() || unit.encoding().format != gimli::Format::Dwarf32 =>
                 {
                     return Ok(None);
                 }

@@ -10,8 +10,8 @@ use gimli::{Attribute, AttributeValue};
 use super::copier::{Copier, DEEPEST, has_code};
 use super::expressions::Frame;
 use super::sources::{Die, Entry, Source};
-use super::tree::{Attributes, NodeId, ROOT, Value};
 use crate::emit::dwarf::Reader;
+use crate::emit::dwarf::tree::{Attributes, NodeId, ROOT, Value};
 
 /// Whether a DIE with this tag is part of what its parent declares, and so is copied with that.
 pub fn is_part(tag: DwTag) -> bool {

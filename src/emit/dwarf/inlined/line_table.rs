@@ -183,6 +183,6 @@ impl<'a> LineTable<'a> {
             end = range.end;
         }
         writer.end_sequence(end);
-        writer.finish()
+        writer.finish(gimli::Format::Dwarf32)
     }
 }

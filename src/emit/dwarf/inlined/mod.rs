@@ -13,7 +13,6 @@ mod expressions;
 mod imports;
 mod line_table;
 mod sources;
-mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -8,13 +8,13 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gimli::constants::*;
-use gimli::{AttributeValue, DebuggingInformationEntry, Section, UnitHeader, UnitOffset};
+use gimli::{AttributeValue, DebuggingInformationEntry, UnitHeader, UnitOffset};
 use rayon::prelude::*;
 
 use crate::base::{Addr, Input, RangeSet};
 use crate::emit::dwarf::lines::LineTableRow;
 use crate::emit::dwarf::split::SplitFiles;
-use crate::emit::dwarf::{Reader, Unit, addresses_of};
+use crate::emit::dwarf::{Reader, Unit, addresses_of, has_type_units};
 use crate::format::debug_sections::{DebugSections, Dwarf};
 use crate::program::Program;
 
@@ -89,8 +89,7 @@ impl<'a> Sources<'a> {
         let mut lowest_starts: Vec<_> = ranges.iter().map(|it| it.0.start).collect();
         (1..ranges.len()).rev().for_each(|at| lowest_starts[at - 1] = lowest_starts[at - 1].min(lowest_starts[at]));
         let read = headers.iter().map(|_| OnceLock::new()).collect();
-        let has_type_units = !dwarf.debug_types.reader().is_empty()
-            || headers.iter().any(|it| matches!(it.type_(), gimli::UnitType::Type { .. }));
+        let has_type_units = has_type_units(dwarf, headers);
         Self { dwarf, has_type_units, headers, split, wanted, code, ranges, lowest_starts, read }
     }
 
@@ -130,11 +129,7 @@ impl<'a> Sources<'a> {
 
     fn read_unit(&self, index: usize) -> Result<Source<'a>> {
         let (skeleton, (files, inputs, sections)) = (self.dwarf.unit(self.headers[index])?, self.split);
-        let encoding = skeleton.encoding();
-        ensure!(
-            encoding.format == gimli::Format::Dwarf32 && encoding.address_size == 8,
-            "it is 64-bit DWARF, or for 32-bit code"
-        );
+        ensure!(skeleton.encoding().address_size == 8, "it is for 32-bit code");
         // Without its split part, a unit still has lines. Rewriting the unit reports that the part is missing.
         let split =
             skeleton.dwo_id.and_then(|_| files.read(self.dwarf, &skeleton, (&inputs[index], &sections[index])).ok());

@@ -13,11 +13,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use gimli::constants::{DW_AT_GNU_dwo_name, DW_AT_dwo_name};
-use gimli::{AttributeValue, DebugInfo, DwoId, Section, SectionId, UnitType};
+use gimli::{AttributeValue, DebugInfo, DwoId, SectionId, UnitType};
 
 use self::package::Package;
 use super::edit::{Appendix, Edit, INDEX_SIZE, set_padded, set_word};
-use super::{Reader, Unit, unit};
+use super::unit::{self, Change};
+use super::{Reader, Unit};
 use crate::base::Input;
 use crate::base::paths::{relative_to, with_suffix};
 use crate::format::debug_sections::{DebugSections, Dwarf};
@@ -166,7 +167,8 @@ fn name_of<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<(&'a Path, Name
             _ if ![DW_AT_dwo_name, DW_AT_GNU_dwo_name].contains(&attribute.name()) => continue,
             AttributeValue::DebugStrRef(_) => NameField::InUnit(at),
             AttributeValue::DebugStrOffsetsIndex(index) => {
-                NameField::InOffsets(skeleton.str_offsets_base.0.wrapping_add(index.0.wrapping_mul(4)))
+                let width = skeleton.encoding().format.word_size().into();
+                NameField::InOffsets(skeleton.str_offsets_base.0.wrapping_add(index.0.wrapping_mul(width)))
             }
             _ => bail!("the name of its file has the form {}, which cannot be replaced", specification.form()),
         };
@@ -210,7 +212,7 @@ fn is_compiled(header: &gimli::UnitHeader<Reader<'_>>) -> bool {
 /// Rewrites the only compilation unit in `dwarf`. Also returns the unit's offset.
 fn rewrite_in<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>, addresses: &RangeIndex) -> Result<(Edit, usize)> {
     let unit = only_unit(dwarf, skeleton)?;
-    Ok((unit::rewrite(dwarf, &unit, dwarf.debug_info.reader().slice(), addresses)?, unit.header.offset().0))
+    Ok((unit::rewrite(dwarf, &unit, Change::Moved, addresses, None)?, unit.header.offset().0))
 }
 
 fn only_unit<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Result<Unit<'a>> {

@@ -1,11 +1,11 @@
 //! Holds the DIEs of a new unit, and encodes them with their abbreviations.
 
 use anyhow::Result;
-use gimli::SectionId;
 use gimli::constants::*;
+use gimli::{Encoding, Format, SectionId};
 use rustc_hash::FxHashMap;
 
-use crate::base::{put_sleb, put_uleb};
+use crate::base::{OutAddr, put_sleb, put_uleb};
 use crate::emit::dwarf::edit::{Edit, set_word};
 use crate::emit::dwarf::lists::{List, ListKind, ListReference, ListWriter};
 
@@ -65,16 +65,23 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    /// `version` is 4 or 5. The first DIE that is [written](Tree::write) must be the unit's own.
+    /// `version` is 4 or 5. The first DIE that is [written](Self::write) must be the unit's own, and give it a base
+    /// address of 0 if it has lists.
     pub fn new(version: u16, old_strings: &'a [u8]) -> Self {
         let (info, abbreviations) = match version {
             5 => (vec![0, 0, 0, 0, 5, 0, DW_UT_compile.0, 8, 0, 0, 0, 0], 8),
             _ => (vec![0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 8], 6),
         };
+        let [ranges, locations] = [ListKind::Ranges, ListKind::Locations].map(|kind| {
+            let mut lists =
+                ListWriter::new(kind, Encoding { version, format: Format::Dwarf32, address_size: 8 }, false);
+            lists.unit_base = Some(OutAddr(0));
+            lists
+        });
         Self {
             nodes: vec![Node { tag: DW_TAG_compile_unit, attributes: Vec::new(), children: Vec::new() }],
-            ranges: ListWriter::new(ListKind::Ranges, version, false),
-            locations: ListWriter::new(ListKind::Locations, version, false),
+            ranges,
+            locations,
             edit: Edit { info, links: vec![(abbreviations, SectionId::DebugAbbrev)], ..Edit::default() },
             old_strings,
             new_strings: FxHashMap::default(),
@@ -158,7 +165,7 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, line_program: Vec<u8>) -> Result<Edit> {
+    pub fn finish(mut self, line_program: Option<Vec<u8>>) -> Result<Edit> {
         let (mut nodes, mut pending) = (std::mem::take(&mut self.nodes), vec![Some(ROOT)]);
         let mut offsets = vec![0; nodes.len()];
         while let Some(next) = pending.pop() {
@@ -180,7 +187,7 @@ impl<'a> Tree<'a> {
         let length = edit.info.len() - 4;
         set_word(&mut edit.info, 0, length)?;
         edit.added.entry(SectionId::DebugAbbrev).or_default().push(0);
-        edit.added.insert(SectionId::DebugLine, line_program);
+        edit.added.extend(line_program.map(|bytes| (SectionId::DebugLine, bytes)));
         ranges.finish(&mut edit)?;
         locations.finish(&mut edit)?;
         Ok(edit)
