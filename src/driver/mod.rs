@@ -14,13 +14,13 @@ use crate::format::debug_file::DwarfFiles;
 use crate::optimize::instrument::{Callees, Sharding};
 use crate::optimize::passes::{self, Bodies, ColdInPlace, Folds};
 use crate::optimize::{Optimized, Pipeline};
-use crate::options::{Folding, Options};
+use crate::options::{DebugFilePlace, Folding, Options};
 use crate::place::{self, Layout};
 use crate::profile::Profile;
 use crate::program::{Binary, Purpose, load};
 use crate::report::{self, Report};
 use crate::runtime::Runtime;
-use crate::verify;
+use crate::verify::{self, WrongDebugInfo};
 
 /// Instruments or optimizes one file. The output and the other files that `options` ask for appear together, or not at
 /// all.
@@ -107,19 +107,43 @@ fn run_on(binary: Binary<'_>, options: &Options, goal: Goal) -> Result<(Report, 
         return Ok((report, files));
     }
     passes::write_order(program, hot.iter().copied(), options, &mut files)?;
+    let written = match write(binary, &layout, &folds, options, &mut report) {
+        // Damage to a file that the user never named must not cost the output.
+        Err(error) if error.is::<WrongDebugInfo>() && options.debug_file.file.is_none() => {
+            let Some(found) = binary.debug_file else { return Err(error) };
+            let mut options = options.clone();
+            options.debug_info.iter_mut().for_each(|how| how.debug_file = DebugFilePlace::Nowhere);
+            let written = write(binary, &layout, &folds, &options, &mut report)?;
+            let (path, cause) = (found.path.display(), error.root_cause());
+            report.old_debug_info.push(format!("{path}, whose update fails verification and is not written: {cause}"));
+            written
+        }
+        written => written?,
+    };
+    files.append(written);
+    Ok((report, files))
+}
+
+/// Updates debug information, writes the output and verifies it.
+fn write(
+    binary: Binary<'_>,
+    layout: &Layout<'_>,
+    folds: &Folds,
+    options: &Options,
+    report: &mut Report,
+) -> Result<OutputFiles> {
     let sources = debug_info::Sources::open(binary, options);
-    let debug_info = sources.update(&layout, options, &mut report);
+    let debug_info = sources.update(layout, options, report);
     let check = |output: &[u8], debug_file: Option<&[u8]>| {
         let dwarf = [sources.files(), DwarfFiles { main: debug_file.unwrap_or(output), ..sources.files() }];
-        verify::check(image.bytes, output, dwarf).context("it fails verification")
+        verify::check(binary.image.bytes, output, dwarf).context("it fails verification")
     };
     let check = options.verify.then_some(check);
-    let written = phase("write", || elf::write(input, &layout, &folds, debug_info, options, check))?;
+    let written = phase("write", || elf::write(binary.input, layout, folds, debug_info, options, check))?;
     (report.output_bytes, report.verdict) = (written.size, written.checked);
     (report.dropped_debug_info, report.dropped_debug_link) = (written.dropped.sections, written.dropped.link);
     (report.old_debug_info, report.moved_program_headers) = (written.old_debug_info, written.moved_program_headers);
-    files.append(written.files);
-    Ok((report, files))
+    Ok(written.files)
 }
 
 /// Gives all new code its addresses. If some units cannot reach what they refer to, they are dealt with, and it starts again.

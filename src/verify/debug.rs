@@ -16,6 +16,16 @@ use crate::format::debug_sections::DebugSections;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+/// Marks an error that was found only after all the code had passed.
+#[derive(Debug)]
+pub struct WrongDebugInfo;
+
+impl std::fmt::Display for WrongDebugInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("its debug information is wrong (-update-debug-sections=0 leaves it out)")
+    }
+}
+
 /// One level of the chain of inlined calls.
 #[derive(Debug, Clone, Copy, Default)]
 struct Level<'a> {

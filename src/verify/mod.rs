@@ -36,6 +36,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+pub(crate) use debug::WrongDebugInfo;
 pub(crate) use origins::{Origin, Origins};
 use tracing::info_span;
 pub use verdict::Verdict;
@@ -177,8 +178,7 @@ impl Subject<'_> {
             );
         }
         verdict.overwritten_bytes = map.reuse.spans.iter().map(|span| span.end - span.start).sum();
-        self.compare_debug_info(replaced, &mut verdict)
-            .context("its debug information is wrong (-update-debug-sections=0 leaves it out)")?;
+        self.compare_debug_info(replaced, &mut verdict).context(WrongDebugInfo)?;
         Ok(verdict)
     }
 

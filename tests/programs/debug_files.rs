@@ -182,6 +182,30 @@ fn no_damage_to_a_debug_file_fails_the_run() {
 }
 
 #[test]
+fn a_debug_file_whose_update_fails_verification_is_left_out() {
+    with_stripped(|program| {
+        let (mut whole, mut rng) = (program.elf("app.dbg"), Rng::with_seed(18));
+        let start = whole.section_header(".debug_line").sh_offset.get(object::LittleEndian) as usize;
+        let lines = start..start + whole.section_bytes(".debug_line").len();
+        // Most damage is either refused by rbolt's reader, or read alike by the verifier's.
+        let fails_verification = |_: &u32| {
+            let mut bytes = whole.bytes.clone();
+            (0..2).for_each(|_| bytes[rng.usize(lines.clone())] = rng.u8(..));
+            program.write("app.dbg", bytes);
+            program.shell("rm -f fast.debug");
+            optimize(program, "-lite=0").stderr.contains("app.dbg, whose update fails verification")
+        };
+        assert!((0..1000).find(fails_verification).is_some());
+        assert!(
+            program.elf("fast").find_section(".gnu_debuglink").is_none() && !program.files().contains("fast.debug")
+        );
+        program.assert_behaves("fast");
+        let named = program.rbolt("app -o fast -O -data=app.fdata -verify -lite=0 -debug-file=app.dbg");
+        assert_matches(&named.stderr, "^BOLT-ERROR: .*its debug information is wrong");
+    });
+}
+
+#[test]
 fn the_file_that_dwz_shares_is_found_from_the_new_debug_file() {
     for dwz in ["-m shared/common -r", "-m shared/common -M $PWD/shared/common", "-5 -m shared/common -r"] {
         with_build(NATIVE, "$CXX -g -Wl,--build-id", "", |program| {
