@@ -137,6 +137,17 @@ fn profiles_and_patterns_apply_with_and_without_the_debug_file() {
             }
         }
 
+        // A recording of an output leads back to the same names.
+        program.shell("rbolt app -o fast -O -data=named.fdata -enable-bat");
+        program.write("samples", format!("S {:x} 50\n", program.elf("fast.debug").symbol("process").start));
+        for format in ["fdata", "yaml"] {
+            program.shell(&format!("rbolt perf2bolt fast -pa -p samples -profile-format={format} -o sampled"));
+            assert_matches(&program.read("sampled"), r"process@0x[0-9a-f]+['\s]");
+            for input in ["app", "app -find-debug-file=0"] {
+                program.shell(&format!("rbolt {input} -o again -O -data=sampled -min-coverage=99 -max-stale=1"));
+            }
+        }
+
         let process = program.elf("original").symbol("process");
         for name in ["process".into(), format!("__BOLT_FDE_FUNCat{:x}", process.start)] {
             assert_eq!(program.shell(&format!("rbolt app -o fast -O -data=bare.fdata -skip-funcs={name}")).stderr, "");

@@ -33,6 +33,8 @@ pub struct Image<'a> {
     pub sections: Vec<Section<'a>>,
     /// The full symbol table. For a stripped file it may be [that of its debug file](Self::attach).
     pub symtab: Symbols<'a>,
+    /// Whether `symtab` is the debug file's.
+    pub has_borrowed_symbols: bool,
     pub dynsym: Symbols<'a>,
     pub dynamic: Dynamic<'a>,
     /// Whether the file has static relocations, from `--emit-relocs`, and the options allow their use.
@@ -101,6 +103,7 @@ impl<'a> Image<'a> {
             features: arch.features(header.e_flags.get(LE).0, &|kind| property(&sections, kind)),
             segments,
             symtab: Symbols::find(&sections, elf::SHT_SYMTAB),
+            has_borrowed_symbols: false,
             dynsym: Symbols::find(&sections, elf::SHT_DYNSYM),
             has_lines: has_lines(&sections),
             sections,
@@ -119,11 +122,8 @@ impl<'a> Image<'a> {
         self.has_lines |= debug_file.has_lines;
         if self.symtab.entries.is_empty() {
             self.symtab = debug_file.symbols();
+            self.has_borrowed_symbols = !self.symtab.entries.is_empty();
         }
-    }
-
-    pub fn has_borrowed_symbols(&self) -> bool {
-        self.symtab.section == 0 && !self.symtab.entries.is_empty()
     }
 
     /// The bytes after everything that the headers describe, such as a self-extracting archive's payload. Empty if they

@@ -99,7 +99,7 @@ impl<'a> Names<'a> {
     /// The name to write in a profile.
     pub fn primary(&self, id: FuncId) -> Cow<'a, [u8]> {
         let (name, function) = (self.plain(id), self.functions.get(id));
-        let is_borrowed = self.image.has_borrowed_symbols() && !function.is_plt();
+        let is_borrowed = self.image.has_borrowed_symbols && !function.is_plt();
         if !is_borrowed || name.starts_with(UNNAMED.as_bytes()) || self.exports().by_name.get(&*name) == Some(&id) {
             return name;
         }
@@ -140,7 +140,7 @@ impl<'a> Names<'a> {
         let with_file = |symbol| self.spell_with_file(symbol).is_some_and(|name| test(&name));
         test(&self.plain(id))
             || symbols.iter().any(|&symbol| test(&self.spell(symbol)) || with_file(symbol))
-            || self.image.has_borrowed_symbols() && self.any_when_stripped(id, test)
+            || self.image.has_borrowed_symbols && self.any_when_stripped(id, test)
     }
 
     /// The same for the names that the function has without the debug file.
@@ -205,6 +205,8 @@ impl<'a> Names<'a> {
     /// The function that a profile means by this name.
     pub fn find(&self, name: &[u8]) -> Option<FuncId> {
         match name.rsplit_once_str(BEFORE_ADDRESS).and_then(|(name, digits)| Some((name, parse_address(digits)?))) {
+            // A program that is restored from its output has symbols with the very names of profiles.
+            Some(_) if self.by_name.contains_key(name) => self.find_plain(name),
             // The name outlives the build, and the address does not.
             Some((plain, _)) if self.image.symtab.entries.len() > 1 => self.find_plain(plain),
             Some((_, address)) => self.functions.starting_at(address),
