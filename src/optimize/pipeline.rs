@@ -178,7 +178,7 @@ impl Pipeline<'_> {
         if let Some(how) = self.cold_in_place
             && !needs_pads_after_calls
             && self.folds.duplicates(unit).is_empty()
-            && self.profile.is_some_and(|profile| !profile.is_rough(program, unit))
+            && self.profile.is_some_and(|profile| !profile.is_rough(unit))
         {
             leave_cold(program, cfg, &mut arrangement, how);
         }

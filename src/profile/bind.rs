@@ -12,10 +12,6 @@ use crate::program::Program;
 /// A fall-through record spans at most this many bytes: one instruction, and any alignment padding after it.
 const STEP_LIMIT: u64 = 96;
 
-/// If a unit has this many samples for each block that seems to have run, its blocks without samples are taken to be
-/// cold. With fewer, they may just have been missed.
-const AMPLE_SAMPLES: u64 = 16;
-
 /// What binding learned, beyond the counts in the graph.
 #[derive(Debug)]
 pub struct Heat {
@@ -36,8 +32,7 @@ impl Heat {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Nothing,
-    /// A block without a count may still have run often.
-    Sampled,
+    /// A block without a count did not run, or hardly can have.
     Exact,
 }
 
@@ -264,14 +259,10 @@ impl Binder<'_> {
 
     fn samples(&mut self, profile: &Profile) {
         let total = profile.samples_in(self.program, self.unit).fold(0_u64, |sum, it| sum.saturating_add(it.1));
-        if total == 0 {
-            return;
-        }
         self.heat.total = self.heat.total.saturating_add(total);
-        self.heat.entries = samples::infer(self.program, self.unit, self.cfg, profile).max(1);
+        let Some(entries) = profile.solutions.get(&self.unit).and_then(|it| it.copy_to(self.cfg)) else { return };
+        (self.heat.entries, self.heat.detail) = (entries, Detail::Exact);
         let calls: Vec<_> = samples::calls(self.cfg).map(|(id, insn, to, count)| (id, insn.addr, to, count)).collect();
         calls.into_iter().for_each(|(block, at, to, count)| self.call(block, at, to, count));
-        let running = self.cfg.blocks.iter().filter(|block| block.count > 0).count() as u64;
-        self.heat.detail = if total >= AMPLE_SAMPLES * running { Detail::Exact } else { Detail::Sampled };
     }
 }

@@ -40,7 +40,7 @@ pub struct Profile {
     /// count.
     floors: Vec<(Addr, u64)>,
     samples: Vec<(Addr, u64)>,
-    /// The counts that [`Profile::fit`] inferred for each sampled unit, kept so that binding need not infer them again.
+    /// The counts that [`Profile::fit`] inferred for each sampled unit, and for the units that those call.
     solutions: FxHashMap<UnitId, samples::Solution>,
     /// A YAML profile that waits for [`Profile::fit`], and the function that each of its entries names.
     unfitted: Option<(yaml::Document, Vec<Option<FuncId>>)>,
@@ -146,8 +146,8 @@ impl Profile {
     }
 
     /// Whether a unit's counts come from samples or another build, so that its cold blocks may well run.
-    pub fn is_rough(&self, program: Program<'_>, unit: UnitId) -> bool {
-        self.samples_in(program, unit).next().is_some()
+    pub fn is_rough(&self, unit: UnitId) -> bool {
+        self.solutions.contains_key(&unit)
             || [&self.inferred, &self.estimated].iter().any(|units| units.binary_search(&unit).is_ok())
     }
 

@@ -1,9 +1,12 @@
 //! Turns rough or partial counts into a flow, in which each block is left as often as it is entered.
 //!
 //! A block is two nodes joined by an arc, and node 0 stands for everywhere else. Each arc has a convex cost for
-//! straying from what is known of it, and the cheapest circulation wins.
+//! straying from what is known of it, and the cheapest circulation wins. Samples are not counts, and have
+//! a solver of their own in [`sampled`].
 
+mod circuit;
 mod network;
+pub mod sampled;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -27,15 +30,10 @@ const MISS: i64 = 150;
 pub enum Estimate {
     Unknown,
     Count(u64),
-    /// A block of this size drew this many samples.
-    Samples {
-        samples: u64,
-        size: u64,
-    },
 }
 
-/// The count that a block of one byte gets for one sample.
-pub const SAMPLE_SCALE: u64 = 1000;
+/// Roughly the count that a block of one byte gets for one sample. At 20 kHz, counts then come near the true ones.
+pub const SAMPLE_SCALE: u64 = 400_000;
 
 struct Arc {
     from: usize,
@@ -52,19 +50,6 @@ impl Estimate {
         match self {
             Self::Unknown => smallvec![(UNBOUNDED, guess)],
             Self::Count(count) => smallvec![(count.min(COUNT_LIMIT) as i64, -MISS), (UNBOUNDED, MISS)],
-            Self::Samples { samples: 0, size } => smallvec![(UNBOUNDED, 6 * size as i64)],
-            // Samples are a Poisson process, whose negative log-likelihood has the slope size * (1 - rate / flow).
-            // These steps approximate that. So a long block's samples count for more than a short one's, and a short
-            // block without samples says almost nothing.
-            Self::Samples { samples, size } => {
-                let rate = samples.saturating_mul(SAMPLE_SCALE).div_ceil(size).min(COUNT_LIMIT) as i64;
-                let steps = [(rate / 4, -36), (rate / 4, -10), (rate - rate / 2, -2), (rate, 2), (2 * rate, 4)];
-                steps
-                    .into_iter()
-                    .chain([(UNBOUNDED, 6)])
-                    .map(|(capacity, slope)| (capacity, slope * size as i64))
-                    .collect()
-            }
         }
     }
 }
@@ -152,13 +137,6 @@ mod tests {
         let mut arcs: Vec<_> = arcs.iter().map(arc).collect();
         solve(nodes, &mut arcs);
         arcs.iter().map(|arc| arc.flow).collect()
-    }
-
-    #[test]
-    fn a_short_block_without_samples_carries_the_flow_that_a_long_one_cannot_have() {
-        let sampled = |samples, size| Estimate::Samples { samples, size };
-        let arcs = [(0, 1, sampled(50, 100)), (1, 2, sampled(0, 200)), (1, 2, sampled(0, 4)), (2, 0, sampled(50, 100))];
-        assert_eq!(flows(3, &arcs), [500, 0, 500, 500]);
     }
 
     #[test]

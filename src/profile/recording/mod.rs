@@ -15,6 +15,7 @@ mod recorder;
 mod records;
 mod restore;
 mod sampled;
+mod stacks;
 mod tally;
 mod walk;
 
@@ -100,7 +101,10 @@ fn count(
             let note = "the recording has no history of branches in this binary, so it is used as plain samples";
             tally.report.notes.push(note.into());
         }
-        let samples = records::samples(original, tally.samples.iter().map(|(&at, &count)| (map.origin(at), count)));
+        let interrupted = tally.samples.iter().map(|(&at, &count)| (map.origin(at), count));
+        // A stack shows that a call ran, but not how often. As one sample, that fits every format of profile.
+        let calls = stacks::calls(original, map, tally.frames.keys().copied());
+        let samples = records::samples(original, interrupted.chain(calls.into_iter().map(|at| (at, 1))));
         Recorded::Samples { samples, events: tally.events }
     } else {
         if how.impute_fall_through {

@@ -1,0 +1,210 @@
+//! The flow that best explains a graph's samples.
+//!
+//! A block's samples are a Poisson variable, whose mean is its flow times its *exposure*. That alone leaves most
+//! branches undecided, and the likeliest flow then sends everything down one side and calls the other cold. So each
+//! branch is also taken to have been watched for a fraction of one execution, in which it went as a static guess says.
+//! Where samples are thin the guess decides, and where they are many it is outweighed.
+//!
+//! In all, an arc with the flow `f` costs `price * f - seen * ln f`. Newton's method finds the cheapest flow that
+//! balances, and each of its steps is a [`Circuit`]. It uses no operation but those that IEEE 754 rounds exactly, so
+//! every machine gets the same counts.
+
+use super::circuit::Circuit;
+
+/// Stands for all other code. It is the block that entries come from and exits lead to.
+pub const OUTSIDE: u32 = 0;
+
+/// More steps than this made no layout better.
+const STEPS: usize = 12;
+/// The factor by which one step may change a flow. It keeps flows positive.
+const STRIDE: f64 = 4.0;
+const LEAST_FLOW: f64 = 1e-9;
+/// Exposures are often wrong several times over, as where a load misses the cache. So beyond about this many samples, a
+/// block's say grows only slowly.
+const TRUSTED_SAMPLES: f64 = 1.2;
+/// The weight of an edge that says nothing about a choice. Some weight is needed to give each step a finite length.
+const SLIGHT: f64 = 0.02;
+/// An unlikely edge counts as watched this many times, and never taken.
+const UNLIKELY: f64 = 10.0;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Block {
+    pub samples: f32,
+    pub exposure: f32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Edge {
+    pub from: u32,
+    pub to: u32,
+    pub guess: Guess,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Guess {
+    None,
+    /// How many times it counts as having been seen taken.
+    Seen(f32),
+    Unlikely,
+}
+
+/// Evidence from another graph, as good as `seen` samples at an exposure of `price`.
+#[derive(Debug, Clone, Copy)]
+pub struct Hint {
+    pub arc: usize,
+    pub seen: f64,
+    pub price: f64,
+}
+
+pub struct Graph {
+    blocks: Box<[Block]>,
+    edges: Box<[Edge]>,
+    /// The flow on each arc. The blocks are the first arcs, and the edges follow.
+    pub flows: Box<[f64]>,
+}
+
+/// An arc's cost near its present flow.
+#[derive(Clone, Copy)]
+struct Cost {
+    seen: f64,
+    price: f64,
+}
+
+impl Graph {
+    /// `blocks` starts with [`OUTSIDE`]. `flow` is a first guess for every arc.
+    pub fn new(blocks: Vec<Block>, edges: Vec<Edge>, flow: f64) -> Self {
+        let flows = vec![flow.max(LEAST_FLOW); blocks.len() + edges.len()].into();
+        Self { blocks: blocks.into(), edges: edges.into(), flows }
+    }
+
+    /// Improves the flows. Samples or hints must say something about their scale.
+    pub fn solve(&mut self, hints: &[Hint]) {
+        // A block is an arc from one node to the next.
+        let of_blocks = (0..self.blocks.len() as u32).map(|block| [2 * block, 2 * block + 1]);
+        let of_edges = self.edges.iter().map(|edge| [2 * edge.from + 1, 2 * edge.to]);
+        let circuit = Circuit::new(2 * self.blocks.len(), of_blocks.chain(of_edges));
+        for _ in 0..STEPS {
+            self.step(&circuit, hints);
+        }
+    }
+
+    fn step(&mut self, circuit: &Circuit, hints: &[Hint]) {
+        let mut costs = self.evidence(hints);
+        let flows = &mut self.flows;
+        // Guesses are about ratios, but a step holds each near its present value. So the scale has its own correction.
+        let seen: f64 = costs.iter().map(|cost| cost.seen).sum();
+        let expected: f64 = costs.iter().zip(&*flows).map(|(cost, flow)| cost.price * flow).sum();
+        let scale = if expected > 0.0 { (seen / expected).clamp(0.5, 2.0).sqrt() } else { 1.0 };
+
+        // Each arc's curvature, times the square of its flow.
+        let mut weights: Vec<_> = costs.iter().zip(&*flows).map(|(it, flow)| it.seen.max(it.price * flow)).collect();
+        weights[..self.blocks.len()].iter_mut().for_each(|weight| *weight += SLIGHT);
+        for (edge, arc) in self.edges.iter().zip(self.blocks.len()..) {
+            let (seen, refused) = match edge.guess {
+                Guess::None => (SLIGHT, 0.0),
+                Guess::Seen(times) => (times.into(), 0.0),
+                Guess::Unlikely => (SLIGHT / UNLIKELY, UNLIKELY),
+            };
+            // This is the slope of `refused * p - seen * ln p`, where p is the edge's share of its block's flow.
+            let (block, whole) = (edge.from as usize, flows[edge.from as usize]);
+            let against = refused * flows[arc] / whole;
+            costs[arc].seen += seen;
+            costs[arc].price += refused / whole;
+            costs[block].price += (seen - against) / whole;
+            weights[arc] += seen + against;
+        }
+
+        let conductances: Vec<_> = flows.iter().zip(weights).map(|(flow, weight)| flow * flow / weight).collect();
+        let arcs = flows.iter().zip(&conductances).zip(costs);
+        let mut next: Vec<_> = arcs.map(|((flow, ease), cost)| flow + ease * (cost.seen / flow - cost.price)).collect();
+        circuit.balance(&mut next, &conductances);
+        for (flow, next) in flows.iter_mut().zip(next) {
+            *flow = (next.max(*flow / STRIDE).min(*flow * STRIDE) * scale).max(LEAST_FLOW);
+        }
+    }
+
+    /// The cost of each arc by samples and hints alone.
+    fn evidence(&self, hints: &[Hint]) -> Vec<Cost> {
+        let mut costs = vec![Cost { seen: 0.0, price: 0.0 }; self.flows.len()];
+        for ((cost, block), flow) in costs.iter_mut().zip(&self.blocks).zip(&self.flows) {
+            let (samples, exposure) = (f64::from(block.samples), f64::from(block.exposure));
+            // A surplus and a shortage of samples are discounted alike, and the cost stays convex.
+            let trust = TRUSTED_SAMPLES / ((TRUSTED_SAMPLES + samples) * (TRUSTED_SAMPLES + flow * exposure)).sqrt();
+            *cost = Cost { seen: trust * samples, price: trust * exposure };
+        }
+        for hint in hints {
+            costs[hint.arc].seen += hint.seen;
+            costs[hint.arc].price += hint.price;
+        }
+        costs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The flows of blocks that each have some samples and an exposure, and are numbered from 1.
+    fn solve(blocks: &[(f32, f32)], edges: &[(u32, u32, Guess)]) -> Vec<f64> {
+        let blocks = [(0.0, 0.0)].iter().chain(blocks).map(|&(samples, exposure)| Block { samples, exposure });
+        let edges = edges.iter().map(|&(from, to, guess)| Edge { from, to, guess });
+        let mut graph = Graph::new(blocks.collect(), edges.collect(), 1.0);
+        graph.solve(&[]);
+        graph.solve(&[]);
+        graph.flows.into()
+    }
+
+    /// The share of the flow that block 2 gets, where block 1 leads to 2 or 3, and both lead on to 4.
+    fn share(samples: f32, sides: [(f32, f32, Guess); 2]) -> f64 {
+        let [(left, left_size, to_left), (right, right_size, to_right)] = sides;
+        let onward = [(0, 1), (2, 4), (3, 4), (4, 0)].map(|(from, to)| (from, to, Guess::None));
+        let flows = solve(
+            &[(samples, 10.0), (left, left_size), (right, right_size), (samples, 10.0)],
+            &[&[(1, 2, to_left), (1, 3, to_right)], &onward[..]].concat(),
+        );
+        assert!(((flows[2] + flows[3]) / flows[1] - 1.0).abs() < 0.01, "{flows:?}");
+        flows[2] / flows[1]
+    }
+
+    const EVEN: Guess = Guess::Seen(0.1);
+
+    #[test]
+    fn the_guess_decides_where_samples_cannot() {
+        let found = share(1.0, [(0.0, 1.0, Guess::Seen(0.05)), (0.0, 1.0, Guess::Seen(0.15))]);
+        assert!((0.24..0.26).contains(&found), "{found}");
+        assert!(share(1.0, [(0.0, 1.0, Guess::Unlikely), (0.0, 1.0, Guess::None)]) < 0.001);
+    }
+
+    #[test]
+    fn a_long_block_without_samples_is_the_colder_the_more_its_neighbours_have() {
+        let [thin, ample] = [1.0, 500.0].map(|samples| share(samples, [(0.0, 20.0, EVEN), (0.0, 1.0, EVEN)]));
+        assert!(thin > 0.03 && ample < 0.001, "{thin} {ample}");
+    }
+
+    #[test]
+    fn samples_overrule_the_guess() {
+        assert!(share(9.0, [(9.0, 10.0, Guess::Seen(0.05)), (0.0, 10.0, Guess::Seen(0.15))]) > 0.9);
+    }
+
+    #[test]
+    fn a_hot_loop_is_entered_and_left() {
+        let edges = [(0, 1, Guess::None), (1, 2, Guess::None), (2, 2, EVEN), (2, 0, EVEN)];
+        let flows = solve(&[(0.0, 10.0), (1000.0, 10.0)], &edges);
+        assert!((0.001..0.1).contains(&flows[1]) && (60.0..110.0).contains(&flows[2]), "{flows:?}");
+    }
+
+    #[test]
+    fn any_graph_gets_finite_flows() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let count = rng.u32(1..40);
+            let blocks: Vec<_> = (0..count).map(|_| (rng.choice([0.0, 1.0, 2e19]).unwrap(), 0.1 + rng.f32())).collect();
+            let edge = |_| {
+                let guess = rng.choice([Guess::None, EVEN, Guess::Unlikely]).unwrap();
+                (rng.u32(..=count), rng.u32(..=count), guess)
+            };
+            let edges: Vec<_> = (0..3 * count).map(edge).collect();
+            assert!(solve(&blocks, &edges).iter().all(|flow| flow.is_finite() && *flow > 0.0));
+        }
+    }
+}
