@@ -62,7 +62,9 @@ fn samples_become_a_flow_and_only_many_of_them_make_a_block_cold() {
         };
         let few = optimize(1);
         assert_within(&few, "common", few.elf.symbol("choose").start..place(&few.run.stderr, "untrained"));
-        assert!(few.elf.find_symbol("choose.cold.0").is_none());
+        assert_within(&few, "untrained", few.elf.symbol("choose"));
+        assert_within(&few, "rare", few.elf.symbol("choose"));
+        assert_within(&few, "handler", few.elf.symbol("choose.cold.0"));
         // These have no sample, but the blocks that call them must have run.
         assert!(program.has_moved("mark", &few) && program.has_moved("may_throw", &few));
         assert!(!program.has_moved("hot_callee", &few));
@@ -70,5 +72,16 @@ fn samples_become_a_flow_and_only_many_of_them_make_a_block_cold() {
         let many = optimize(500);
         assert_within(&many, "exit", many.elf.symbol("choose"));
         assert_within(&many, "untrained", many.elf.symbol("choose.cold.0"));
+    });
+}
+
+#[test]
+fn functions_without_samples_move_with_the_sampled_one_that_calls_them() {
+    with_program("layout", |program| {
+        program.write("prof.fdata", "no_lbr\n1 main 0 20\n");
+        let output = program.rewrite("out", &format!("{OPTIMIZE} -lite"));
+        assert!(program.has_moved("hot_caller", &output) && program.has_moved("hot_callee", &output));
+        assert_within(&output, "common", output.elf.symbol("choose"));
+        assert_within(&output, "handler", output.elf.symbol("choose.cold.0"));
     });
 }

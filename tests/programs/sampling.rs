@@ -160,6 +160,32 @@ fn samples_count_only_where_and_when_the_binary_was_mapped() {
 }
 
 #[test]
+fn a_call_that_a_stack_shows_counts_as_one_sample_even_in_an_optimized_program() {
+    const KERNEL: u64 = -128_i64 as u64;
+    const USER: u64 = -512_i64 as u64;
+    with_one_program("-no-pie", |program| {
+        program.train_with("");
+        program.rewrite("optimized", &format!("{OPTIMIZE} -enable-bat"));
+        let converted = ["original", "optimized"].map(|file| {
+            let (elf, branches) = (program.elf(file), trace(program, file));
+            let [leaf, execute, main] = ["leaf", "execute", "main"].map(|name| elf.symbol(name));
+            // Each call of `execute` returns to the same place.
+            let back = branches.iter().find(|(from, to)| execute.contains(from) && main.contains(to)).unwrap().1;
+            let mut data = PerfData::default();
+            data.map([1, 1], 0x40_0000..0x50_0000, 0, "/bin/served", &elf.build_id());
+            data.sample_with_chain([1, 2], leaf.start, &[USER, leaf.start, back, back + 1, 0, 7], &[]);
+            assert!(!convert(program, file, data.file(), "").contains("main"));
+            for _ in 0..2 {
+                data.sample_with_chain([1, 3], !0xfff, &[KERNEL, !0xfff, USER, execute.start, back], &[]);
+            }
+            convert(program, file, data.file(), "").replace("boltedcollection\n", "")
+        });
+        assert_matches(&converted[0], r"\Ano_lbr\n1 main \w+ 1\n1 leaf 0 1\n\z");
+        assert_eq!(converted[0], converted[1]);
+    });
+}
+
+#[test]
 fn plain_samples_of_an_optimized_program_are_those_of_its_original() {
     with_one_program("-no-pie", |program| {
         program.train_with("");

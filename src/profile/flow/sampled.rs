@@ -5,6 +5,9 @@
 //! branch is also taken to have been watched for a fraction of one execution, in which it went as a static guess says.
 //! Where samples are thin the guess decides, and where they are many it is outweighed.
 //!
+//! Much of a large program's time goes into fetching the target of a jump. So edges have an exposure too, and the samples
+//! that they cause at their targets tell a branch that was taken from one that was not.
+//!
 //! In all, an arc with the flow `f` costs `price * f - seen * ln f`. Newton's method finds the cheapest flow that
 //! balances, and each of its steps is a [`Circuit`]. It uses no operation but those that IEEE 754 rounds exactly, so
 //! every machine gets the same counts.
@@ -15,20 +18,31 @@ use super::circuit::Circuit;
 pub const OUTSIDE: u32 = 0;
 
 /// More steps than this made no layout better.
-const STEPS: usize = 12;
+const STEPS: usize = 10;
 /// The factor by which one step may change a flow. It keeps flows positive.
 const STRIDE: f64 = 4.0;
 const LEAST_FLOW: f64 = 1e-9;
 /// Exposures are often wrong several times over, as where a load misses the cache. So beyond about this many samples, a
 /// block's say grows only slowly.
-const TRUSTED_SAMPLES: f64 = 1.2;
+const TRUSTED_IN_BODY: f64 = 2.5;
+const TRUSTED_AT_TARGET: f64 = 0.6;
+/// The edges' exposures are scaled to fit each graph, because code that stays in the cache is fetched far sooner. The
+/// scale of 1 counts as this many samples.
+const FETCH_WEIGHT: f64 = 3.0;
 /// The weight of an edge that says nothing about a choice. Some weight is needed to give each step a finite length.
-const SLIGHT: f64 = 0.02;
+const SLIGHT: f64 = 0.03;
 /// An unlikely edge counts as watched this many times, and never taken.
 const UNLIKELY: f64 = 10.0;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Block {
+    /// The part whose samples may also come from the edges that lead to the block.
+    pub target: Part,
+    pub body: Part,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Part {
     pub samples: f32,
     pub exposure: f32,
 }
@@ -38,6 +52,7 @@ pub struct Edge {
     pub from: u32,
     pub to: u32,
     pub guess: Guess,
+    pub exposure: f32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -59,6 +74,7 @@ pub struct Hint {
 pub struct Graph {
     blocks: Box<[Block]>,
     edges: Box<[Edge]>,
+    fetch_scale: f64,
     /// The flow on each arc. The blocks are the first arcs, and the edges follow.
     pub flows: Box<[f64]>,
 }
@@ -70,11 +86,33 @@ struct Cost {
     price: f64,
 }
 
+/// What a part's samples say, given how many were expected.
+#[derive(Clone, Copy)]
+struct Finding {
+    trust: f64,
+    /// The samples that were drawn for each that was expected.
+    ratio: f64,
+}
+
+impl Finding {
+    fn new(part: Part, expected: f64, trusted: f64) -> Self {
+        let samples = f64::from(part.samples);
+        // A surplus and a shortage of samples are discounted alike, and the cost stays convex.
+        let trust = trusted / ((trusted + samples) * (trusted + expected)).sqrt();
+        Self { trust, ratio: if expected > 0.0 { samples / expected } else { 0.0 } }
+    }
+
+    /// The cost to one of the arcs that can have caused the samples, which are shared as they were expected.
+    fn cost(self, flow: f64, exposure: f64) -> Cost {
+        Cost { seen: self.trust * self.ratio * flow * exposure, price: self.trust * exposure }
+    }
+}
+
 impl Graph {
     /// `blocks` starts with [`OUTSIDE`]. `flow` is a first guess for every arc.
     pub fn new(blocks: Vec<Block>, edges: Vec<Edge>, flow: f64) -> Self {
         let flows = vec![flow.max(LEAST_FLOW); blocks.len() + edges.len()].into();
-        Self { blocks: blocks.into(), edges: edges.into(), flows }
+        Self { blocks: blocks.into(), edges: edges.into(), fetch_scale: 1.0, flows }
     }
 
     /// Improves the flows. Samples or hints must say something about their scale.
@@ -123,15 +161,31 @@ impl Graph {
         }
     }
 
-    /// The cost of each arc by samples and hints alone.
-    fn evidence(&self, hints: &[Hint]) -> Vec<Cost> {
-        let mut costs = vec![Cost { seen: 0.0, price: 0.0 }; self.flows.len()];
-        for ((cost, block), flow) in costs.iter_mut().zip(&self.blocks).zip(&self.flows) {
-            let (samples, exposure) = (f64::from(block.samples), f64::from(block.exposure));
-            // A surplus and a shortage of samples are discounted alike, and the cost stays convex.
-            let trust = TRUSTED_SAMPLES / ((TRUSTED_SAMPLES + samples) * (TRUSTED_SAMPLES + flow * exposure)).sqrt();
-            *cost = Cost { seen: trust * samples, price: trust * exposure };
+    /// The cost of each arc by samples and hints alone. It also fits the scale of the edges' exposures.
+    fn evidence(&mut self, hints: &[Hint]) -> Vec<Cost> {
+        let (of_blocks, of_edges) = self.flows.split_at(self.blocks.len());
+        let exposure = |edge: &Edge| self.fetch_scale * f64::from(edge.exposure);
+        let mut fetched = vec![0.0; self.blocks.len()];
+        self.edges.iter().zip(of_edges).for_each(|(edge, flow)| fetched[edge.to as usize] += flow * exposure(edge));
+
+        let (mut costs, mut at_targets) = (Vec::with_capacity(self.flows.len()), Vec::with_capacity(fetched.len()));
+        for ((block, &flow), fetched) in self.blocks.iter().zip(of_blocks).zip(fetched) {
+            let [of_target, of_body] = [block.target, block.body].map(|part| f64::from(part.exposure));
+            let trusted = if of_body > 0.0 { TRUSTED_AT_TARGET } else { TRUSTED_IN_BODY };
+            let at_target = Finding::new(block.target, flow * of_target + fetched, trusted);
+            let body = Finding::new(block.body, flow * of_body, TRUSTED_IN_BODY).cost(flow, of_body);
+            let target = at_target.cost(flow, of_target);
+            costs.push(Cost { seen: body.seen + target.seen, price: body.price + target.price });
+            at_targets.push(at_target);
         }
+        let (mut seen, mut expected) = (FETCH_WEIGHT, FETCH_WEIGHT);
+        for (edge, &flow) in self.edges.iter().zip(of_edges) {
+            let cost = at_targets[edge.to as usize].cost(flow, exposure(edge));
+            seen += cost.seen;
+            expected += cost.price * flow / self.fetch_scale;
+            costs.push(cost);
+        }
+        self.fetch_scale = seen / expected;
         for hint in hints {
             costs[hint.arc].seen += hint.seen;
             costs[hint.arc].price += hint.price;
@@ -146,8 +200,9 @@ mod tests {
 
     /// The flows of blocks that each have some samples and an exposure, and are numbered from 1.
     fn solve(blocks: &[(f32, f32)], edges: &[(u32, u32, Guess)]) -> Vec<f64> {
-        let blocks = [(0.0, 0.0)].iter().chain(blocks).map(|&(samples, exposure)| Block { samples, exposure });
-        let edges = edges.iter().map(|&(from, to, guess)| Edge { from, to, guess });
+        let block = |&(samples, exposure): &_| Block { body: Part { samples, exposure }, ..Block::default() };
+        let blocks = [(0.0, 0.0)].iter().chain(blocks).map(block);
+        let edges = edges.iter().map(|&(from, to, guess)| Edge { from, to, guess, exposure: 0.0 });
         let mut graph = Graph::new(blocks.collect(), edges.collect(), 1.0);
         graph.solve(&[]);
         graph.solve(&[]);
@@ -184,6 +239,24 @@ mod tests {
     #[test]
     fn samples_overrule_the_guess() {
         assert!(share(9.0, [(9.0, 10.0, Guess::Seen(0.05)), (0.0, 10.0, Guess::Seen(0.15))]) > 0.9);
+    }
+
+    #[test]
+    fn samples_at_a_branch_s_target_show_that_it_was_taken() {
+        // The branch of block 1 skips block 2, which is too short to say anything.
+        let taken = |at_target| {
+            let part = |samples, exposure| Part { samples, exposure };
+            let plain = |body| Block { body, ..Block::default() };
+            let join = Block { target: part(at_target, 0.5), body: part(10.0, 10.0) };
+            let blocks = vec![Block::default(), plain(part(10.0, 10.0)), plain(part(0.0, 0.1)), join];
+            let edges = [(1, 3, EVEN, 6.0), (1, 2, EVEN, 0.0), (0, 1, Guess::None, 0.0), (2, 3, Guess::None, 0.0)];
+            let edges = edges.into_iter().chain([(3, 0, Guess::None, 0.0)]);
+            let edges = edges.map(|(from, to, guess, exposure)| Edge { from, to, guess, exposure });
+            let mut graph = Graph::new(blocks, edges.collect(), 1.0);
+            graph.solve(&[]);
+            graph.flows[4] / graph.flows[1]
+        };
+        assert!(taken(0.0) < 0.2 && taken(7.0) > 0.6, "{} {}", taken(0.0), taken(7.0));
     }
 
     #[test]

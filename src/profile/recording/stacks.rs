@@ -59,3 +59,35 @@ fn call_before(original: &Original<'_>, map: &Translation, return_address: Addr)
     let ends_there = |call: &Insn| !last_byte.copied || call.end() == last_byte.origin + 1;
     original.notable_at(last_byte.origin).filter(|insn| insn.is_call() && ends_there(insn))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::testing::*;
+
+    #[test]
+    fn a_return_address_is_believed_only_after_a_call_that_can_lead_to_the_callee() {
+        Source::default()
+            .function("main", &[Label("call"), Call("direct"), Label("back"), Add(A, 1), Label("later"), Return])
+            .function("direct", &[BranchIfZero(A, "done"), Jump("tail"), Label("done"), Return])
+            .function("tail", &[Return])
+            .function("other", &[Call("stub"), Label("from stub"), Return])
+            .function("stub", &[JumpToRegister(A)])
+            .check(|built| {
+                let program = built.program;
+                let original = Original::new(program.image, program.functions, program.names);
+                let found = |return_address, callee: Option<_>| {
+                    let frames = Frames {
+                        return_address: built.address(return_address),
+                        callee: callee.map(|name| built.address(name)),
+                    };
+                    calls(&original, &Translation::default(), [frames].into_iter())
+                };
+                for callee in ["done", "tail"] {
+                    assert_eq!(found("back", Some(callee)), [built.address("call")]);
+                }
+                assert_eq!(found("from stub", None), [built.address("other")]);
+                assert_eq!([found("back", Some("other")), found("back", None), found("later", Some("done"))], [[]; 3]);
+            });
+    }
+}

@@ -1,39 +1,17 @@
-//! What can be said of a unit's blocks and branches without running them.
+//! Which way a unit's branches go, as far as its code shows that.
 
+use crate::ir::Kind;
 use crate::ir::cfg::{Block, Cfg, Edge, EntryKind, Exit};
-use crate::ir::{Effect, Kind};
 use crate::profile::flow::sampled::Guess;
 use crate::program::Program;
 
-// A sample names the instruction after the one that the processor was waiting for. These are the rates at which an
-// instruction is named, against an average of about 1, as counters show them for the same run.
-const FIRST_OF_BLOCK: f32 = 0.05;
-const AFTER_LOAD: f32 = 2.0;
-const AFTER_OTHER: f32 = 0.5;
-// A block's second instruction is also named for the wait to fetch the first, which is longer after a jump or a call.
-const FETCH_AFTER_FALL_THROUGH: f32 = 1.5;
-const FETCH_AFTER_JUMP: f32 = 3.0;
-
 /// How many executions of a branch the guess is worth. That is little, because most branches nearly always go one way,
 /// so one sample on either side says more.
-const CONFIDENCE: f32 = 0.2;
-/// The compiler makes the side that it thinks likelier fall through, and is right a little more often than not.
+const CONFIDENCE: f32 = 0.15;
+/// The compiler makes the side that it thinks likelier fall through, and is right a little more often than not. Whether
+/// a branch goes back, leaves a loop or leads to a call says next to nothing more.
 const TAKEN: f32 = 0.45;
 
-/// How readily each block draws samples, for each time that it runs.
-pub fn exposures(program: Program<'_>, cfg: &Cfg) -> impl Iterator<Item = f32> {
-    let mut effects = Vec::<Effect>::new();
-    cfg.blocks.iter().enumerate().map(move |(index, block)| {
-        effects.clear();
-        program.arch.effects(program.image.code(block.start..block.end()), block.start, &mut effects);
-        let Some((_, waited_for @ [_, ..])) = effects.split_last() else { return FIRST_OF_BLOCK };
-        let falls_in = cfg.blocks[..index].last().is_some_and(|it| matches!(it.exit, Exit::FallThrough | Exit::Branch));
-        let waits = waited_for.iter().map(|effect| if effect.loads { AFTER_LOAD } else { AFTER_OTHER });
-        FIRST_OF_BLOCK + waits.sum::<f32>() + if falls_in { FETCH_AFTER_FALL_THROUGH } else { FETCH_AFTER_JUMP }
-    })
-}
-
-/// Guesses which way control goes.
 pub struct Ways<'a> {
     cfg: &'a Cfg,
     is_rare: Vec<bool>,
@@ -42,11 +20,11 @@ pub struct Ways<'a> {
 impl<'a> Ways<'a> {
     /// A block is rare if it drew no sample, and the compiler has split it off, or it handles an exception, or it can
     /// only lead to a trap or to a call that never returns.
-    pub fn new(program: Program<'_>, cfg: &'a Cfg, samples: &[u64]) -> Self {
+    pub fn new(program: Program<'_>, cfg: &'a Cfg, is_sampled: &[bool]) -> Self {
         let entry = cfg.block(Cfg::ENTRY).start;
         let body = program.functions.around(entry).map_or(entry..entry, |id| program.functions.get(id).range());
         let mut ways = Self { cfg, is_rare: vec![false; cfg.blocks.len()] };
-        for (index, block) in cfg.blocks.iter().enumerate().rev().filter(|&(index, _)| samples[index] == 0) {
+        for (index, block) in cfg.blocks.iter().enumerate().rev().filter(|&(index, _)| !is_sampled[index]) {
             let edges = cfg.edges(block);
             ways.is_rare[index] = !body.contains(&block.start)
                 || block.entry_kind == EntryKind::LandingPad

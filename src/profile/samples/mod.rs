@@ -3,6 +3,7 @@
 //! Each sampled unit is solved by itself, and then again with what its callers and callees have come to. Last come the
 //! units that drew no sample but that the others call, whose counts are all guesses.
 
+mod exposure;
 mod guesses;
 mod model;
 
@@ -22,9 +23,9 @@ use crate::lift::lift;
 use crate::program::Program;
 
 /// The exposure that a call adds to its block if the callee drew no sample: that of a short path through the callee.
-const SILENT_CALLEE: f64 = 25.0;
+const SILENT_CALLEE: f64 = 50.0;
 /// How many samples a unit's entry count is worth to its callers, at most.
-const CALLEE_WEIGHT: f64 = 2.0;
+const CALLEE_WEIGHT: f64 = 5.0;
 /// How many samples the callers' counts are worth to a unit.
 const CALLERS_WEIGHT: f64 = 1.5;
 /// How many calls are followed, one below another, through units that drew no sample.
@@ -173,5 +174,66 @@ impl Neighbours<'_> {
             Hint { arc: model.entry(), seen: weight, price: weight / calls }
         });
         from_callees.chain(from_callers).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::testing::{self, *};
+
+    /// The counts of some blocks, where each sample lies at a name.
+    fn counts<const N: usize>(
+        built: &Built<'_>,
+        samples: &[(&'static str, u64)],
+        blocks: [&'static str; N],
+    ) -> [u64; N] {
+        let mut profile = Profile { active: vec![false; built.program.functions.len()], ..Profile::default() };
+        for &(name, count) in samples {
+            profile.active[built.function(name).index()] = true;
+            profile.samples.push((built.address(name), count));
+        }
+        profile.sort();
+        solve_all(built.program, &mut profile);
+        blocks.map(|name| {
+            let mut cfg = lift(built.program, built.unit(name)).unwrap();
+            profile.solutions[&built.unit(name)].copy_to(&mut cfg).unwrap();
+            cfg.blocks.iter().find(|block| block.start == built.address(name)).unwrap().count
+        })
+    }
+
+    #[test]
+    fn the_side_whose_callee_drew_samples_is_the_hot_one() {
+        let [to_left, to_right] = ["f", "g"].map(testing::Call);
+        Source::default()
+            .function(
+                "main",
+                &[BranchIfZero(A, "right"), Label("left"), to_left, Return, Label("right"), to_right, Return],
+            )
+            .function("f", &[Add(A, 1), Return])
+            .function("g", &[Add(A, 2), Return])
+            .check(|built| {
+                let [left, right] = counts(built, &[("main", 3), ("f", 9)], ["left", "right"]);
+                assert!(left > 20 * right && right > 0, "{left} {right}");
+                let [left, right] = counts(built, &[("main", 3), ("g", 9)], ["left", "right"]);
+                assert!(right > 20 * left && left > 0, "{left} {right}");
+            });
+    }
+
+    #[test]
+    fn a_way_to_a_call_that_never_returns_is_cold_unless_it_drew_a_sample() {
+        let body = [
+            BranchIfZero(A, "fine"),
+            Label("bad"),
+            Add(A, 1),
+            testing::Call("abort"),
+            Label("fine"),
+            Add(A, 2),
+            Return,
+        ];
+        Source::default().function("main", &body).function("abort", &[Jump("abort")]).check(|built| {
+            assert!(matches!(counts(built, &[("main", 1)], ["bad", "fine"]), [0, 1000..]));
+            assert!(matches!(counts(built, &[("main", 1), ("bad", 1)], ["bad"]), [1000..]));
+        });
     }
 }

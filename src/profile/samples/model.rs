@@ -1,11 +1,10 @@
 //! What inference keeps of a unit: its flow graph with the samples on it, and its direct calls.
 
-use super::guesses::{Ways, exposures};
-use super::{Solution, call_sites};
+use super::guesses::Ways;
+use super::{CallSite, Solution, call_sites, exposure};
 use crate::base::{Addr, BlockId, UnitId};
 use crate::ir::cfg::{Cfg, EntryKind};
 use crate::profile::Profile;
-use crate::profile::bind::BlockFinder;
 use crate::profile::flow::SAMPLE_SCALE;
 use crate::profile::flow::sampled::{Block, Edge, Graph, Guess, Hint, OUTSIDE};
 use crate::program::Program;
@@ -43,40 +42,46 @@ fn number(id: BlockId) -> u32 {
 impl Model {
     /// `calls` is a first guess at the flow into a unit that has no samples.
     pub fn new(program: Program<'_>, unit: UnitId, cfg: &Cfg, profile: &Profile, calls: f64) -> Self {
-        let drawn = BlockFinder::new(cfg).tally(cfg, profile.samples_in(program, unit));
-        let own =
-            drawn.iter().zip(exposures(program, cfg)).map(|(&it, exposure)| Block { samples: it as f32, exposure });
-        let blocks: Vec<_> = std::iter::once(Block::default()).chain(own).collect();
+        let mut blocks = exposure::blocks(program, cfg, profile.samples_in(program, unit));
+        let is_sampled: Box<[_]> = blocks.iter().map(|block| block.target.samples + block.body.samples > 0.0).collect();
+        blocks.insert(OUTSIDE as usize, Block::default());
 
-        let ways = Ways::new(program, cfg, &drawn);
+        let ways = Ways::new(program, cfg, &is_sampled);
+        let edge = |from, to: u32, guess, exposure| {
+            // The wait for a lone instruction shows in whichever block runs next, where it is only noise.
+            let can_show = blocks[to as usize].target.exposure > 0.0;
+            Edge { from, to, guess, exposure: if can_show { exposure } else { 0.0 } }
+        };
         // Lifting gives each edge to one block, so all of these are overwritten.
-        let mut edges = vec![Edge { from: OUTSIDE, to: OUTSIDE, guess: Guess::None }; cfg.edges.len()];
-        edges.push(Edge { from: OUTSIDE, to: number(Cfg::ENTRY), guess: Guess::None });
+        let mut edges = vec![edge(OUTSIDE, OUTSIDE, Guess::None, 0.0); cfg.edges.len()];
+        edges.push(edge(OUTSIDE, number(Cfg::ENTRY), Guess::None, exposure::CALL));
         for (id, block) in cfg.ids().zip(&cfg.blocks) {
-            for (index, guess) in block.edges.clone().map(|index| index as usize).zip(ways.onward(block)) {
-                edges[index] =
-                    Edge { from: number(id), to: cfg.edges[index].to.block().map_or(OUTSIDE, number), guess };
+            for (place, (own, guess)) in cfg.edges(block).iter().zip(ways.onward(block)).enumerate() {
+                let to = own.to.block().map_or(OUTSIDE, number);
+                edges[block.edges.start as usize + place] =
+                    edge(number(id), to, guess, exposure::of_edge(block, place));
             }
             if id != Cfg::ENTRY && block.entry_kind != EntryKind::None {
-                edges.push(Edge { from: OUTSIDE, to: number(id), guess: ways.arrival(id.index()) });
+                edges.push(edge(OUTSIDE, number(id), ways.arrival(id.index()), exposure::JUMP));
             }
             if block.edges.is_empty() {
-                edges.push(Edge { from: number(id), to: OUTSIDE, guess: Guess::None });
+                edges.push(edge(number(id), OUTSIDE, Guess::None, 0.0));
             }
         }
 
-        let call = |site: super::CallSite<'_>| {
+        let call = |site: CallSite<'_>| {
             let callee = program.unit_at(site.target).filter(|&it| it != unit && !program.is_plt(site.target))?;
             let arc = site.edge.map_or(number(site.block) as usize, |edge| blocks.len() + edge);
             Some(Call { arc, target: site.target, callee })
         };
-        let sum = |field: fn(&Block) -> f32| blocks.iter().map(|block| f64::from(field(block))).sum::<f64>();
-        let (samples, exposure) = (sum(|block| block.samples), sum(|block| block.exposure));
+        let parts = || blocks.iter().flat_map(|block| [block.target, block.body]);
+        let samples: f64 = parts().map(|part| f64::from(part.samples)).sum();
+        let exposure: f64 = parts().map(|part| f64::from(part.exposure)).sum();
         Self {
             unit,
             samples,
             calls: call_sites(cfg).filter_map(call).collect(),
-            is_sampled: drawn.iter().map(|&samples| samples > 0).collect(),
+            is_sampled,
             edges: edges[..cfg.edges.len()].iter().map(|edge| [edge.from, edge.to]).collect(),
             graph: Graph::new(blocks, edges, if samples > 0.0 { samples / exposure } else { calls }),
         }

@@ -106,8 +106,20 @@ impl PerfData {
     }
 
     /// The stack's oldest branch is first.
-    pub fn sample(&mut self, [pid, time]: [u64; 2], at: u64, stack: &[(u64, u64)]) -> &mut Self {
-        let mut body = words(&[7, at, pid << 32 | pid, time, 1, at, stack.len() as u64, 0]);
+    pub fn sample(&mut self, when: [u64; 2], at: u64, stack: &[(u64, u64)]) -> &mut Self {
+        self.sample_with_chain(when, at, &[at], stack)
+    }
+
+    /// The chain is as the kernel writes it, with the words that say whose addresses follow.
+    pub fn sample_with_chain(
+        &mut self,
+        [pid, time]: [u64; 2],
+        at: u64,
+        chain: &[u64],
+        stack: &[(u64, u64)],
+    ) -> &mut Self {
+        let mut body =
+            words(&[&[7, at, pid << 32 | pid, time, chain.len() as u64], chain, &[stack.len() as u64, 0]].concat());
         body.extend(stack.iter().rev().flat_map(|&(from, to)| words(&[from, to, 2])));
         self.0.extend(record(9, 2, &body));
         self
