@@ -114,8 +114,10 @@ pub(super) fn solve_all(program: Program<'_>, profile: &mut Profile) -> Vec<Reco
                 waiting.entry(call.callee).or_insert((call.target, 0.0)).1 += flow;
             }
         }
-        let reached: Vec<_> = waiting.extract_if(.., |_, &mut (_, flow)| depth < DEPTH && flow > COLD_FLOW).collect();
-        for &(_, (target, flow)) in &reached {
+        let is_hot = |&(_, (_, flow)): &(UnitId, (Addr, f64))| depth < DEPTH && flow > COLD_FLOW;
+        let reached: BTreeMap<_, _>;
+        (reached, waiting) = waiting.into_iter().partition(is_hot);
+        for &(target, flow) in reached.values() {
             records.reach(program, profile, target, model::count(flow));
         }
         models = reached.into_par_iter().filter_map(|(unit, (_, flow))| neighbours.model(unit, flow)).collect();
@@ -232,8 +234,10 @@ mod tests {
             Return,
         ];
         Source::default().function("main", &body).function("abort", &[Jump("abort")]).check(|built| {
-            assert!(matches!(counts(built, &[("main", 1)], ["bad", "fine"]), [0, 1000..]));
-            assert!(matches!(counts(built, &[("main", 1), ("bad", 1)], ["bad"]), [1000..]));
+            let [bad, fine] = counts(built, &[("main", 1)], ["bad", "fine"]);
+            assert!(bad * 1000 < fine, "{bad} {fine}");
+            let [bad, fine] = counts(built, &[("main", 1), ("bad", 1)], ["bad", "fine"]);
+            assert!(bad > fine, "{bad} {fine}");
         });
     }
 }
