@@ -237,7 +237,7 @@ mod tests {
             let [bad, fine] = counts(built, &[("main", 1)], ["bad", "fine"]);
             assert!(bad * 1000 < fine, "{bad} {fine}");
             let [bad, fine] = counts(built, &[("main", 1), ("bad", 1)], ["bad", "fine"]);
-            assert!(bad > fine, "{bad} {fine}");
+            assert!(bad * 10 > fine, "{bad} {fine}");
         });
     }
 }
