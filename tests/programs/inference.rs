@@ -51,7 +51,7 @@ fn a_profile_is_carried_over_to_changed_and_renamed_functions() {
 }
 
 #[test]
-fn samples_become_a_flow_and_only_many_of_them_make_a_block_cold() {
+fn samples_become_a_flow_and_a_block_is_not_cold_merely_for_having_none() {
     with_program("layout", |program| {
         let (start, places) = (program.elf("original").symbol("choose").start, program.run("original", &[]).stderr);
         let optimize = |count: u32| {
@@ -71,7 +71,7 @@ fn samples_become_a_flow_and_only_many_of_them_make_a_block_cold() {
 
         let many = optimize(500);
         assert_within(&many, "exit", many.elf.symbol("choose"));
-        assert_within(&many, "untrained", many.elf.symbol("choose.cold.0"));
+        assert_within(&many, "untrained", place(&many.run.stderr, "exit")..many.elf.symbol("choose").end);
     });
 }
 

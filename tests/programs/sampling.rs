@@ -168,19 +168,19 @@ fn a_call_that_a_stack_shows_counts_as_one_sample_even_in_an_optimized_program()
         program.rewrite("optimized", &format!("{OPTIMIZE} -enable-bat"));
         let converted = ["original", "optimized"].map(|file| {
             let (elf, branches) = (program.elf(file), trace(program, file));
-            let [leaf, execute, main] = ["leaf", "execute", "main"].map(|name| elf.symbol(name));
-            // Each call of `execute` returns to the same place.
-            let back = branches.iter().find(|(from, to)| execute.contains(from) && main.contains(to)).unwrap().1;
+            let [leaf, left, execute] = ["leaf", "left", "execute"].map(|name| elf.symbol(name));
+            // Each call of `left` returns to the same place.
+            let back = branches.iter().find(|(from, to)| left.contains(from) && execute.contains(to)).unwrap().1;
             let mut data = PerfData::default();
             data.map([1, 1], 0x40_0000..0x50_0000, 0, "/bin/served", &elf.build_id());
             data.sample_with_chain([1, 2], leaf.start, &[USER, leaf.start, back, back + 1, 0, 7], &[]);
-            assert!(!convert(program, file, data.file(), "").contains("main"));
+            assert!(!convert(program, file, data.file(), "").contains("execute"));
             for _ in 0..2 {
-                data.sample_with_chain([1, 3], !0xfff, &[KERNEL, !0xfff, USER, execute.start, back], &[]);
+                data.sample_with_chain([1, 3], !0xfff, &[KERNEL, !0xfff, USER, left.start, back], &[]);
             }
             convert(program, file, data.file(), "").replace("boltedcollection\n", "")
         });
-        assert_matches(&converted[0], r"\Ano_lbr\n1 main \w+ 1\n1 leaf 0 1\n\z");
+        assert_matches(&converted[0], r"\Ano_lbr\n1 leaf 0 1\n1 execute \w+ 1\n\z");
         assert_eq!(converted[0], converted[1]);
     });
 }

@@ -35,7 +35,10 @@ fn a_profile_keeps_every_count_as_yaml() {
 fn samples_keep_their_counts_as_yaml() {
     with_program("layout", |program| {
         program.write("samples", "no_lbr\n1 choose 0 70\n1 choose 4 7\n1 hot_callee 0 5\n");
-        let expected = counts(program, "-data=samples -w prof.yaml");
+        counts(program, "-data=samples -w prof.yaml");
+        // YAML does not say where in a block its samples were.
+        program.write("sums", "no_lbr\n1 choose 0 77\n1 hot_callee 0 5\n");
+        let expected = counts(program, "-data=sums");
         assert_matches(&program.read("prof.yaml"), r"\[ sample \](?s:.*)events: +77$");
         assert_eq!(counts(program, "-data=prof.yaml"), expected);
     });

@@ -31,8 +31,6 @@ const TRUSTED_AT_TARGET: f64 = 0.6;
 const FETCH_WEIGHT: f64 = 3.0;
 /// The weight of an edge that says nothing about a choice. Some weight is needed to give each step a finite length.
 const SLIGHT: f64 = 0.03;
-/// An unlikely edge counts as watched this many times, and never taken.
-const UNLIKELY: f64 = 10.0;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Block {
@@ -60,7 +58,8 @@ pub enum Guess {
     None,
     /// How many times it counts as having been seen taken.
     Seen(f32),
-    Unlikely,
+    /// How many times it counts as having been watched, and never taken.
+    Refused(f32),
 }
 
 /// Evidence from another graph, as good as `seen` samples at an exposure of `price`.
@@ -141,7 +140,7 @@ impl Graph {
             let (seen, refused) = match edge.guess {
                 Guess::None => (SLIGHT, 0.0),
                 Guess::Seen(times) => (times.into(), 0.0),
-                Guess::Unlikely => (SLIGHT / UNLIKELY, UNLIKELY),
+                Guess::Refused(times) => (SLIGHT / f64::from(times), times.into()),
             };
             // This is the slope of `refused * p - seen * ln p`, where p is the edge's share of its block's flow.
             let (block, whole) = (edge.from as usize, flows[edge.from as usize]);
@@ -227,7 +226,7 @@ mod tests {
     fn the_guess_decides_where_samples_cannot() {
         let found = share(1.0, [(0.0, 1.0, Guess::Seen(0.05)), (0.0, 1.0, Guess::Seen(0.15))]);
         assert!((0.24..0.26).contains(&found), "{found}");
-        assert!(share(1.0, [(0.0, 1.0, Guess::Unlikely), (0.0, 1.0, Guess::None)]) < 0.001);
+        assert!(share(1.0, [(0.0, 1.0, Guess::Refused(10.0)), (0.0, 1.0, Guess::None)]) < 0.001);
     }
 
     #[test]
@@ -273,7 +272,7 @@ mod tests {
             let count = rng.u32(1..40);
             let blocks: Vec<_> = (0..count).map(|_| (rng.choice([0.0, 1.0, 2e19]).unwrap(), 0.1 + rng.f32())).collect();
             let edge = |_| {
-                let guess = rng.choice([Guess::None, EVEN, Guess::Unlikely]).unwrap();
+                let guess = rng.choice([Guess::None, EVEN, Guess::Refused(10.0)]).unwrap();
                 (rng.u32(..=count), rng.u32(..=count), guess)
             };
             let edges: Vec<_> = (0..3 * count).map(edge).collect();

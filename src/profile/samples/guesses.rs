@@ -11,6 +11,10 @@ const CONFIDENCE: f32 = 0.15;
 /// The compiler makes the side that it thinks likelier fall through, and is right a little more often than not. Whether
 /// a branch goes back, leaves a loop or leads to a call says next to nothing more.
 const TAKEN: f32 = 0.45;
+const RARE_BRANCH: Guess = Guess::Refused(10.0);
+/// Flow that arrives at a landing pad skips all the blocks before it, so it would be the cheapest way to explain any
+/// surplus of samples further on.
+const RARE_ARRIVAL: Guess = Guess::Refused(1000.0);
 
 pub struct Ways<'a> {
     cfg: &'a Cfg,
@@ -41,7 +45,7 @@ impl<'a> Ways<'a> {
 
     /// For control that comes from outside to a block other than the entry.
     pub fn arrival(&self, block: usize) -> Guess {
-        if self.is_rare[block] { Guess::Unlikely } else { Guess::None }
+        if self.is_rare[block] { RARE_ARRIVAL } else { Guess::None }
     }
 
     /// A guess for each of a block's edges.
@@ -49,7 +53,7 @@ impl<'a> Ways<'a> {
         let (edges, is_branch) = (self.cfg.edges(block), block.exit == Exit::Branch);
         let ordinary = edges.iter().filter(|edge| !self.leads_to_rare(edge)).count();
         edges.iter().enumerate().map(move |(number, edge)| match ordinary {
-            1.. if self.leads_to_rare(edge) => Guess::Unlikely,
+            1.. if self.leads_to_rare(edge) => RARE_BRANCH,
             _ if ordinary == 1 || edges.len() == 1 => Guess::None,
             _ if is_branch => Guess::Seen(CONFIDENCE * if number == 0 { TAKEN } else { 1.0 - TAKEN }),
             _ => Guess::Seen(CONFIDENCE / edges.len() as f32),
