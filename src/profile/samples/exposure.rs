@@ -1,7 +1,7 @@
 //! How readily each instruction draws samples, for each time that it runs.
 //!
 //! A timer's interrupt names the instruction after the one that the processor was waiting for. So an instruction's
-//! exposure depends on the one before it. The rates were fitted to the counts of the same run, and 1 is about average.
+//! exposure depends on the one before it. The rates follow a fit of samples to the counts of the same run.
 
 use crate::base::Addr;
 use crate::ir::cfg::{Block, Cfg, Exit};
