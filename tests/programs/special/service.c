@@ -25,7 +25,8 @@ KEPT unsigned long serve(unsigned long x, int budget) {
     return parse(x) + 1;
 }
 
-KEPT void idle(void) { puts("idle"); }
+// Unless the compiler sets its call aside, samples cannot show that it never runs.
+__attribute__((cold)) KEPT void idle(void) { puts("idle"); }
 
 int main(int argc, char **argv) {
     int budget = argc > 1 ? atoi(argv[1]) : 0;
