@@ -40,5 +40,12 @@ fn live_perf_and_gperftools_carry_a_shipped_release_over_to_the_next() {
             &format!(r"SIGSEGV(?s:.*)^#0 .*serve \(.*service.c:{crash}\n#1 .* main \(.*service.c:\d+$"),
         );
         assert_matches(&log.stdout, r"^serve.* in section \.text");
+
+        // Only the stripped file and the unoptimized build are needed to read the same address.
+        let log = program.shell(
+            r"address=$(gdb -nx -batch -ex run -ex 'p/x (long)$pc - (long)&__ehdr_start' --args 2/service -1 </dev/null | tail -n 1)
+              rm 2/service.debug; addr2line -e next $(rbolt symbolize 2/service ${address#*= } | cut -f 1)",
+        );
+        assert_matches(&log.stdout, &format!(r"service.c:{crash}\b"));
     });
 }
