@@ -52,7 +52,7 @@ pub use options::{BlockAlignment, HugePages, Placement};
 pub use options::{BlockOrder, FunctionOrder, Instrumentation, Options, Patterns, SplitStrategy, Splitting, Watcher};
 pub use options::{Changes, DebugFilePlace, DebugFileSearch, DebugInfo, Folding, Inlining, JumpTables, PltCalls};
 pub use options::{MergeOptions, Merging, ProfileFormat, RecordingOptions};
-pub use profile::merge::{Merged, merge, merge_with};
+pub use profile::merge::{InputFit, Merged, merge, merge_with};
 pub use profile::recording::{Detail, FileTime, Recorder, RecordingReport, TimeByFile, convert, time_by_file};
 pub use program::find_debug_file;
 pub use report::{Candidate, CandidateResult, Comparison, Finding, Timing, TimingMethod, Tuning};

@@ -198,3 +198,21 @@ fn each_recording_is_read_with_the_binary_that_ran() {
         assert_ne!(program.elf("fast").symbol("execute").start, program.elf("next").symbol("execute").start);
     });
 }
+
+#[test]
+fn a_merge_says_how_stale_an_earlier_release_is_and_can_refuse_it() {
+    with_one_program("", |program| {
+        build_next_release(program);
+        program.shell("$CC -O2 -w $MAIN -o earlier -no-pie -Wl,--build-id,-z,now,--emit-relocs");
+        record(program, "earlier", "host", &[("execute", 300), ("main", 100)]);
+        let inputs = "-binary=next -profiled-binary=earlier host";
+        let log = program.rbolt(&format!("merge-fdata {inputs} -max-stale=100")).expect_success(inputs).stderr;
+        assert_matches(&log, r"^BOLT-INFO: earlier: (7[5-9]|[89]\d|100)\.\d% of its counts are stale");
+        assert_matches(&log, "the recordings have 400 samples in the program");
+        assert_refused(
+            program,
+            &format!("{inputs} -max-stale=20"),
+            "earlier: .* stale, which is over the limit of 20%",
+        );
+    });
+}

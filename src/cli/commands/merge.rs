@@ -5,13 +5,13 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rbolt::{MergeOptions, OutputFiles, ProfileFormat};
+use rbolt::{InputFit, MergeOptions, OutputFiles, ProfileFormat};
 
 use crate::cli::flags::definition::{Flag, path, switch, value, weighted_path};
 use crate::cli::flags::profile::{NORMALIZE, PROFILED_BINARY};
 use crate::cli::flags::recording::FORMATS;
 use crate::cli::syntax::Given;
-use crate::cli::values::{add_file, choose, words};
+use crate::cli::values::{add_file, choose, percentage, words};
 use crate::cli::{flags, messages};
 
 pub static FLAGS: &[Flag<Merge>] = &[
@@ -49,6 +49,12 @@ pub static FLAGS: &[Flag<Merge>] = &[
     switch("ignore-build-id", "Accept a recording of another build that has the program's file name", |merge, on| {
         merge.how.recording.ignore_build_id = on
     }),
+    value(
+        "max-stale",
+        "PERCENT",
+        "With -binary, fail if more than this share of an input's counts is for code that has changed or gone",
+        |merge, text| percentage(text).map(|limit| merge.most_stale = Some(limit)),
+    ),
     switch("q", "Do not write a YAML sum to standard output; an fdata sum is still written", |merge, on| {
         merge.quiet = on
     }),
@@ -66,6 +72,7 @@ pub static FLAGS: &[Flag<Merge>] = &[
 pub struct Merge {
     how: MergeOptions,
     output: Option<PathBuf>,
+    most_stale: Option<f64>,
     quiet: bool,
     lists_functions: bool,
 }
@@ -75,6 +82,10 @@ pub fn parse(given: &[Given], inputs: &[OsString]) -> Result<Merge> {
     flags::apply(FLAGS, given, &mut merge)?;
     merge.how.inputs.extend(inputs.iter().map(PathBuf::from));
     ensure!(!merge.how.inputs.is_empty(), "no input; the usage is `merge-fdata [-o OUTPUT] INPUT...`");
+    ensure!(
+        merge.most_stale.is_none() || merge.how.binary.is_some(),
+        "-max-stale needs the program; name it with -binary"
+    );
     if let (Some(binary), Some(output)) = (&merge.how.binary, &merge.output) {
         let mut binaries = merge.how.merging.profiled_binaries.iter().chain([binary]);
         ensure!(
@@ -97,6 +108,7 @@ fn format_of(path: &Path) -> Option<ProfileFormat> {
 
 impl Merge {
     pub fn run(&self) -> Result<()> {
+        messages::reserve_stdout();
         if self.lists_functions {
             messages::warning("-print is accepted but does nothing");
         }
@@ -104,13 +116,7 @@ impl Merge {
         for path in &merged.empty {
             messages::warning(format_args!("{}: it is empty, and has been skipped", path.display()));
         }
-        for (path, share) in &merged.unfit {
-            messages::warning(format_args!(
-                "{}: {share:.1}% of its counts fit nothing in the program; of an earlier release, only YAML or a \
-                 recording with -profiled-binary is carried over",
-                path.display()
-            ));
-        }
+        merged.fits.iter().try_for_each(|fit| self.judge(fit))?;
         match &self.output {
             Some(path) => merged.save(path)?,
             None if self.quiet && merged.format == ProfileFormat::Yaml => {}
@@ -119,7 +125,30 @@ impl Merge {
                 written.context("cannot write to standard output")?;
             }
         }
+        if merged.samples > 0 {
+            messages::info(format_args!("the recordings have {} samples in the program", merged.samples));
+        }
         messages::merged(merged.files);
+        Ok(())
+    }
+
+    /// The sum fits the program whatever went into it, so only this step can tell how old the inputs are.
+    fn judge(&self, InputFit { path, lost, stale, .. }: &InputFit) -> Result<()> {
+        let path = path.display();
+        if let Some(limit) = self.most_stale {
+            ensure!(
+                *stale <= limit,
+                "{path}: {stale:.1}% of its counts are stale, which is over the limit of {limit}%"
+            );
+        }
+        if *lost > 50.0 {
+            messages::warning(format_args!(
+                "{path}: {lost:.1}% of its counts fit nothing in the program; of an earlier release, only YAML or a \
+                 recording with -profiled-binary is carried over"
+            ));
+        } else if *stale > 0.0 {
+            messages::info(format_args!("{path}: {stale:.1}% of its counts are stale, and {lost:.1}% were dropped"));
+        }
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ pub fn add_up(how: &MergeOptions) -> Result<Merged> {
         "the inputs are in the other format; to convert them, {ADVICE}"
     );
     let most_private = most_private(inputs.iter().map(|input| input.path.as_path()));
-    Ok(Merged { most_private, profile, format, files: inputs.len() - empty.len(), empty, unfit: Vec::new() })
+    Ok(Merged { most_private, profile, format, files: inputs.len() - empty.len(), empty, fits: Vec::new(), samples: 0 })
 }
 
 fn with_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::pool::{Pooled, Pools};
-use super::{Weighted, list};
+use super::{InputFit, Weighted, list};
 use crate::base::Input;
 use crate::format::yaml::Document;
 use crate::options::{Fitting, Options};
@@ -21,7 +21,7 @@ pub struct Sum {
     pub recordings: RecordingReport,
     pub(super) inputs: Vec<Weighted>,
     pub(super) empty: Vec<PathBuf>,
-    pub(super) unfit: Vec<(PathBuf, f64)>,
+    pub(super) fits: Vec<InputFit>,
 }
 
 /// An input that has not been added yet.
@@ -45,7 +45,7 @@ struct Adder<'a> {
     has_yaml: bool,
     recordings: RecordingReport,
     empty: Vec<PathBuf>,
-    unfit: Vec<(PathBuf, f64)>,
+    fits: Vec<InputFit>,
 }
 
 /// Gives `work` the sum of the profiles that `options` name, ready to be written, and the program that it is for.
@@ -76,7 +76,7 @@ pub fn add_up(program: Program<'_>, profiled: &Profiled<'_>, options: &Options) 
         has_yaml: false,
         recordings: RecordingReport::default(),
         empty: Vec::new(),
-        unfit: Vec::new(),
+        fits: Vec::new(),
     };
     let mut pending: Vec<_> = inputs.iter().map(|input| Pending { input, held: None }).collect();
     for binary in &options.merging.profiled_binaries {
@@ -86,8 +86,8 @@ pub fn add_up(program: Program<'_>, profiled: &Profiled<'_>, options: &Options) 
         let file = next.open()?;
         adder.add(&file, next.input, profiled).with_context(|| next.input.path.display().to_string())?;
     }
-    let Adder { pools, has_yaml, recordings, empty, unfit, .. } = adder;
-    Ok(Sum { profile: Profile { is_yaml: has_yaml, ..pools.finish(program) }, recordings, inputs, empty, unfit })
+    let Adder { pools, has_yaml, recordings, empty, fits, .. } = adder;
+    Ok(Sum { profile: Profile { is_yaml: has_yaml, ..pools.finish(program) }, recordings, inputs, empty, fits })
 }
 
 impl Adder<'_> {
@@ -115,10 +115,11 @@ impl Adder<'_> {
         if !profile.is_sampled {
             profile.isolate_misfits(self.program);
         }
-        let (lost, total) = (profile.lost(), profile.total());
-        if lost > total / 2 {
-            self.unfit.push((path.into(), 100.0 * lost as f64 / total as f64));
-        }
+        let inferred =
+            profile.inferred.iter().map(|&unit| profile.weight(self.program, unit)).fold(0, u64::saturating_add);
+        let share = |counts: u64| (100.0 * counts as f64 / profile.total().max(1) as f64).min(100.0);
+        let (lost, stale) = (share(profile.lost()), share(profile.lost().saturating_add(inferred)));
+        self.fits.push(InputFit { path: path.into(), lost, stale });
     }
 
     /// Takes the recordings of another binary out of `pending`. They are added up in that binary's own addresses, and

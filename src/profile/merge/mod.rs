@@ -33,10 +33,24 @@ pub struct Merged {
     pub files: usize,
     /// The files that were skipped because they hold no counts.
     pub empty: Vec<PathBuf>,
-    /// The inputs of which over half the counts fit nothing in the binary, each with that percentage.
-    pub unfit: Vec<(PathBuf, f64)>,
+    /// How each profile fitted the binary, if that was given. The recordings of another binary count as one.
+    pub fits: Vec<InputFit>,
+    /// How many samples of the recordings among the inputs lie in the binaries.
+    pub samples: u64,
     /// The input that the fewest may read. A new file with the sum is no more open than that.
     most_private: Option<PathBuf>,
+}
+
+/// How much of one input of a merge is of code that the binary no longer has.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct InputFit {
+    /// The profile, or the binary that some recordings are of.
+    pub path: PathBuf,
+    /// The percentage of its counts that fit nothing, and were dropped.
+    pub lost: f64,
+    /// That, and the percentage that was carried over to functions which have changed.
+    pub stale: f64,
 }
 
 impl Merged {
@@ -89,7 +103,15 @@ fn merge_for(binary: &Path, how: &MergeOptions) -> Result<Merged> {
             // The sum has the names of the binary's functions, which a recording does not.
             let most_private = most_private(sum.inputs.iter().map(|input| input.path.as_path()).chain([binary]));
             let files = sum.inputs.len() - sum.empty.len();
-            Ok(Merged { profile, format, files, empty: sum.empty, unfit: sum.unfit, most_private })
+            Ok(Merged {
+                profile,
+                format,
+                files,
+                empty: sum.empty,
+                fits: sum.fits,
+                samples: sum.recordings.samples_in_binary,
+                most_private,
+            })
         })
     })
 }

@@ -59,6 +59,11 @@ pub struct RecordingReport {
 }
 
 impl RecordingReport {
+    fn contents(&self) -> String {
+        let branches = (self.branches > 0).then(|| format!(" and {} branches", self.branches));
+        format!("{} samples{}", self.samples, branches.unwrap_or_default())
+    }
+
     pub(in crate::profile) fn add(&mut self, other: Self) {
         let Self { samples, samples_in_binary, branches, mispredicted, deepest_stack, mismatched, traces, notes } =
             other;
@@ -117,11 +122,10 @@ fn count(
     };
     ensure!(
         !recorded.is_empty(),
-        "it has no {} in any function of {}; it holds {} samples and {} branches",
+        "it has no {} in any function of {}; it holds {}",
         if is_sampled { "plain samples" } else { "branches" },
         options.input.display(),
-        tally.report.samples,
-        tally.report.branches
+        tally.report.contents()
     );
     Ok((recorded, tally.report))
 }

@@ -153,7 +153,7 @@ impl Reader<'_> {
     fn describe_miss(&self, tally: &Tally, elsewhere: FxHashMap<Option<FileId>, u64>, sampled: &Sampled<'_>) -> String {
         let mut text = format!("it has no samples in {sampled}");
         text.extend(self.how.pid.map(|pid| format!(" from process {pid}")));
-        text.push_str(&format!("; it holds {} samples and {} branches", tally.report.samples, tally.report.branches));
+        text.push_str(&format!("; it holds {}", tally.report.contents()));
         let mut programs: Vec<_> = elsewhere.into_iter().collect();
         programs.sort_unstable_by_key(|&(program, count)| (Reverse(count), program));
         for (index, &(program, count)) in programs.iter().take(LISTED).enumerate() {
