@@ -43,8 +43,9 @@ fn live_perf_and_gperftools_carry_a_shipped_release_over_to_the_next() {
 
         // Only the stripped file and the unoptimized build are needed to read the same address.
         let log = program.shell(
-            r"address=$(gdb -nx -batch -ex run -ex 'p/x (long)$pc - (long)&__ehdr_start' --args 2/service -1 </dev/null | tail -n 1)
-              rm 2/service.debug; addr2line -e next $(rbolt symbolize 2/service ${address#*= } | cut -f 1)",
+            r#"gdb -nx -batch -ex run -ex 'p/x $pc' -ex 'info proc mappings' --args 2/service -1 </dev/null >crash
+               address=$(awk '$1 == "$1" { print $3 }' crash); bias=$(awk '/^ *0x.*service$/ { print $1; exit }' crash)
+               rm 2/service.debug; addr2line -e next $(rbolt symbolize 2/service -load-bias=$bias $address | cut -f 1)"#,
         );
         assert_matches(&log.stdout, &format!(r"service.c:{crash}\b"));
     });

@@ -154,7 +154,7 @@ fn samples_count_only_where_and_when_the_binary_was_mapped() {
         let message = refusal(program, "original", &file, "-pid=4");
         assert_matches(
             &message,
-            "no samples in original .* 7 samples .* 1 from shell.*/old/original .*abab.*-ignore-build-id",
+            "no samples in original .* 7 samples: .* 1 from shell.*/old/original .*abab.*-ignore-build-id",
         );
     });
 }
