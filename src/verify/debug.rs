@@ -77,6 +77,23 @@ fn is_split(context: &Context<Reader<'_>>, address: Addr) -> bool {
     context.find_dwarf_and_unit(address.0).skip_all_loads().is_some_and(|unit| unit.dwo_id.is_some())
 }
 
+/// Whether any function that covers an address has this name. An assembler describes each alias of a function, and a
+/// reader picks one of them.
+fn is_named(context: &Context<Reader<'_>>, address: Addr, name: &[u8]) -> Option<bool> {
+    let unit = context.find_dwarf_and_unit(address.0).skip_all_loads()?;
+    let mut entries = unit.entries();
+    while let Some(entry) = entries.next_dfs().ok()? {
+        let own = entry.attr_value(gimli::DW_AT_name).and_then(|value| unit.attr_string(value).ok());
+        if entry.tag() == gimli::DW_TAG_subprogram && own.is_some_and(|own| own.slice() == name) {
+            let mut ranges = unit.die_ranges(entry).ok()?.flatten();
+            if ranges.any(|range| (range.begin..range.end).contains(&address.0)) {
+                return Some(true);
+            }
+        }
+    }
+    Some(false)
+}
+
 /// Fills `levels` with the chain of inlined calls at `address`. Returns `None` if the DWARF is malformed. Split DWARF
 /// is not loaded, so only skeleton units and their line tables are seen.
 fn chain<'a>(context: &'a Context<Reader<'a>>, address: Addr, levels: &mut Vec<Level<'a>>) -> Option<()> {
@@ -153,7 +170,16 @@ impl Subject<'_> {
                     && expected.first().zip(is.first()).is_some_and(|(a, b)| a.place == b.place)
                     && (call.is_none() || has_call())
             };
-            if agrees(expected, &is) || agrees_in_sight() {
+            let agrees_by_alias = || {
+                let callee = was.len().checked_sub(1).filter(|_| call.is_some());
+                let Some((callee, name)) = callee.and_then(|level| Some((level, is.get(level)?.name?))) else {
+                    return false;
+                };
+                let mut renamed = expected.clone();
+                renamed[callee].name = Some(name);
+                agrees(&renamed, &is) && is_named(&before, source, name) == Some(true)
+            };
+            if agrees(expected, &is) || agrees_in_sight() || agrees_by_alias() {
                 verdict.described += u64::from(!expected.is_empty());
             } else if self.map.has_old_debug_info && (is.is_empty() || agrees(&was, &is)) {
                 verdict.undescribed += 1;

@@ -267,3 +267,22 @@ fn damaged_dwarf_does_not_fail_the_run() {
         }
     });
 }
+
+#[test]
+fn an_inlined_assembly_function_may_be_called_by_any_of_its_aliases() {
+    crate::harness::with_native("plain", |program| {
+        let names = ["first", "second", "third"];
+        let each = |line: fn(&str) -> String| names.map(line).concat();
+        let start = each(|name| format!(".globl {name}\n.type {name}, @function\n{name}:\n"));
+        let end = each(|name| format!(".size {name}, . - {name}\n"));
+        let body = ".cfi_startproc\nlea 1(%rdi), %eax\nret\n.cfi_endproc\n";
+        program.write("aliases.s", format!(".text\n{start}{body}{end}.section .note.GNU-stack\n"));
+        program.write("main.c", "int first(int); int main(int count, char **_) { return first(count) != 2; }");
+        let log = program.shell(
+            "$CC -O2 -g main.c aliases.s -o aliased -Wl,--emit-relocs
+             (($(readelf -wi aliased | grep -c 'DW_AT_name.*: \\(second\\|third\\)$') == 2))
+             rbolt pgo aliased -o out -inline-all -- {}",
+        );
+        crate::harness::assert_matches(&log.stdout, "^BOLT-INFO: [1-9] calls were inlined");
+    });
+}
