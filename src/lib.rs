@@ -42,6 +42,7 @@ mod runtime;
 mod verify;
 
 pub use base::OutputFiles;
+pub use base::paths::with_suffix;
 pub use driver::{AddressKind, SourceFrame, Symbolized, Symbolizer, SymbolizerFiles, symbolize};
 pub use driver::{Weighed, Weights, inspect, inspect_uncommitted, rewrite, rewrite_uncommitted, weigh};
 pub use ir::Obstacle;

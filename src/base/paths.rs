@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+/// The path with `suffix` added to its last part, as for the files that go beside an output.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut path = path.as_os_str().to_owned();
     path.push(suffix);

@@ -70,6 +70,11 @@ pub fn give_back_sooner() {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
 }
 
+/// The allocator has turned huge pages off for this process, and a user's command would inherit that.
+pub fn allow_huge_pages() {
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
 /// Covers the memory that does not come from the allocator. The standard library panics if it cannot map a new
 /// thread's signal stack, and the C library aborts if it cannot register a thread's destructors. Any other panic or
 /// abort is a bug, and is reported as usual.

@@ -116,8 +116,7 @@ impl Launch {
             mount_bind(&replacement, path)
                 .with_context(|| format!("{}: cannot mount it over {}", replacement.display(), path.display()))?;
         }
-        // The allocator has turned huge pages off, and the command would inherit that.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        crate::cli::memory::allow_huge_pages();
         let error = Command::new(program).args(arguments).exec();
         // These are the statuses that shells and `env` give.
         let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };

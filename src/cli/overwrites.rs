@@ -69,9 +69,7 @@ impl FileUses {
         }
         self.reads.extend(rbolt::find_debug_file(options).map(|path| ("the debug file", path)));
         if let Some(how) = &options.debug_info {
-            let mut beside_input = options.input.clone();
-            beside_input.as_mut_os_string().push(".dwp");
-            let package = how.package.clone().unwrap_or(beside_input);
+            let package = how.package.clone().unwrap_or_else(|| rbolt::with_suffix(&options.input, ".dwp"));
             self.reads.push(("the DWARF package", package));
         }
     }

@@ -21,3 +21,10 @@ pub struct Fitting {
     /// Fail if [`ProfileReport::staleness`](crate::ProfileReport::staleness) is above this.
     pub most_stale: Option<f64>,
 }
+
+impl Fitting {
+    /// Lets a profile be used however badly it fits.
+    pub fn clear_limits(&mut self) {
+        (self.stale_limit, self.least_coverage, self.most_stale) = (None, None, None);
+    }
+}

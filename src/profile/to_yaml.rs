@@ -9,6 +9,7 @@ use super::bind::BlockFinder;
 use super::from_yaml::Space;
 use super::{Detail, NOWHERE, Profile, bind, hash, within};
 use crate::base::{Addr, BlockId, UnitId};
+use crate::format::debug_file::hexadecimal;
 use crate::format::yaml::{Block, Call, Document, Edge, Entry, Hashes, Header};
 use crate::ir::Insn;
 use crate::ir::cfg::{Cfg, Dest, Exit};
@@ -24,10 +25,9 @@ pub fn record(program: Program<'_>, profile: &Profile, binary: &Path, is_depth_f
         all.filter(|&unit| if is_sampled { has_samples(unit) } else { profile.names(program, unit) }).collect();
     let recorder = Recorder { program, profile, units: &units, is_sampled, is_depth_first };
 
-    let digits = |bytes: &[u8]| bytes.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect();
     let header = Header {
         binary: binary.as_os_str().as_bytes().into(),
-        build_id: program.image.build_id().map_or_else(|| b"<unknown>".into(), digits),
+        build_id: program.image.build_id().map_or_else(|| b"<unknown>".into(), |id| hexadecimal(id).into_bytes()),
         origin: b"rbolt".into(),
         events: Vec::new(),
         is_sampled,

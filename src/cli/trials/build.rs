@@ -26,9 +26,7 @@ impl Build {
     pub fn new(index: usize, wanted: &Options, place: PathBuf, always_skipped: BTreeSet<u64>) -> Result<Self> {
         let mut options = wanted.clone();
         // Checks are for the real output. A trial that skips half of the functions has a poor coverage.
-        options.fitting.least_coverage = None;
-        options.fitting.most_stale = None;
-        options.fitting.stale_limit = None;
+        options.fitting.clear_limits();
         options.verify = false;
         Self::checked(index, &options, place, always_skipped)
     }

@@ -9,6 +9,7 @@ use super::descendants::Descendants;
 
 /// How a run is sampled, and the file to record in. With a server, only its processes are sampled.
 pub enum Sampling {
+    Off,
     /// For the share of each file, if perf events can tell. If not, no file is written.
     Incidental(PathBuf),
     /// For the share of each file, by any means.
@@ -32,6 +33,7 @@ impl Sampling {
 
     fn start(&self, server: Option<u32>) -> Result<Option<Recorder>> {
         let recorder = match self {
+            Self::Off => return Ok(None),
             Self::Incidental(path) => return Ok(Recorder::of_children(path, server, Detail::Files).ok()),
             Self::Survey(path) => Recorder::of_children(path, server, Detail::Files).or_else(|_| {
                 let mut descendants = Descendants::of(server.unwrap_or_else(std::process::id))?;

@@ -88,10 +88,6 @@ fn build_id_of(path: &Path) -> Option<Vec<u8>> {
     Image::parse(&input).ok()?.build_id().map(Vec::from)
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 fn count(
     mut tally: Tally,
     original: &Original<'_>,

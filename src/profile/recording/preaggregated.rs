@@ -3,9 +3,10 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use bstr::ByteSlice;
 
+use super::Sampled;
 use super::tally::{End, Source, Tally, Trace};
-use super::{Sampled, hex};
 use crate::base::Addr;
+use crate::format::debug_file::hexadecimal;
 use crate::format::fdata;
 use crate::format::fdata::{BYTE_ORDER_MARK, Counts};
 use crate::options::RecordingOptions;
@@ -24,7 +25,7 @@ struct Reader {
 }
 
 pub fn read(text: &[u8], sampled: &Sampled<'_>, how: &RecordingOptions) -> Result<Tally> {
-    let build_id = sampled.build_id.filter(|_| !how.ignore_build_id).map(hex);
+    let build_id = sampled.build_id.filter(|_| !how.ignore_build_id).map(hexadecimal);
     let mut reader = Reader { tally: Tally::default(), build_id, other_id: None };
     for (index, line) in text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).lines().enumerate() {
         // No valid line has seven words, so the rest of a longer one need not be read.

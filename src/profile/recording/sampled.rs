@@ -8,7 +8,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use object::elf;
 
-use super::hex;
+use crate::format::debug_file::hexadecimal;
 use crate::format::perf::header::BUILD_ID_LIMIT;
 use crate::options::RecordingOptions;
 use crate::program::elf::{Image, Segment, inherited_part};
@@ -96,7 +96,7 @@ impl fmt::Display for Sampled<'_> {
 }
 
 pub fn describe(path: &[u8], ids: &[Vec<u8>]) -> String {
-    format!("{}{}", path.as_bstr(), ids.first().map_or(String::new(), |id| format!(" (build-id {})", hex(id))))
+    format!("{}{}", path.as_bstr(), ids.first().map_or(String::new(), |id| format!(" (build-id {})", hexadecimal(id))))
 }
 
 /// The kernel makes up paths for anonymous memory.

@@ -88,8 +88,8 @@ impl Run {
         options.skip_addresses = self.culprits.addresses(index);
         let is_one_of_many = !self.subject.is_one_file();
         if is_one_of_many {
-            (options.fitting.least_coverage, options.fitting.most_stale, options.fitting.stale_limit) =
-                (None, None, None);
+            // `make_outputs` applies the limits, because an error here would only leave the file out.
+            options.fitting.clear_limits();
         }
         let (mut report, written) = messages::with_progress(&options.input, || rbolt::rewrite_uncommitted(&options))?;
         if let Some(profile) = report.profile.as_ref().filter(|_| is_one_of_many) {

@@ -20,7 +20,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rbolt::{OutputFiles, TimeByFile};
+use rbolt::OutputFiles;
 
 pub use self::flags::FLAGS;
 use self::flags::{Flags, Rounds};
@@ -56,8 +56,8 @@ struct Run {
     /// In the order of the stage's originals.
     targets: Vec<Target>,
     culprits: Culprits,
-    /// Where the time went, if that could be measured.
-    time: Option<TimeByFile>,
+    /// How many samples the targets' shares rest on. `None` until a run has been sampled.
+    samples: Option<u64>,
 }
 
 /// `training` starts with `--`, if it is there.
@@ -111,7 +111,7 @@ impl Pgo {
             chosen_flags,
             targets: Vec::new(),
             culprits: Culprits::default(),
-            time: None,
+            samples: None,
         };
         run.file_uses().check()?;
         let _folder = run.subject.make_output_folder()?;
@@ -145,7 +145,7 @@ impl Run {
 
     /// The targets that have not been left, with their indices.
     fn active(&self) -> impl Iterator<Item = (usize, &Target)> {
-        self.targets.iter().enumerate().filter(|(_, target)| target.left_because.is_none())
+        self.targets.iter().enumerate().filter(|(_, target)| target.is_active())
     }
 
     /// Does a step for each active target. One for which it fails is left, unless it is the only file that was named or

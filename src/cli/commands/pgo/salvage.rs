@@ -35,7 +35,7 @@ impl KeptTraining {
         {
             Ok(path) => {
                 messages::info(format_args!(
-                    "if the run stops before the output is written, -data={} goes on",
+                    "if this run stops early, repeat it with -data={} to skip the training",
                     path.display()
                 ));
                 Self(Some(path))

@@ -31,7 +31,7 @@ impl Run {
         if time.samples >= LEAST_SAMPLES && self.flags.running.runner.is_none() {
             self.point_elsewhere(&elsewhere);
         }
-        self.time = Some(time);
+        self.samples = Some(time.samples);
     }
 
     fn point_elsewhere(&self, elsewhere: &[(&Path, f64)]) {
@@ -55,7 +55,7 @@ impl Run {
 
     /// `reports` has one for each active target, in order.
     pub(super) fn overview(&self, reports: Vec<Report>) -> Overview {
-        let (mut reports, is_measured) = (reports.into_iter(), self.time.as_ref().is_some_and(|time| time.samples > 0));
+        let (mut reports, is_measured) = (reports.into_iter(), self.samples.is_some_and(|samples| samples > 0));
         let files = self.targets.iter().filter_map(|target| {
             let result =
                 target.left_because.clone().map_or_else(|| reports.next().map(Ok), |reason| Some(Err(reason)))?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Error;
-use rbolt::Options;
+use rbolt::{Options, with_suffix};
 
 pub struct Target {
     /// What messages call it.
@@ -25,10 +25,13 @@ impl Target {
         Self { name: name.into(), place: place.into(), options, share: None, left_because: None }
     }
 
+    /// Whether it is still to be rewritten.
+    pub fn is_active(&self) -> bool {
+        self.left_because.is_none()
+    }
+
     pub fn profile_in(&self, folder: &Path, extension: &str) -> PathBuf {
-        let mut path = folder.join(&self.place);
-        path.as_mut_os_string().push(format!(".{extension}"));
-        path
+        with_suffix(&folder.join(&self.place), &format!(".{extension}"))
     }
 
     pub fn leave_for(&mut self, error: &Error) {

@@ -135,7 +135,7 @@ impl Run {
         );
         let targets = installed::choose(&time, start, output, &self.rewrite.options);
         ensure!(!targets.is_empty(), "the command spends its time in code that it generates, which is in no file");
-        self.time = Some(time);
+        self.samples = Some(samples);
         self.set_installed(targets, trials)
     }
 
@@ -185,12 +185,13 @@ impl Run {
             let functions: usize = builds.iter().map(Build::moved).sum();
             messages::info(format_args!("instrumented {functions} functions in {} of the files", builds.len()));
         }
+        let sampling = if self.samples.is_some() { Sampling::Off } else { Sampling::Incidental(recording.into()) };
         let held = trials.hold_signals();
-        let outcome = self.run_in_sight("training", &builds, &Sampling::Incidental(recording.into()), trials)?;
+        let outcome = self.run_in_sight("training", &builds, &sampling, trials)?;
         let complaints = collector.take_complaints();
         complaints.iter().for_each(messages::warning);
         match outcome {
-            Ok(()) if self.time.is_some() => {}
+            Ok(()) if self.samples.is_some() => {}
             Ok(()) => rbolt::time_by_file(recording).into_iter().for_each(|time| self.note_shares(time, trials)),
             Err(failure) => self.mend_and_train_again(trials, &mut builds, &failure)?,
         }

@@ -107,8 +107,7 @@ impl Runner {
         for signal in ENDING {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_idle))?;
         }
-        // The allocator has turned huge pages off, and the command would inherit that.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        crate::cli::memory::allow_huge_pages();
         let input = Input::find().context("cannot examine standard input")?;
         let signals = Signals::new(ENDING.into_iter().chain([SIGCHLD]))?;
         Ok(Self { input, signals, is_idle, was_interrupted: false })

@@ -4,7 +4,7 @@ mod scratch;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
@@ -13,7 +13,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use rbolt::OutputFiles;
+use rbolt::{OutputFiles, with_suffix};
 
 use self::scratch::BACKUP;
 pub use self::scratch::Scratch;
@@ -63,10 +63,6 @@ pub struct Stage {
     /// By the path that `{}` leads to.
     copies: BTreeMap<PathBuf, TreeCopy>,
     pub scratch: Scratch,
-}
-
-fn suffixed(path: &Path, suffix: &str) -> PathBuf {
-    [path.as_os_str(), suffix.as_ref()].join(OsStr::new("")).into()
 }
 
 /// The last part of a path, or all of it if it ends in `..`.
@@ -148,7 +144,7 @@ impl Stage {
             self.tree = Some(tree);
         }
         for original in self.originals.iter().flatten().filter(|_| self.route == Route::StandIn) {
-            let backup = suffixed(original, BACKUP);
+            let backup = with_suffix(original, BACKUP);
             ensure!(
                 !backup.exists(),
                 "{}: another run has this original out; if none is going, rename it back",
@@ -265,7 +261,7 @@ impl Stage {
     ) -> Result<T> {
         let result = self.arrange(cast, &self.handles.clone(), "run", commands).and_then(|commands| work(&commands));
         for original in cast.keys().flat_map(|&index| &self.originals[index]).filter(|_| self.route == Route::StandIn) {
-            let backup = suffixed(original, BACKUP);
+            let backup = with_suffix(original, BACKUP);
             if backup.exists() {
                 fs::rename(&backup, original).with_context(|| format!("{}: cannot put it back", backup.display()))?;
                 // Renaming does nothing if both are still names of one file.
@@ -341,7 +337,7 @@ impl Stage {
 
     /// Makes `handle` start `program`.
     fn lead(&self, handle: &Path, program: &Path) -> Result<()> {
-        let link = if self.runner.is_some() { suffixed(handle, ".real") } else { handle.to_owned() };
+        let link = if self.runner.is_some() { with_suffix(handle, ".real") } else { handle.to_owned() };
         let _ = fs::remove_file(&link);
         symlink(program, link)?;
         if let Some(runner) = &self.runner {
@@ -353,7 +349,7 @@ impl Stage {
 }
 
 fn stand_in(original: &Path, file: &Path) -> Result<()> {
-    let (mut copy, backup) = (OutputFiles::default(), suffixed(original, BACKUP));
+    let (mut copy, backup) = (OutputFiles::default(), with_suffix(original, BACKUP));
     copy.add_copy(original, file)?;
     // With a link the path is never empty, which matters for a library that other programs load meanwhile.
     fs::hard_link(original, &backup).or_else(|_| fs::rename(original, &backup))?;

@@ -77,8 +77,7 @@ impl Supervisor {
     }
 
     fn start(&self) -> Result<io::Result<Pid>> {
-        // The allocator has turned huge pages off, and the command would inherit that.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        crate::cli::memory::allow_huge_pages();
         let mut command = Command::new(&self.command[0]);
         // The group keeps a script's `kill 0` from reaching the supervisor.
         let stdout = if self.role == Role::Server { io::stderr().into() } else { Stdio::null() };

@@ -11,7 +11,7 @@ use crate::cli::messages;
 pub fn place(targets: &mut [Target], input: &Path, output: &Path) {
     let found = targets.iter().map(|target| rbolt::find_debug_file(&target.options)?.canonicalize().ok());
     let found: Vec<_> = found.collect();
-    for (target, old) in targets.iter_mut().zip(&found).filter(|(target, _)| target.left_because.is_none()) {
+    for (target, old) in targets.iter_mut().zip(&found).filter(|(target, _)| target.is_active()) {
         let Some(how) = &mut target.options.debug_info else { continue };
         how.debug_file = DebugFilePlace::Nowhere;
         let Some(old) = old else { continue };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use rbolt::{FileTime, Options, OutputFiles, TimeByFile};
+use rbolt::{FileTime, Options, OutputFiles, TimeByFile, with_suffix};
 use walkdir::WalkDir;
 
 use super::super::check_writable;
@@ -14,7 +14,7 @@ use super::super::target::Target;
 use crate::cli::overlay::{self, LAUNCHER, LIST, Original};
 use crate::cli::trials::{copy_access, file_name};
 
-/// Layout gains a fifth of a file's time at best, so below this percentage it could not be measured in the whole.
+/// A file with less than this percentage of the time is left, because the whole command could gain only about 1% by it.
 const LEAST_SHARE: f64 = 3.0;
 /// Files with less than this percentage are not even listed.
 const LEAST_LISTED_SHARE: f64 = 0.5;
@@ -90,7 +90,7 @@ pub fn of_profiles(profiles: &Path, folder: &Path, common: &Options) -> Result<V
 
 /// Adds the launcher and its list. Gives the copies that an earlier run left in the folder, and this one does not make.
 pub fn add_launcher(folder: &Path, targets: &[Target], files: &mut OutputFiles) -> Result<Vec<PathBuf>> {
-    let rewritten = targets.iter().filter(|target| target.left_because.is_none());
+    let rewritten = targets.iter().filter(|target| target.is_active());
     let originals = rewritten.map(|target| Original::at(&target.options.input)).collect::<Result<Vec<_>>>()?;
     files.add_copy(&folder.join(LAUNCHER), Path::new("/proc/self/exe"))?;
     files.add(&folder.join(LIST), None, overlay::list(&originals).as_bytes())?;
@@ -104,9 +104,7 @@ pub fn add_launcher(folder: &Path, targets: &[Target], files: &mut OutputFiles) 
 pub fn settle<'a>(mut rewritten: impl Iterator<Item = &'a Target>, outdated: &[PathBuf]) -> Result<()> {
     for copy in outdated {
         let _ = fs::remove_file(copy);
-        let mut debug_file = copy.clone();
-        debug_file.as_mut_os_string().push(".debug");
-        let _ = fs::remove_file(debug_file);
+        let _ = fs::remove_file(with_suffix(copy, ".debug"));
     }
     rewritten.try_for_each(|target| copy_access(&target.options.input, &target.options.output))
 }

@@ -173,7 +173,7 @@ impl Subject {
                 Package::Complete
             }
             Self::Installed { output } => {
-                let mut active = targets.iter().filter(|target| target.left_because.is_none());
+                let mut active = targets.iter().filter(|target| target.is_active());
                 active.try_for_each(|target| make_folder_for(&target.options.output))?;
                 Package::Overlay { folder: output.clone(), outdated: Vec::new() }
             }
@@ -197,7 +197,7 @@ impl Package {
     pub fn add_rest(&mut self, targets: &[Target], files: &mut OutputFiles) -> Result<()> {
         match self {
             Self::Complete => {
-                let left = targets.iter().filter(|target| target.left_because.is_some()).map(|target| &target.options);
+                let left = targets.iter().filter(|target| !target.is_active()).map(|target| &target.options);
                 let mut copied = left.filter(|options| !OutputFiles::is_same_file(&options.input, &options.output));
                 copied.try_for_each(|options| files.add_copy(&options.output, &options.input))?;
             }
@@ -208,7 +208,7 @@ impl Package {
     }
 
     pub fn seal(self, targets: &[Target]) -> Result<()> {
-        let rewritten = || targets.iter().enumerate().filter(|(_, target)| target.left_because.is_none());
+        let rewritten = || targets.iter().enumerate().filter(|(_, target)| target.is_active());
         match self {
             Self::Complete => Ok(()),
             Self::Overlay { outdated, .. } => installed::settle(rewritten().map(|(_, target)| target), &outdated),
