@@ -12,6 +12,8 @@ mod access;
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 #[cfg_attr(target_arch = "riscv64", path = "arch/riscv64.rs")]
 mod arch;
+#[cfg(not(target_arch = "riscv64"))]
+mod aside;
 mod builtins;
 mod collector;
 mod continuous;

@@ -92,6 +92,47 @@ global_asm!(
     preserving rbolt_dump, {dump}
     preserving rbolt_clear, {clear}
     preserving rbolt_record, {record}
+
+    // A goroutine's stack has no room to spare, and Go's signal handlers expect the goroutine in x28. So this maps a
+    // stack, and blocks all signals while it runs there. The stack starts with the set of all signals, the set that
+    // was blocked, the old stack pointer and the return address.
+    begin rbolt_dump_aside
+        .cfi_undefined x30
+        mov x0, 0
+        mov x1, {aside_size}
+        mov x2, {read_write}
+        mov x3, {private_anonymous}
+        mov x4, -1
+        mov x5, 0
+        mov x8, {mmap}
+        svc 0
+        tbnz x0, 63, 2f
+        add x1, x0, x1
+        str x4, [x1, -32]!
+        add x2, x1, 8
+        mov x9, sp
+        stp x9, x30, [x1, 16]
+        mov x0, {set_mask}
+        mov x3, 8
+        mov x8, {sigprocmask}
+        svc 0
+        mov sp, x1
+        bl {dump}
+        add x1, sp, 8
+        ldp x9, x30, [sp, 16]
+        mov sp, x9
+        mov x0, {set_mask}
+        mov x2, 0
+        mov x3, 8
+        mov x8, {sigprocmask}
+        svc 0
+        add x0, x1, 24
+        mov x1, {aside_size}
+        sub x0, x0, x1
+        mov x8, {munmap}
+        svc 0
+    2:  ret
+    end rbolt_dump_aside
     ",
     start = sym crate::start,
     finish = sym crate::finish,
@@ -99,5 +140,12 @@ global_asm!(
     fini = sym crate::fini,
     dump = sym crate::dump,
     clear = sym crate::clear,
+    aside_size = const crate::aside::STACK_SIZE,
+    read_write = const crate::aside::READ_WRITE,
+    private_anonymous = const crate::aside::PRIVATE_ANONYMOUS,
+    set_mask = const crate::aside::SET_MASK,
+    mmap = const number::MMAP,
+    munmap = const number::MUNMAP,
+    sigprocmask = const number::RT_SIGPROCMASK,
     record = sym crate::record,
 );

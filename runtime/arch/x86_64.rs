@@ -154,6 +154,45 @@ global_asm!(
     preserving rbolt_clear, {clear}
     preserving rbolt_arrive_as_clone, {arrive}
 
+    // A goroutine's stack has no room to spare, and Go's signal handlers expect to interrupt Go. So this maps a stack,
+    // and blocks all signals while it runs there. The stack starts with the set of all signals, the set that was
+    // blocked, and the old stack pointer.
+    begin rbolt_dump_aside
+        .cfi_undefined rip
+        xor edi, edi
+        mov esi, {aside_size}
+        mov edx, {read_write}
+        mov r10d, {private_anonymous}
+        mov r8, -1
+        xor r9d, r9d
+        mov eax, {mmap}
+        syscall
+        test rax, rax
+        js 2f
+        lea rsi, [rax + {aside_size} - 32]
+        mov [rsi], r8
+        lea rdx, [rsi + 8]
+        mov [rsi + 16], rsp
+        mov edi, {set_mask}
+        mov r10d, 8
+        mov eax, {sigprocmask}
+        syscall
+        mov rsp, rsi
+        call {dump}
+        lea rsi, [rsp + 8]
+        mov rsp, [rsp + 16]
+        xor edx, edx
+        mov edi, {set_mask}
+        mov r10d, 8
+        mov eax, {sigprocmask}
+        syscall
+        lea rdi, [rsi + 24 - {aside_size}]
+        mov esi, {aside_size}
+        mov eax, {munmap}
+        syscall
+    2:  ret
+    end rbolt_dump_aside
+
     // It changes no flag. It steps over the red zone itself, because a caller may keep data there across a call of a
     // leaf function.
     .balign 64
@@ -244,6 +283,13 @@ global_asm!(
     fini = sym crate::fini,
     dump = sym crate::dump,
     clear = sym crate::clear,
+    aside_size = const crate::aside::STACK_SIZE,
+    read_write = const crate::aside::READ_WRITE,
+    private_anonymous = const crate::aside::PRIVATE_ANONYMOUS,
+    set_mask = const crate::aside::SET_MASK,
+    mmap = const number::MMAP,
+    munmap = const number::MUNMAP,
+    sigprocmask = const number::RT_SIGPROCMASK,
     arrive = sym shards::arrive,
     record = sym crate::targets::record,
     cache = const offset_of!(shards::State, cache),

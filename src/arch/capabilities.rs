@@ -15,6 +15,7 @@ pub struct Capabilities {
     pub shards: Option<&'static dyn Shards>,
     pub plt_bypass: Option<&'static dyn PltBypass>,
     pub short_forms: Option<&'static dyn ShortForms>,
+    pub go: Option<&'static dyn GoConventions>,
     /// Code to run at a process's entry point when the program headers are not mapped. Two words must follow it: it
     /// sets `AT_PHDR` to the first, and jumps to the second. A target needs this only if its linkers start static
     /// programs at the lowest address that can be mapped, which leaves no space below for a larger header table.
@@ -87,4 +88,29 @@ pub trait ShortForms: Sync {
     /// Gives a shorter instruction that does just what the one in `bytes` does, if there is one. The instruction has
     /// no pc-relative operand, unless it is a direct call.
     fn shorter(&self, bytes: &[u8]) -> Option<Encoded>;
+}
+
+/// What Go's compiler and runtime assume on the target. `cmd/compile/abi-internal.md` in Go's source describes it.
+///
+/// A goroutine's stack may have no room below the stack pointer, so the code that this emits keeps nothing there.
+pub trait GoConventions: Sync {
+    /// The registers and flags that hold nothing when a compiled function is entered, or returns.
+    fn dead_at_calls(&self) -> RegSet;
+
+    /// Those of them that hold nothing at a call of an assembly routine either. Some routines, such as the write
+    /// barrier, preserve all the others.
+    fn dead_at_assembly_calls(&self) -> RegSet;
+
+    /// Whether the runtime overwrites a register when it preempts a goroutine. A sequence of new instructions may keep
+    /// a value in that register, and so must not be preempted.
+    fn has_preemption_scratch(&self) -> bool;
+
+    /// Like [`Arch::counter_cost`](super::Arch::counter_cost). `None` if no counter can do with these registers.
+    fn counter_cost(&self, free: RegSet) -> Option<u32>;
+
+    /// Emits an atomic increment at a place that has a cost.
+    fn count(&self, code: &mut Code, counter: Target, free: RegSet);
+
+    /// Emits a call of [`Hook::DumpAside`], for the entry of a function that takes no argument in a register.
+    fn call_dump(&self, code: &mut Code);
 }

@@ -149,11 +149,11 @@ fn write(
 /// Gives all new code its addresses. If some units cannot reach what they refer to, they are dealt with, and it starts again.
 fn place<'a>(pipeline: Pipeline<'a>, optimized: &mut Optimized, runtime: Option<&'a Runtime>) -> Layout<'a> {
     let Pipeline { program, options, .. } = pipeline;
-    let data = runtime.map_or(0, |_| elf::data_size(program.image));
+    let data = elf::data_size(program.image, runtime.is_some());
     loop {
         let callees = pipeline.sharding.map(|_| Callees::new(program, &optimized.moved));
         callees.iter().for_each(|callees| optimized.make_room_for_checks(pipeline, callees));
-        let order = optimized.order_fragments();
+        let order = optimized.order_fragments(program);
         let moved = std::mem::take(&mut optimized.moved);
         match phase("lay out", || place::place(program, moved, order, runtime, callees, data, options)) {
             Ok(layout) => return layout,

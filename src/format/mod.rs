@@ -10,6 +10,7 @@ pub mod debug_file;
 pub mod debug_sections;
 pub mod fdata;
 pub mod foreign;
+pub mod go;
 // glibc's own structure, which the hook of `-huge-heap` recognizes with the same source.
 #[path = "../../runtime/huge_heap/malloc_parameters.rs"]
 #[expect(dead_code, reason = "only the hook sets the fields")]

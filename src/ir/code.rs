@@ -120,6 +120,8 @@ pub struct Fragment {
     pub temperature: Temperature,
     /// The most padding that it is worth to start it on a cache line, if a pass has worked that out.
     pub entry_padding: Option<u8>,
+    /// How many bytes after it must hold no other code.
+    pub trailer: u32,
 }
 
 /// Asks for no-ops up to a power of two, unless that takes too many.
@@ -268,6 +270,7 @@ impl Code {
             address: OutAddr(0),
             temperature,
             entry_padding: None,
+            trailer: 0,
         });
         self.close_marks();
     }

@@ -102,6 +102,8 @@ pub enum Hook {
     Fini,
     /// Writes the profile, and preserves every register.
     Dump,
+    /// Writes the profile on a stack of its own, with signals blocked. It preserves what a C function does.
+    DumpAside,
     /// Makes every count start again from zero, and preserves every register.
     Clear,
     /// Counts the target of an indirect call or jump, and preserves every register.

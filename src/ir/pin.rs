@@ -53,6 +53,12 @@ pub enum Obstacle {
     Checksummed,
     /// Its language's runtime looks frames up by address, in tables of its own.
     ForeignRuntime,
+    /// It is Go assembly, or a function that Go's runtime treats in a way of its own.
+    SpecialToGo,
+    /// The tables that Go's runtime has for it are malformed.
+    GoTables,
+    /// It is a Go function that would need a counter where too few registers are dead.
+    NoRegisterForCounter,
     /// The dynamic loader patches its instructions.
     TextRelocation,
     /// Its tracing pad could not follow it.
@@ -87,6 +93,7 @@ impl Obstacle {
             Self::TinyLeaf => "Nothing: it would gain nothing by moving.",
             Self::Checksummed
             | Self::ForeignRuntime
+            | Self::SpecialToGo
             | Self::SignalFrame
             | Self::EndTaken
             | Self::AfterLabel
@@ -98,6 +105,8 @@ impl Obstacle {
             Self::TextRelocation | Self::ExceptionTable => "Build it with -fPIC.",
             Self::TracingPad => "Use -fpatchable-function-entry=N with no no-ops before the entry.",
             Self::Unwind => "Mend its .cfi directives.",
+            Self::GoTables => "Start from the file as Go's linker wrote it.",
+            Self::NoRegisterForCounter => "Take its profile from samples.",
             Self::TooLarge => "Split it.",
             Self::OutOfReach => "Shrink .bss, which lies between old and new code.",
             Self::JumpTable => "Leave out -jump-tables=none.",
@@ -131,6 +140,9 @@ impl fmt::Display for Obstacle {
             Self::SectionBounds => "the program can take the bounds of its section",
             Self::Checksummed => "it lies in a range that checks its own bytes",
             Self::ForeignRuntime => "its language runtime finds frames by address",
+            Self::SpecialToGo => "it is Go assembly, or special to Go's runtime",
+            Self::GoTables => "malformed tables for Go's runtime",
+            Self::NoRegisterForCounter => "it has no registers to spare for a counter",
             Self::TextRelocation => "the dynamic loader patches its instructions",
             Self::TracingPad => "its tracing pad cannot follow it",
             Self::Unwind => "malformed or unsupported unwind information",

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Lifter;
+use super::go::NeededNops;
 use super::tables::Jump;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, Dest, Edge, Exit, Site, Table};
@@ -63,7 +64,8 @@ impl Lifter<'_> {
                 if is_special || insn.is_call() || insn.is_pc_relative() || insn.operand == Operand::Displaced {
                     cfg.sites.push(Site { insn, ends_process: false });
                 }
-                if insn.kind != Kind::Nop || kept.contains(&insn.addr) {
+                let is_needed = |nops: &NeededNops| nops.include(&insn, listing.before(insn.addr));
+                if insn.kind != Kind::Nop || kept.contains(&insn.addr) || self.needed_nops.iter().any(is_needed) {
                     useful_end = useful_end.max(insn.end());
                 }
                 match insn.falls_through().then(|| listing.after(index)).flatten() {

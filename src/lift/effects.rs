@@ -13,6 +13,12 @@ pub fn of_block(program: Program<'_>, cfg: &Cfg, block: &Block, out: &mut Vec<Ef
     let first = out.len();
     program.arch.effects(program.image.code(block.start..block.end()), block.start, out);
     correct(program, cfg.sites(block), first, out);
+    // A call in Go may return results in the registers that a call in C preserves.
+    if program.image.go.holds(block.start) {
+        for call in out[first..].iter_mut().filter(|effect| matches!(effect.op, Op::Call(_))) {
+            call.writes |= RegSet::GENERAL & !program.arch.facts().call_state;
+        }
+    }
 }
 
 /// Like [`of_block`], but cheaper and less detailed. It is enough for liveness, and so for placing counters.

@@ -4,11 +4,12 @@
 //! The calling convention is trusted only for what a call through the PLT may clobber. gcc's `-fipa-ra` lets a caller
 //! keep values in any register that the callee does not write, and assembly passes values in any register or flag. So
 //! every other register counts as live at a call or a return, and so do the flags unless [`FlagArguments`] rules that out.
+//! Go's compiler does keep to its convention, so in a Go function that is trusted.
 
 use std::ops::Range;
 
-use super::effects;
 use super::flag_arguments::{FlagArguments, flags};
+use super::{effects, go};
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Cfg, Dest, Exit};
 use crate::ir::{Effect, Op, RegSet};
@@ -17,7 +18,7 @@ use crate::program::Program;
 pub struct Liveness<'a> {
     /// Whether the flags are dead at the indirect jumps that go through no proved table.
     pub are_flags_dead_at_jumps: bool,
-    arguments: &'a FlagArguments,
+    outside: Outside<'a>,
     steps: Vec<Transfer>,
     blocks: Vec<Summary>,
 }
@@ -36,12 +37,22 @@ struct Summary {
     live_out: RegSet,
 }
 
+/// What is known of the code that a unit calls, jumps to or returns to.
+#[derive(Clone, Copy)]
+enum Outside<'a> {
+    Native(&'a FlagArguments),
+    Go,
+}
+
 impl Transfer {
-    fn of(program: Program<'_>, arguments: &FlagArguments, effect: &Effect) -> Self {
-        let (reads, kills) = match effect.op {
-            Op::Call(target) => {
-                let kills =
-                    effect.kills | target.map_or(RegSet::NONE, |target| !live_outside(program, arguments, target));
+    fn of(program: Program<'_>, outside: Outside<'_>, effect: &Effect) -> Self {
+        let (reads, kills) = match (effect.op, outside) {
+            (Op::Call(target), Outside::Go) => {
+                let kills = effect.kills | go::dead_at(program, target);
+                (effect.reads | !kills, kills)
+            }
+            (Op::Call(target), Outside::Native(arguments)) => {
+                let kills = effect.kills | target.map_or(RegSet::NONE, |target| !outside.live_at(program, target));
                 let is_unread = target.is_none() && arguments.are_unread_by_indirect_calls;
                 (effect.reads | !(kills | if is_unread { flags(program) } else { RegSet::NONE }), kills)
             }
@@ -58,6 +69,8 @@ impl Transfer {
 impl<'a> Liveness<'a> {
     pub fn solve(program: Program<'_>, cfg: &Cfg, arguments: &'a FlagArguments) -> Self {
         let are_flags_dead_at_jumps = arguments.are_unread_by_indirect_jumps(program, cfg);
+        let is_go = program.image.go.holds(cfg.block(Cfg::ENTRY).start);
+        let outside = if is_go { Outside::Go } else { Outside::Native(arguments) };
         let size: u64 = cfg.blocks.iter().map(|block| block.size()).sum();
         let (mut steps, mut effects) = (Vec::with_capacity(size as usize / 3), Vec::new());
         let mut transfers = Vec::with_capacity(cfg.blocks.len());
@@ -65,7 +78,7 @@ impl<'a> Liveness<'a> {
             effects.clear();
             effects::roughly(program, cfg, block, &mut effects);
             let first = steps.len();
-            steps.extend(effects.iter().map(|effect| Transfer::of(program, arguments, effect)));
+            steps.extend(effects.iter().map(|effect| Transfer::of(program, outside, effect)));
             let whole = Transfer { addr: block.start, reads: RegSet::NONE, kills: RegSet::NONE };
             transfers.push(steps[first..].iter().rfold(whole, |rest, step| Transfer {
                 reads: step.before(rest.reads),
@@ -77,14 +90,14 @@ impl<'a> Liveness<'a> {
                 Exit::Table(table) => cfg.tables[table as usize].may_leave(),
                 _ => false,
             };
-            let outside = cfg.edges(block).iter().filter(|edge| edge.to.block().is_none());
-            let live_out =
-                outside.fold(RegSet::NONE, |live, edge| live | live_outside(program, arguments, cfg.address(edge.to)));
+            let exits = cfg.edges(block).iter().filter(|edge| edge.to.block().is_none());
+            let live_out = exits.fold(RegSet::NONE, |live, edge| live | outside.live_at(program, cfg.address(edge.to)));
             Summary {
                 steps: first..steps.len(),
                 live_in: RegSet::NONE,
                 live_out: match block.exit {
                     Exit::Indirect if are_flags_dead_at_jumps => !flags(program),
+                    Exit::Stop if is_go => !go::dead_at(program, None),
                     _ if leaves => RegSet::ALL,
                     _ => live_out,
                 },
@@ -113,14 +126,14 @@ impl<'a> Liveness<'a> {
                 }
             }
         }
-        Self { are_flags_dead_at_jumps, arguments, steps, blocks }
+        Self { are_flags_dead_at_jumps, outside, steps, blocks }
     }
 
     /// The registers that are dead where control arrives at `dest`.
     pub fn free_at(&self, program: Program<'_>, dest: Dest) -> RegSet {
         match dest {
             Dest::Block(block) => !self.blocks[block.index()].live_in,
-            Dest::Outside(address) => !live_outside(program, self.arguments, address),
+            Dest::Outside(address) => !self.outside.live_at(program, address),
         }
     }
 
@@ -134,13 +147,14 @@ impl<'a> Liveness<'a> {
     }
 }
 
-/// The registers that must be taken as live at an address outside the unit.
-fn live_outside(program: Program<'_>, arguments: &FlagArguments, address: Addr) -> RegSet {
-    if arguments.are_overwritten_at(program, address) {
-        !flags(program)
-    } else if program.is_plt(address) {
-        !program.arch.facts().plt_clobbers
-    } else {
-        RegSet::ALL
+impl Outside<'_> {
+    /// The registers that must be taken as live at an address outside the unit.
+    fn live_at(self, program: Program<'_>, address: Addr) -> RegSet {
+        match self {
+            Self::Go => !go::dead_at(program, Some(address)),
+            Self::Native(arguments) if arguments.are_overwritten_at(program, address) => !flags(program),
+            Self::Native(_) if program.is_plt(address) => !program.arch.facts().plt_clobbers,
+            Self::Native(_) => RegSet::ALL,
+        }
     }
 }

@@ -12,6 +12,7 @@ pub mod endings;
 mod escapes;
 mod exclusive;
 pub mod flag_arguments;
+pub mod go;
 mod listing;
 pub mod liveness;
 mod ports;
@@ -24,6 +25,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use self::go::NeededNops;
 use self::listing::Listing;
 use self::tables::{Jump, Prover};
 use crate::base::{Addr, UnitId};
@@ -47,6 +49,8 @@ struct Lifter<'a> {
     unit: UnitId,
     listing: Listing<'a>,
     frame: Option<Frame>,
+    /// Present for a Go function.
+    needed_nops: Option<NeededNops>,
     /// The survey's references to any of the unit's parts.
     references: Vec<Reference>,
     /// What is known of each reachable indirect jump.
@@ -68,17 +72,22 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     let frame = (!described.is_empty()).then(read).transpose()?;
     let references =
         program.parts(unit).flat_map(|part| program.survey.references(part.start..part.limit)).copied().collect();
-    let mut lifter =
-        Lifter { program, unit, listing: Listing::new(program, unit), frame, references, jumps: BTreeMap::new() };
-    lifter.follow_direct_flow()?;
+    let (entry, listing) = (program.entry(unit), Listing::new(program, unit));
+    let go_function = program.go_function(entry);
+    if let Some(function) = go_function {
+        go::check_tables(program, function, entry + program.size(unit))?;
+    }
+    let needed_nops = NeededNops::of(program, entry);
+    let mut lifter = Lifter { program, unit, listing, frame, needed_nops, references, jumps: BTreeMap::new() };
+    lifter.follow_direct_flow(go_function.and_then(|function| function.defer_return()))?;
     let mut cfg = lifter.follow_indirect_flow()?;
     pinning::lifted::check(program.functions, program.survey, unit, &cfg, &lifter)?;
 
     exclusive::mark(&mut cfg);
-    cfg.entry_follows = lifter.entry_follows();
     cfg.labels_follow = lifter.labels_follow();
     cfg.never_leads_to_old_code = lifter.never_leads_to_old_code();
     cfg.ports = lifter.ports(&cfg);
+    cfg.entry_follows = if go_function.is_some() { lifter.is_all_in_copy(&cfg) } else { lifter.entry_follows() };
     cfg.unentered = lifter.unentered(&cfg);
     cfg.frame = lifter.frame;
     Ok(cfg)
@@ -96,9 +105,10 @@ fn fde_of(program: Program<'_>, part: &Function) -> Option<Result<FdeId, Pin>> {
 }
 
 impl Lifter<'_> {
-    fn follow_direct_flow(&mut self) -> Result<(), Pin> {
+    /// Go's runtime enters a function at `defer_return` after a panic, as an unwinder enters one at a landing pad.
+    fn follow_direct_flow(&mut self, defer_return: Option<Addr>) -> Result<(), Pin> {
         self.listing.enter(self.program.entry(self.unit), EntryKind::Open)?;
-        for (_, pad) in self.frame.iter().flat_map(Frame::pads) {
+        for pad in self.frame.iter().flat_map(Frame::pads).map(|(_, pad)| pad).chain(defer_return) {
             self.listing.enter(pad, EntryKind::LandingPad)?;
         }
         for reference in &self.references {

@@ -89,6 +89,11 @@ impl Pipeline<'_> {
         self.profile.is_some_and(|profile| profile.names(self.program, unit))
     }
 
+    /// The tables of a Go function count upwards from its entry, so none of its code may lie below that.
+    pub fn may_split(&self, unit: UnitId) -> bool {
+        !(self.options.placement.hot_at_end && self.program.is_go(unit))
+    }
+
     /// Lifts a unit, and puts its counts on the graph.
     pub fn lift(&self, unit: UnitId) -> Result<Plan, Pin> {
         let Self { program, options, .. } = *self;
@@ -169,7 +174,9 @@ impl Pipeline<'_> {
             plan.report.changes.duplicated = duplicate_tails(cfg, &mut order, price, &is_untraced);
         }
         let mut arrangement = match options.split {
-            Some(how) if cutting == Cutting::Allowed => split(cfg, order, detail, how, &mut rng),
+            Some(how) if cutting == Cutting::Allowed && self.may_split(unit) => {
+                split(cfg, order, detail, how, &mut rng)
+            }
             _ => Arrangement::whole(order),
         };
         if needs_pads_after_calls && !has_pads_after_calls(cfg, &arrangement, options) {
@@ -177,6 +184,7 @@ impl Pipeline<'_> {
         }
         if let Some(how) = self.cold_in_place
             && !needs_pads_after_calls
+            && !program.is_go(unit)
             && self.folds.duplicates(unit).is_empty()
             && self.profile.is_some_and(|profile| !profile.is_rough(unit))
         {

@@ -12,6 +12,7 @@ use crate::base::{BlockId, UnitId, phase};
 use crate::ir::Pin;
 use crate::ir::code::Temperature;
 use crate::options::SplitStrategy;
+use crate::program::Program;
 
 /// An index among the moved units, and one of that unit's fragments.
 pub type FragmentId = (u32, u32);
@@ -98,7 +99,9 @@ impl Optimized {
             listed.functions.iter().map(|&id| pipeline.folds.kept(program.survey.units.of(id))).collect();
         optimized.hot = phase("order functions", || passes::reorder_functions(&movable, &plans, &listed, options));
         if let Some(how) = options.split.filter(|how| how.strategy == SplitStrategy::CallDistance) {
-            phase("split warm code", || passes::split_warm(&mut plans, &optimized.moved, &optimized.hot, how));
+            phase("split warm code", || {
+                passes::split_warm(&mut plans, &optimized.moved, &optimized.hot, how, |unit| pipeline.may_split(unit));
+            });
         }
 
         let lowered: Vec<_> = phase("lower", || plans.into_par_iter().map(|plan| lower(plan, price)).collect());
@@ -152,7 +155,9 @@ impl Optimized {
     }
 
     /// Lists the fragments of the hot units in the order of those, and then all of the other units' as cold code.
-    pub fn order_fragments(&mut self) -> FragmentOrder {
+    ///
+    /// Go's fragments end the hot code and start the rest, so that they form one section of text for its runtime.
+    pub fn order_fragments(&mut self, program: Program<'_>) -> FragmentOrder {
         let index_of = |unit: &UnitId| self.moved.binary_search_by_key(unit, |moved| moved.unit).ok();
         let mut owners: Vec<_> = self.hot.iter().filter_map(index_of).collect();
         let mut is_hot = vec![false; self.moved.len()];
@@ -169,6 +174,10 @@ impl Optimized {
                 }
                 order[fragment.temperature as usize].push((owner as u32, index));
             }
+        }
+        for (index, fragments) in order.iter_mut().enumerate().filter(|_| program.image.go.module().is_some()) {
+            let is_hot = index == Temperature::Hot as usize;
+            fragments.sort_by_key(|&(owner, _)| program.is_go(self.moved[owner as usize].unit) == is_hot);
         }
         order
     }

@@ -75,7 +75,7 @@ impl<'a> Placer<'a> {
 }
 
 impl Alignments<'_> {
-    /// Where a fragment would lie if the code before it ended at `next`.
+    /// Where a fragment and its trailer would lie if the code before it ended at `next`.
     pub fn fit(&self, map: &AddressMap<'_>, id @ (owner, index): FragmentId, next: OutAddr) -> Range<OutAddr> {
         let (arch, fragment, size) = (map.program.arch, map.fragment(id), map.size_of(id));
         let Lowered { code, fragile, .. } = &map.moved()[owner as usize].lowered;
@@ -93,6 +93,7 @@ impl Alignments<'_> {
             start = start.max(preferred);
         }
 
+        let size = size + u64::from(fragment.trailer);
         let Some(erratum) = arch.capabilities().erratum else { return start..start + size };
 
         // The whole fragment moves to avoid a hazardous address. Padding one link could move a later one onto another.

@@ -2,6 +2,7 @@
 
 pub mod elf;
 mod frames;
+pub mod go;
 pub mod hot_bounds;
 mod load;
 pub mod side_tables;
@@ -79,6 +80,15 @@ impl<'a> Program<'a> {
         let mut effects = Vec::new();
         self.arch.effects(self.image.code(range.clone()), range.start, &mut effects);
         effects
+    }
+
+    /// What Go's runtime knows of the function that starts at `entry`, if it is one of Go's.
+    pub fn go_function(&self, entry: Addr) -> Option<go::Function<'a>> {
+        self.image.go.module()?.function_at(entry)
+    }
+
+    pub fn is_go(&self, unit: UnitId) -> bool {
+        self.image.go.holds(self.entry(unit))
     }
 
     pub fn is_plt(&self, address: Addr) -> bool {

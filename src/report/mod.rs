@@ -100,8 +100,10 @@ pub struct Report {
     pub tuning: Option<Tuning>,
     /// Why the timing or the tuning stopped early, if it did. The caller fills this in too.
     pub timing_error: Option<String>,
-    /// Whether the input has Go code, all of which stays where it is.
+    /// Whether the input has Go code.
     pub has_go_code: bool,
+    /// Why all of that code stays where it is, if it does.
+    pub why_go_stays: Option<String>,
     /// How the profile fitted, if there was one.
     pub profile: Option<ProfileReport>,
     /// What the recording held, if the profile was one.

@@ -16,6 +16,7 @@ use crate::optimize::{Pipeline, UnitReport};
 use crate::options::{HugePages, Options};
 use crate::place::Layout;
 use crate::program::Program;
+use crate::program::go::GoCode;
 
 pub fn summarize(
     pipeline: Pipeline<'_>,
@@ -58,7 +59,11 @@ pub fn summarize(
         has_debug_info: program.image.sections.iter().any(|section| is_debug_section(section.name)),
         input_bytes: program.image.bytes.len() as u64,
         code_bytes: functions().map(|unit| program.size(unit)).sum(),
-        has_go_code: program.image.section(".go.buildinfo").or(program.image.section(".gopclntab")).is_some(),
+        has_go_code: !matches!(program.image.go, GoCode::Absent),
+        why_go_stays: match &program.image.go {
+            GoCode::Unsupported(why) => Some(why.to_string()),
+            GoCode::Absent | GoCode::Supported(_) => None,
+        },
         functions: functions().count(),
         moved: layout.map.moved().iter().flat_map(Moved::units).count(),
         split: layout

@@ -12,8 +12,8 @@ pub struct Runtime {
     code: &'static [u8],
     pub frames: FrameTable<'static>,
     symbols: Symbols<'static>,
-    /// The offset of each [`Hook`]. Only a target with shards has the last two.
-    hooks: [u64; 8],
+    /// The offset of each [`Hook`]. Those of shards and of Go are 0 on a target without.
+    hooks: [u64; 9],
     /// The offset of the words through which the runtime finds its tables and its private words.
     tables: u64,
     /// On a target with shards, where a pc-relative displacement ends that is to lead into the private words.
@@ -34,7 +34,7 @@ impl Runtime {
             let symbol = symbols.entries.iter().find(|symbol| symbols.name(symbol) == name.as_bytes());
             symbol.map(|symbol| symbol.st_value.get(LE)).with_context(|| format!("it lacks {name}"))
         };
-        let mut hooks = [0; 8];
+        let mut hooks = [0; 9];
         let names = [
             (Hook::Start, "start"),
             (Hook::Init, "init"),
@@ -44,7 +44,9 @@ impl Runtime {
             (Hook::Record, "record"),
         ];
         let arrivals = [(Hook::Arrive, "arrive"), (Hook::ArriveAsClone, "arrive_as_clone")];
-        for (hook, name) in names.into_iter().chain(arch.capabilities().shards.iter().flat_map(|_| arrivals)) {
+        let arrivals = arch.capabilities().shards.iter().flat_map(|_| arrivals);
+        let aside = arch.capabilities().go.map(|_| (Hook::DumpAside, "dump_aside"));
+        for (hook, name) in names.into_iter().chain(arrivals).chain(aside) {
             hooks[hook as usize] = find(&format!("rbolt_{name}"))?;
         }
         let code = image.section(".text").context("it lacks code")?.data;

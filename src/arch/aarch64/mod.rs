@@ -4,6 +4,7 @@ mod decode;
 mod effects;
 mod encode;
 mod fingerprint;
+mod go;
 mod snippets;
 #[cfg(test)]
 pub(super) mod testing;
@@ -72,6 +73,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     shards: None,
     plt_bypass: Some(&AArch64),
     short_forms: None,
+    go: Some(&AArch64),
     header_stub: None,
 };
 

@@ -10,11 +10,11 @@ use crate::ir::{CountedSite, Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 const NONE: Reg = Reg(0);
 
-fn put(code: &mut Code, words: &[Word]) {
+pub fn put(code: &mut Code, words: &[Word]) {
     code.bytes.extend(bytes_of(words));
 }
 
-fn load_address(code: &mut Code, to: Reg, target: Target) {
+pub fn load_address(code: &mut Code, to: Reg, target: Target) {
     let template = u64::from(add(to, to, 0).0) << 32 | u64::from(adrp(to).0);
     code.link(LinkKind::Operand { field: 0 }, &template.to_le_bytes(), target);
 }
@@ -50,7 +50,7 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet) {
     }
 }
 
-fn increment(code: &mut Code, address: Reg, value: Reg, failed: Reg) {
+pub fn increment(code: &mut Code, address: Reg, value: Reg, failed: Reg) {
     let load = Word(0xc85f_7c00).on(value, address, NONE); // ldxr value, [address]
     let store = Word(0xc800_7c00).on(value, address, failed); // stxr failed, value, [address]
     let retry = Word(0x35ff_ffa0).on(failed, NONE, NONE); // cbnz failed, load

@@ -80,6 +80,8 @@ static CAPABILITIES: Capabilities = Capabilities {
     // jump must be made from the PLT itself.
     plt_bypass: None,
     short_forms: None,
+    // Go's tables count in units of four bytes before Go 1.26, and its calls of the runtime link through x5.
+    go: None,
     header_stub: Some(header_stub::HEADER_STUB),
 };
 

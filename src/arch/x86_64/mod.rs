@@ -5,6 +5,7 @@ mod decode;
 mod effects;
 mod encode;
 mod fingerprint;
+mod go;
 mod modrm;
 mod shards;
 mod shorten;
@@ -79,6 +80,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     shards: Some(&X86_64),
     plt_bypass: Some(&X86_64),
     short_forms: Some(&X86_64),
+    go: Some(&X86_64),
     header_stub: None,
 };
 

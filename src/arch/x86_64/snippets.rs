@@ -14,6 +14,11 @@ const PUSH_RAX: &[u8] = &[0x50];
 const POP_RAX: &[u8] = &[0x58];
 pub const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
 
+/// `lahf; seto %al`, which saves the flags in rax much more quickly than `pushf` saves them.
+pub const SAVE_FLAGS: &[u8] = &[0x9f, 0x0f, 0x90, 0xc0];
+/// `add $127, %al; sahf`. The `add` restores the overflow flag, because it overflows exactly if `seto` stored 1.
+pub const RESTORE_FLAGS: &[u8] = &[0x04, 0x7f, 0x9e];
+
 pub fn enter(code: &mut Code) {
     code.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea -128(%rsp), %rsp
     code.stack(RED_ZONE);
@@ -39,11 +44,9 @@ pub fn increment(code: &mut Code, prefix: u8, counter: Target, free: RegSet) {
     enter(code);
     code.put(PUSH_RAX);
     code.stack(RED_ZONE + 8);
-    // `lahf` and `seto` save the flags much more quickly than `pushf` does. The later `add` restores the overflow flag,
-    // because it overflows exactly if `seto` stored 1.
-    code.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto %al
+    code.put(SAVE_FLAGS);
     increment(code);
-    code.put(&[0x04, 0x7f, 0x9e]); // add $127, %al; sahf
+    code.put(RESTORE_FLAGS);
     code.put(POP_RAX);
     code.stack(RED_ZONE);
     leave(code);

@@ -17,8 +17,8 @@ pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
     if let Some(profile) = &report.profile {
         profile_lines(report, profile, talk);
     }
-    if report.has_go_code {
-        info("Go code stays where it is, because Go's runtime finds frames by address");
+    if let Some(why) = &report.why_go_stays {
+        info(format_args!("Go code stays where it is, because {why}"));
     }
     if talk.verbosity > 0 {
         for pinned in &report.pinned {

@@ -24,6 +24,13 @@ const TABLES: [DynamicTag; 10] = [
     elf::DT_RELR,
 ];
 
+/// The most bytes that the section can need.
+pub fn largest_size(image: &Image<'_>) -> u64 {
+    /// The arrays of initializers and finalizers and the relocation table have seven tags, and a terminator follows.
+    const MOST_NEW_TAGS: usize = 8;
+    ((image.dynamic.entries.len() + MOST_NEW_TAGS) * size_of::<Dyn>()) as u64
+}
+
 pub struct Tags(Vec<(DynamicTag, u64)>);
 
 impl Tags {

@@ -10,6 +10,7 @@ mod debug_file;
 mod dynamic;
 mod file;
 mod frame_names;
+mod go;
 mod header_space;
 mod headers;
 mod hooks;
@@ -19,6 +20,7 @@ mod mini_debug_info;
 mod notes;
 mod old_bytes;
 mod packing;
+mod relocations;
 mod sections;
 mod sframe;
 mod symbols;
@@ -27,7 +29,6 @@ mod writer;
 
 use anyhow::{Context, Result};
 pub use debug_file::{NewDebugFile, debug_file_path};
-pub use hooks::data_size;
 use object::elf::SHT_PROGBITS;
 
 use self::debug::Dropped;
@@ -41,6 +42,7 @@ use crate::format::debug_sections::NewSection;
 use crate::optimize::passes::Folds;
 use crate::options::Options;
 use crate::place::Layout;
+use crate::program::elf::Image;
 
 /// What only writing finds out. `T` is the result of checking the output.
 pub struct Written<T> {
@@ -62,6 +64,13 @@ pub struct NewDebugInfo<'a> {
     pub split_files: Vec<SplitFile>,
     /// One line for each thing that still describes only the old code.
     pub left: Vec<String>,
+}
+
+/// The most initialized, writable data that the output needs.
+pub fn data_size(image: &Image<'_>, is_instrumented: bool) -> u64 {
+    let (for_counting, for_go) = (if is_instrumented { hooks::data_size(image) } else { 0 }, go::data_size(image));
+    let gains_tags = for_go > 0 || (is_instrumented && hooks::are_needed(image));
+    for_counting + for_go + if gains_tags { dynamic::largest_size(image) } else { 0 }
 }
 
 /// `check` sees the whole output, and its debug file if it has one, before any file can be committed.
@@ -94,7 +103,9 @@ pub fn write<T>(
     }
     original.release();
     writer.add_counting_runtime(options).with_context(input)?;
+    writer.add_go_tables().with_context(input)?;
     writer.add_huge_page_hook();
+    writer.add_relocations();
     writer.add_displaced_tables();
     writer.add_header_stub();
     writer.add_dynamic_section();

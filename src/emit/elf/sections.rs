@@ -287,8 +287,10 @@ impl<'a> Sections<'a> {
     /// Adds the sections of new code, and gives their indices in the list.
     pub fn add_code(&mut self, segment: &mut NewSegment, layout: &Layout<'_>) -> Range<usize> {
         let (first, regions) = (self.list.len(), &layout.regions);
-        // The section that holds the bulk of hot code is the one called `.text`.
-        let hot = if layout.in_old_text(Temperature::Hot).next().is_some() { ".text.hot" } else { ".text" };
+        // The section that holds the bulk of hot code is the one called `.text`. But Go's tools count the offsets in
+        // its tables from the section of that name.
+        let is_old_text_in_use = layout.in_old_text(Temperature::Hot).next().is_some();
+        let hot = if is_old_text_in_use || self.image.go.module().is_some() { ".text.hot" } else { ".text" };
         let mut parts = vec![
             (hot, regions.hot.clone()),
             (".text.warm", regions.warm.clone()),
@@ -307,10 +309,11 @@ impl<'a> Sections<'a> {
         first..self.list.len()
     }
 
-    /// Scripts look for `.bolt.org.text`. If the old `.text` has been reused and has kept its name, adds an empty one.
+    /// Scripts look for `.bolt.org.text`. If the old `.text` has kept its name, adds an empty one.
     pub fn mark_rewritten(&mut self, layout: &Layout<'_>) {
         const NAME: &str = ".bolt.org.text";
-        if layout.old_code.is_reused() && self.list.iter().all(|section| section.name != NAME.as_bytes()) {
+        let may_keep_name = layout.old_code.is_reused() || self.image.go.module().is_some();
+        if may_keep_name && self.list.iter().all(|section| section.name != NAME.as_bytes()) {
             self.list.push(Output::unloaded(NAME, elf::SHT_PROGBITS, 1, Vec::new()));
         }
     }

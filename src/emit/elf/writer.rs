@@ -13,8 +13,9 @@ use super::frame_names::FrameNames;
 use super::header_space::{HeaderSpace, TablePlace};
 use super::headers::{self, Places};
 use super::old_bytes::OldBytes;
+use super::relocations::NewRelocations;
 use super::sections::{NewSegment, Output, Sections};
-use super::{code, hooks, interpreter, mini_debug_info, notes, sframe, symbols, unwind};
+use super::{code, go, hooks, interpreter, mini_debug_info, notes, sframe, symbols, unwind};
 use crate::base::{Input, OutputFiles};
 use crate::format::debug_sections::NewSection;
 use crate::format::unwind::FragmentTables;
@@ -40,11 +41,12 @@ pub struct Writer<'a> {
     /// The sections of new code, by their indices in `sections`.
     code_sections: Range<usize>,
     text: NewSegment,
-    /// Only an instrumented file has new writable data.
+    /// Only an instrumented file, or a position-independent one with Go code, has new writable data.
     data: Option<NewSegment>,
     rodata: NewSegment,
     header_stub: Option<NewSegment>,
     tags: Tags,
+    relocations: NewRelocations,
     places: Places,
     /// How many bytes at the start of the new `.eh_frame` are a copy of the old.
     inherited_frames: usize,
@@ -66,7 +68,8 @@ impl<'a> Writer<'a> {
 
         let mut text = sections.segment(regions.code.start, elf::PF_R | elf::PF_X, regions.code_alignment);
         let code_sections = sections.add_code(&mut text, layout);
-        let mut data = layout.runtime.map(|_| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
+        let mut data = (!regions.data.is_empty())
+            .then(|| sections.segment_after(&text, regions.data.start, elf::PF_R | elf::PF_W));
         if let Some(data) = &mut data {
             let end = if interpreters_bss.is_some() { regions.counters.end } else { regions.data.end };
             data.reserve(end - regions.data.start);
@@ -96,6 +99,7 @@ impl<'a> Writer<'a> {
             rodata,
             header_stub: None,
             tags: Tags::new(image, &layout.map),
+            relocations: NewRelocations::default(),
             places: Places { entry, unwind_header: None, sframe: None, dynamic: None, header_table: None },
             inherited_frames: 0,
             chunks: Vec::new(),
@@ -169,8 +173,19 @@ impl<'a> Writer<'a> {
             self.places.entry = address_of(Hook::Start);
         }
         let init_and_fini = [Hook::Init, Hook::Fini].map(address_of);
-        hooks::add(&mut self.sections, [data, &mut self.rodata], &mut self.tags, &self.old, map, init_and_fini);
+        hooks::add(&mut self.sections, data, &mut self.relocations, &mut self.tags, &self.old, map, init_and_fini);
         Ok(())
+    }
+
+    /// This follows the counting runtime, whose data starts the writable segment.
+    pub fn add_go_tables(&mut self) -> Result<()> {
+        let segments = (self.data.as_mut(), &mut self.rodata);
+        go::add(self.layout, &mut self.sections, segments, &mut self.old, &mut self.relocations)
+    }
+
+    /// This follows every step that adds a dynamic relocation or changes one.
+    pub fn add_relocations(&mut self) {
+        self.relocations.write(&mut self.sections, &mut self.rodata, &mut self.tags, &self.old);
     }
 
     /// Adds the code that asks for huge pages, and has it run in place of the first code that would have.
@@ -228,7 +243,7 @@ impl<'a> Writer<'a> {
 
     /// The counters are zero-filled, so they end the writable segment.
     pub fn add_counters(&mut self) {
-        if let Some(data) = &mut self.data {
+        if let Some(data) = self.data.as_mut().filter(|_| self.layout.runtime.is_some()) {
             self.sections.add_zeroed(data, ".rbolt.counters", self.layout.regions.counters.clone());
         }
     }
@@ -298,7 +313,7 @@ impl<'a> Writer<'a> {
 /// The most program headers that the output can need.
 fn count_program_headers(layout: &Layout<'_>) -> usize {
     let (image, is_instrumented) = (layout.program.image, layout.runtime.is_some());
-    let new_segments = if is_instrumented { 3 } else { 2 };
+    let new_segments = if layout.regions.data.is_empty() { 2 } else { 3 };
     let has_unwind_tables =
         is_instrumented || !layout.regions.hook.is_empty() || !layout.program.frames.bytes.is_empty();
     let adds_unwind_header = has_unwind_tables && image.segment(elf::PT_GNU_EH_FRAME).is_none();

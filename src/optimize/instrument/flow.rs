@@ -4,6 +4,7 @@
 //! and goes to it at each exit, and at each call, since a call may throw, exit, or return twice. Those arcs cannot be
 //! counted, but no node has more than one, so they fit in any spanning tree.
 
+use super::Increments;
 use super::frequencies::Frequencies;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Block, Cfg, EntryKind, Exit, Site};
@@ -52,8 +53,8 @@ pub enum Counter {
 }
 
 impl Flow {
-    pub fn new(program: Program<'_>, cfg: &Cfg, liveness: &Liveness<'_>) -> Self {
-        let (arch, frequencies) = (program.arch, Frequencies::new(program, cfg));
+    pub fn new(program: Program<'_>, cfg: &Cfg, liveness: &Liveness<'_>, increments: Increments) -> Self {
+        let frequencies = Frequencies::new(program, cfg);
         let (head, tail) = (|block: BlockId| 2 * block.0 + 1, |block: BlockId| 2 * block.0 + 2);
         let mut arcs = Vec::with_capacity(2 * cfg.blocks.len() + cfg.edges.len());
         for (id, block) in cfg.ids().zip(&cfg.blocks) {
@@ -77,8 +78,8 @@ impl Flow {
             let (counter, body_cost) = if block.exclusive {
                 (Counter::Impossible, u32::MAX - 1)
             } else {
-                let (at, free) = best_place(program, cfg, liveness, id, interruption);
-                (Counter::Within { block: id, at, free }, cost(frequency, 2 * arch.counter_cost(free)))
+                let (at, free) = best_place(increments, cfg, liveness, id, interruption);
+                (Counter::Within { block: id, at, free }, cost(frequency, increments.cost(free), 0))
             };
             arcs.push(Arc { from: head(id), to: tail(id), meaning: Meaning::Body(id), counter, cost: body_cost });
 
@@ -101,7 +102,7 @@ impl Flow {
                 };
                 let frequency = frequencies.edges[block.edges.start as usize + index];
                 let to = edge.to.block().map_or(ELSEWHERE, head);
-                let cost = cost(frequency, 2 * arch.counter_cost(free) + jumps);
+                let cost = cost(frequency, increments.cost(free), jumps);
                 arcs.push(Arc { from: tail(id), to, meaning, counter, cost });
             }
         }
@@ -110,8 +111,8 @@ impl Flow {
 }
 
 /// The bits of a positive float sort as its value does, and stay below the costs of arcs that cannot be counted.
-fn cost(frequency: f32, instructions: u32) -> u32 {
-    (frequency * instructions as f32).to_bits()
+fn cost(frequency: f32, instructions: Option<u32>, jumps: u32) -> u32 {
+    instructions.map_or(f32::INFINITY, |instructions| frequency * (2 * instructions + jumps) as f32).to_bits()
 }
 
 fn may_not_return(program: Program<'_>, site: &Site) -> bool {
@@ -123,7 +124,7 @@ fn may_not_return(program: Program<'_>, site: &Site) -> bool {
 
 /// The cheapest place in a block that runs whenever the block is entered.
 fn best_place(
-    program: Program<'_>,
+    increments: Increments,
     cfg: &Cfg,
     liveness: &Liveness<'_>,
     id: BlockId,
@@ -140,10 +141,11 @@ fn best_place(
         cfg.sites(block).iter().any(|site| at > site.insn.addr && (at < site.insn.end() || site.insn.is_call()))
     };
     let places = liveness.free_within(id).filter(|&(at, _)| (first..=last).contains(&at));
-    let mut best = (first, RegSet::NONE, program.arch.counter_cost(RegSet::NONE));
+    let cost_with = |free| increments.cost(free).unwrap_or(u32::MAX);
+    let mut best = (first, RegSet::NONE, cost_with(RegSet::NONE));
     // A place where nothing is free may be inside a sequence that is not understood, and never wins over the first.
     for (at, free) in places {
-        let cost = program.arch.counter_cost(free);
+        let cost = cost_with(free);
         if (cost < best.2 || (at == first && cost == best.2)) && !parts_a_site(at) {
             best = (at, free, cost);
         }

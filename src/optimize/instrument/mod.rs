@@ -4,6 +4,7 @@ mod arrivals;
 mod callees;
 mod flow;
 mod frequencies;
+mod increments;
 mod sharding;
 mod sites;
 mod tables;
@@ -16,6 +17,7 @@ pub use tables::{Addresses, Sizes, shard_lists, tables};
 
 use self::arrivals::Checks;
 use self::flow::{Counter, Flow};
+use self::increments::Increments;
 use crate::base::{Addr, BlockId};
 use crate::ir::cfg::{Arrangement, Cfg, Dest, Exit};
 use crate::ir::code::Target;
@@ -25,6 +27,7 @@ use crate::lift::flag_arguments::FlagArguments;
 use crate::lift::liveness::Liveness;
 use crate::options::Instrumentation;
 use crate::program::Program;
+use crate::program::go::Role;
 
 /// What the runtime needs to know of one instrumented unit.
 #[derive(Debug, Default)]
@@ -68,7 +71,8 @@ pub fn instrument(
     let system_calls = endings::mark(program, cfg);
     let unknown = FlagArguments::default();
     let liveness = Liveness::solve(program, cfg, sharding.map_or(&unknown, |sharding| &sharding.flag_arguments));
-    let flow = Flow::new(program, cfg, &liveness);
+    let increments = Increments::for_function(program, entry, sharding);
+    let flow = Flow::new(program, cfg, &liveness, increments);
     let tree = tree::span(&flow, how.conservative);
     let mut counting = Counting {
         counters: tree.counted.len() as u32,
@@ -77,7 +81,12 @@ pub fn instrument(
         checks: sharding.map(|sharding| arrivals::add(program, cfg, sharding, &system_calls)),
         ..Counting::default()
     };
-    serve_request(program, cfg);
+    match increments {
+        Increments::Go(conventions) if ends_go_process(program, entry) => {
+            cfg.insert(Cfg::ENTRY, entry, |code| conventions.call_dump(code));
+        }
+        _ => serve_request(program, cfg),
+    }
 
     let original = cfg.blocks.len();
     let mut following = vec![None; original];
@@ -96,16 +105,22 @@ pub fn instrument(
                 (stub, cfg.block(stub).start, free)
             }
         };
-        cfg.insert(block, at, |code| match sharding {
-            Some(sharding) => sharding.shards.count(code, Target::Counter(counter), free),
-            None => program.arch.count(code, Target::Counter(counter), free),
-        });
+        increments.cost(free).ok_or(Obstacle::NoRegisterForCounter.at(at))?;
+        cfg.insert(block, at, |code| increments.emit(code, Target::Counter(counter), free));
     }
-    sites::instrument(program, cfg, sharding, liveness.are_flags_dead_at_jumps, &mut counting);
+    // Recording a target may call the runtime, for which a goroutine's stack has no room.
+    if !matches!(increments, Increments::Go(_)) {
+        sites::instrument(program, cfg, sharding, liveness.are_flags_dead_at_jumps, &mut counting);
+    }
     let inline = (0..original).flat_map(|index| [Some(BlockId::new(index)), following[index]]).flatten();
     let mut arrangement = Arrangement::whole(inline.chain(stubs).collect());
     arrangement.skips_entry_check = counting.skip() > 0;
     Ok((arrangement, counting))
+}
+
+/// Whether Go's runtime enters this function just before it ends or replaces the process by a raw system call.
+pub fn ends_go_process(program: Program<'_>, entry: Addr) -> bool {
+    matches!(program.go_function(entry).and_then(|function| function.role()), Some(Role::Exit | Role::BeforeExec))
 }
 
 /// Makes the unit call the runtime, if it is one of [`REQUESTS`].

@@ -53,7 +53,8 @@ impl Sharding {
                 is_unsafe |= may_start_instruction(program, section.address + offset as u64);
             });
         }
-        if is_unsafe || calls_own_clone(program) {
+        // Go's runtime starts its threads by itself, and a goroutine's stack has no room for a check.
+        if is_unsafe || image.go.module().is_some() || calls_own_clone(program) {
             return None;
         }
         let symbol = |index: u32| image.dynsym.entries.get(index as usize).filter(|symbol| symbol.is_undefined(LE));

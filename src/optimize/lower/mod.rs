@@ -1,10 +1,12 @@
 //! Lays a unit's blocks end to end: emits their pieces, and replaces their jumps to suit the new order.
 
+mod go;
 mod relax;
 mod seal;
 
 use std::ops::Range;
 
+pub use go::find_marks;
 pub use relax::{ELSEWHERE, encoding};
 use rustc_hash::FxHashMap;
 pub use seal::Unwinding;
@@ -31,6 +33,8 @@ pub struct Lowered {
     pub replacements: Vec<Replacement>,
     /// The old code that still runs in place of a copy, in order.
     pub left: Vec<Range<Addr>>,
+    /// For a Go function, the marks of inlined calls that have an address only in the last fragment's trailer.
+    pub lost_marks: Box<[Addr]>,
     pub entry_follows: bool,
     pub labels_follow: bool,
     pub never_leads_to_old_code: bool,
@@ -107,6 +111,8 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
     code.fragments[0].entry_padding = arrangement.entry_padding;
     let fragile = mark_fragile(program.arch, &mut code);
     relax_within(program.image, &mut code);
+    let go_function = program.go_function(cfg.block(Cfg::ENTRY).start);
+    let lost_marks = go_function.map(|function| go::reserve_trailers(program, function, &mut code)).unwrap_or_default();
 
     let entered = cfg.ids().filter(|&id| cfg.block(id).entry_kind != EntryKind::None);
     let mut entry_points: Vec<_> = entered.map(|id| (cfg.block(id).start, Label(id.0))).collect();
@@ -128,6 +134,7 @@ pub fn lower(program: Program<'_>, mut cfg: Cfg, arrangement: &Arrangement) -> L
         fragile,
         replacements,
         left,
+        lost_marks,
         entry_follows: cfg.entry_follows,
         labels_follow: cfg.labels_follow,
         never_leads_to_old_code: cfg.never_leads_to_old_code,

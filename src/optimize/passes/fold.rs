@@ -130,7 +130,8 @@ impl Folds {
 
 /// The units that a quick look does not show to be unique.
 fn alike(program: Program<'_>, selected: &[UnitId]) -> Vec<UnitId> {
-    let digests = selected.par_iter().map_init(Vec::new, |insns, &unit| {
+    // A Go program can ask which function it is in.
+    let digests = selected.par_iter().filter(|&&unit| !program.is_go(unit)).map_init(Vec::new, |insns, &unit| {
         insns.clear();
         program.parts(unit).for_each(|part| program.arch.decode(program.image.code(part.range()), part.start, insns));
         let fixed = insns.iter().filter(|insn| !insn.is_direct() && !insn.is_pc_relative());

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::base::{FuncId, UnitId};
+use crate::optimize::instrument::ends_go_process;
 use crate::options::Options;
 use crate::profile::Profile;
 use crate::program::Program;
@@ -40,6 +41,13 @@ pub fn select(program: Program<'_>, wanted: &[bool], options: &Options) -> Vec<U
     let units = &program.survey.units;
     let movers = movers(program, options);
     let selected = (0..units.len()).into_par_iter().map(UnitId::new).filter(|&unit| {
+        // An instrumented Go program writes its profile from these, however few other functions are chosen.
+        if ends_go_process(program, program.entry(unit)) {
+            let is_assembly = program.go_function(program.entry(unit)).is_some_and(|it| it.is_assembly());
+            if options.instrument.is_some() || is_assembly {
+                return options.instrument.is_some();
+            }
+        }
         units.parts(unit).iter().any(|part| wanted[part.index()])
             && movers.binary_search(&unit).is_err()
             && options.only_functions.as_ref().is_none_or(|only| program.matches(unit, only))

@@ -141,7 +141,13 @@ fn working_set_count<'a>(fragments: impl Iterator<Item = &'a HotFragment>) -> u6
 
 /// Cuts a warm fragment off each plan that gains by one. `lowered` has the units without a profile, of which `hot` may
 /// list some too. Both those and `plans` are sorted by unit.
-pub fn split_warm(plans: &mut [Plan], lowered: &[Moved], hot: &[UnitId], how: Splitting) {
+pub fn split_warm(
+    plans: &mut [Plan],
+    lowered: &[Moved],
+    hot: &[UnitId],
+    how: Splitting,
+    may_split: impl Fn(UnitId) -> bool,
+) {
     let describe = |plan: &Plan| Some(HotFragment::new(&plan.cfg, &plan.arrangement, plan.heat.as_ref()?, how));
     let fragments: Vec<_> = plans.par_iter().map(describe).collect();
     let (mut units, mut hot_end) = (Vec::new(), 0.0);
@@ -159,6 +165,7 @@ pub fn split_warm(plans: &mut [Plan], lowered: &[Moved], hot: &[UnitId], how: Sp
         // A warm call could have a landing pad in the hot fragment below it.
         if let Ok(index) = plans.binary_search_by_key(&unit, |plan| plan.unit)
             && !plans[index].needs_pads_after_calls()
+            && may_split(unit)
         {
             let Plan { cfg, arrangement, .. } = &mut plans[index];
             cut_warm(cfg, arrangement, cut);

@@ -82,7 +82,7 @@ impl Needs<'_> {
             How::Word { .. } | How::Taken(Usage::Kept) | How::Export if !self.keeps_value(target) => return None,
             How::Word { .. } | How::Taken(Usage::Kept) | How::Export => Kept::EntryPort,
             How::Call | How::Jump | How::Branch | How::TableEntry | How::Maybe => Kept::EntryPort,
-            How::Taken(_) | How::Listed(_) | How::Unexplained | How::Pins(_) => Kept::Everything,
+            How::Taken(_) | How::GoOffset | How::Listed(_) | How::Unexplained | How::Pins(_) => Kept::Everything,
         };
         // Most references are copied to new code along with their instruction, and so count even if the old one is
         // dead. Jumps, calls and a unit's use of its own jump tables are not: the new code has its own.

@@ -35,6 +35,10 @@ impl<'a> Patcher<'a> {
                 let fits = len == 8 || i32::try_from(target.0).is_ok();
                 return fits.then(|| Encoded::of(&[&target.0.to_le_bytes()[..len.into()]]));
             }
+            How::GoOffset => {
+                let offset = i32::try_from(target - program.image.go.module()?.text.start.in_output()).ok()?;
+                return Some(Encoded::of(&[&offset.to_le_bytes()]));
+            }
             How::Taken(_) => LinkKind::Operand { field },
             How::Call => LinkKind::Call,
             How::Jump => LinkKind::Jump,

@@ -97,7 +97,7 @@ fn new_bytes(layout: &Layout<'_>, reference: &Reference) -> Option<Encoded> {
             }
             map.entry_point(old)?
         }
-        How::Word { .. } | How::Taken(_) => map.pointer(old),
+        How::Word { .. } | How::GoOffset | How::Taken(_) => map.pointer(old),
         How::Listed(_) => map.instruction(old),
         _ => return None,
     };

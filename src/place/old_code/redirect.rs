@@ -42,9 +42,7 @@ pub(super) fn choose(map: &mut AddressMap<'_>) {
 pub(super) fn withdraw_unreachable(map: &mut AddressMap<'_>, patcher: &Patcher<'_>) -> bool {
     let program = map.program;
     let fails = |it: &&Reference| {
-        matches!(it.how, How::Word { .. } | How::Taken(_))
-            && map.is_redirected(it.target)
-            && patcher.retarget(it, map.pointer(it.target)).is_none()
+        it.is_pointer() && map.is_redirected(it.target) && patcher.retarget(it, map.pointer(it.target)).is_none()
     };
     let failed: Vec<_> = program.survey.all_references().par_iter().filter(fails).collect();
     for reference in &failed {
@@ -62,6 +60,10 @@ pub(super) fn withdraw_unreachable(map: &mut AddressMap<'_>, patcher: &Patcher<'
 /// round a return address down to its function. The file does not say what alignment was declared.
 pub(in crate::place) fn entry_alignment(map: &AddressMap<'_>, unit: UnitId) -> u32 {
     let (program, entry) = (map.program, map.program.entry(unit));
+    // Go has no way to declare an alignment, and keeps no tags in function pointers.
+    if program.is_go(unit) {
+        return program.arch.facts().code_alignment;
+    }
     let references = program.survey.references_at(entry);
     let is_taken = references.iter().any(|it| !it.is_transfer() && it.how != How::TableEntry);
     let is_declared = program
@@ -93,11 +95,11 @@ fn can_redirect(program: Program<'_>, unit: UnitId) -> bool {
     let has_label =
         program.functions.symbols(function).iter().any(|&it| !Symbols::is_function(&table.entries[it as usize]));
     let allows_it = |it: &Reference| match it.how {
-        How::Word { .. } | How::Taken(Usage::Kept) => it.len > 0,
+        How::Word { .. } | How::GoOffset | How::Taken(Usage::Kept) => it.len > 0,
         How::Taken(_) | How::Maybe | How::Unexplained | How::Pins(_) => false,
         How::Listed(_) | How::Call | How::Jump | How::Branch | How::Export | How::TableEntry => true,
     };
-    program.image.shows_addresses()
+    (program.image.shows_addresses() || program.is_go(unit))
         && !starts_section
         && !has_label
         && possible_alignment(program, function.start) <= LARGEST_ALIGNMENT

@@ -40,7 +40,9 @@ impl<'a> Reuse<'a> {
     /// `None` if the file has no static relocations, without which some references are unknown.
     pub fn plan(map: &mut AddressMap<'a>, patcher: &Patcher<'_>) -> Option<Self> {
         let program = map.program;
-        let text = program.image.section(".text").filter(|_| program.image.has_relocations)?.range();
+        // Go's runtime takes all that lies in its text for its own functions.
+        let can_reuse = program.image.has_relocations && program.image.go.module().is_none();
+        let text = program.image.section(".text").filter(|_| can_reuse)?.range();
         let can_overwrite = |&part: &FuncId| text.contains(&extent(program, part).start) && has_own_fde(program, part);
         let mut kept = vec![Kept::Everything; program.survey.units.len()];
         for moved in map.moved() {

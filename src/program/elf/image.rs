@@ -14,6 +14,7 @@ use crate::arch::Arch;
 use crate::base::{Addr, string_at};
 use crate::format::unwind::FrameTable;
 use crate::ir::Features;
+use crate::program::go::GoCode;
 
 /// Addresses, sizes and offsets must be below this, so that sums of them cannot overflow. Linux maps nothing higher
 /// unless a process asks it to.
@@ -31,7 +32,8 @@ pub struct Image<'a> {
     pub features: Features,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section<'a>>,
-    /// The full symbol table. For a stripped file it may be [that of its debug file](Self::attach).
+    /// The full symbol table. For a stripped file it may be [that of its debug file](Self::attach), or be made from
+    /// the tables of Go's runtime.
     pub symtab: Symbols<'a>,
     /// Whether `symtab` is the debug file's.
     pub has_borrowed_symbols: bool,
@@ -41,6 +43,7 @@ pub struct Image<'a> {
     pub has_relocations: bool,
     /// Whether the file, or its debug file, has a table of source lines.
     pub has_lines: bool,
+    pub go: GoCode<'a>,
     /// The indices of the loaded sections that have contents, in address order.
     by_address: Vec<u32>,
 }
@@ -109,11 +112,13 @@ impl<'a> Image<'a> {
             sections,
             dynamic: Dynamic::default(),
             has_relocations,
+            go: GoCode::Absent,
             by_address,
         };
         consistency::check(&image)?;
         image.dynamic = Dynamic::read(&image)?;
         image.has_relocations &= !image.symtab.entries.is_empty();
+        image.go = GoCode::find(&image);
         Ok(image)
     }
 

@@ -7,6 +7,7 @@
 mod code;
 mod contents;
 mod data;
+mod go;
 mod offsets;
 pub mod pinning;
 mod spare;
@@ -73,6 +74,8 @@ pub enum How {
     Word {
         ordinary: bool,
     },
+    /// A 32-bit offset from the start of Go's text, which the runtime turns into a pointer.
+    GoOffset,
     /// An entry of a side table, which names an instruction and must follow it when it moves.
     Listed(SideTable),
     Call,
@@ -136,6 +139,11 @@ impl Reference {
         matches!(self.how, How::Listed(_))
     }
 
+    /// Whether it gives the program an address to keep, which must be the one that every other pointer has.
+    pub fn is_pointer(&self) -> bool {
+        matches!(self.how, How::Word { .. } | How::GoOffset | How::Taken(_))
+    }
+
     pub fn is_transfer(&self) -> bool {
         matches!(self.how, How::Call | How::Jump | How::Branch)
     }
@@ -162,6 +170,7 @@ impl Survey {
         if image.lacks_only_offsets() {
             references.extend(offsets::in_data(image, functions, &code.bases));
         }
+        image.go.module().into_iter().for_each(|module| go::refine(image, module, &mut references));
         sort(&mut references);
         let mut head_references = code.head_references;
         head_references.extend(data.head_references);

@@ -28,6 +28,11 @@ impl Units {
         for (block, function) in block_sections(image, functions, survey) {
             (parents[block.index()], parents[function.index()]) = (Some(function), None);
         }
+        // Go's compiler splits no function, and its runtime has a record for each.
+        let is_go = |id: FuncId| image.go.holds(functions.get(id).start);
+        for (id, parent) in functions.ids().zip(&mut parents) {
+            parent.take_if(|parent| is_go(id) || is_go(*parent));
+        }
         let leader = |id: FuncId| parents[id.index()].filter(|parent| parents[parent.index()].is_none()).unwrap_or(id);
         let mut members: Vec<_> = functions.ids().collect();
         members.sort_by_key(|&id| (leader(id), id != leader(id)));

@@ -10,22 +10,29 @@ use crate::arch::Arch;
 use crate::base::Addr;
 use crate::ir::cfg::{Cfg, Provenance};
 use crate::ir::{Insn, Kind};
+use crate::lift::go::NeededNops;
 
 pub fn remove_nops(editor: &mut Editor<'_>) {
     let program = editor.program;
     if editor.how.remove_nops {
         // A tracer or a patcher finds its no-op by address. A mere jump to one is as good as a jump past it.
-        let is_referred_to = |range| !program.survey.references(range).iter().all(|it| it.is_transfer());
-        remove(editor.cfg, program.arch, |range| program.image.code(range), is_referred_to);
+        let is_referred_to =
+            |nop: &Insn| !program.survey.references(nop.addr..nop.end()).iter().all(|it| it.is_transfer());
+        let in_go = NeededNops::of(program, editor.cfg.block(Cfg::ENTRY).start);
+        // What precedes the first instruction of a block is not at hand, and may be a call.
+        let is_wanted = |nop: &Insn, before: Option<&Insn>| {
+            is_referred_to(nop) || in_go.iter().any(|needed| before.is_none() || needed.include(nop, before))
+        };
+        remove(editor.cfg, program.arch, |range| program.image.code(range), is_wanted);
     }
 }
 
-/// `bytes` gives the input's code.
+/// `bytes` gives the input's code. `is_wanted` is given a no-op, and the instruction before it in its block.
 fn remove<'a>(
     cfg: &mut Cfg,
     arch: &dyn Arch,
     bytes: impl Fn(Range<Addr>) -> &'a [u8],
-    is_referred_to: impl Fn(Range<Addr>) -> bool,
+    is_wanted: impl Fn(&Insn, Option<&Insn>) -> bool,
 ) {
     // Compilers put one shortest no-op after a memory access to work round processors' errata, such as Arm's 835769.
     let may_be_workaround = |nop: &Insn, before: &Insn| {
@@ -43,10 +50,8 @@ fn remove<'a>(
         insns.clear();
         arch.decode(bytes(range.clone()), range.start, &mut insns);
         for (index, insn) in insns.iter().enumerate() {
-            let is_needed = || {
-                is_referred_to(insn.addr..insn.end())
-                    || insns[..index].last().is_some_and(|before| may_be_workaround(insn, before))
-            };
+            let before = insns[..index].last();
+            let is_needed = || is_wanted(insn, before) || before.is_some_and(|before| may_be_workaround(insn, before));
             if insn.kind == Kind::Nop && !is_needed() {
                 cfg.remove(id, insn.addr..insn.end());
             }
@@ -76,7 +81,7 @@ mod tests {
                 &mut cfg,
                 arch,
                 |range| &code[range.start.0 as usize..range.end.0 as usize],
-                |it| it.contains(&probe),
+                |nop, _| nop.addr == probe,
             );
             let blocks = [0, 1, 2].map(|id| describe(&cfg, id));
             assert_eq!(blocks, ["0..4 8..12 B2*9 B1*0", "20..28 B2*0", "B0*9"]);

@@ -22,6 +22,10 @@ fn is_usual(count: u64, total: u64) -> bool {
 
 pub fn promote(editor: &mut Editor<'_>) {
     let (program, cfg, how) = (editor.program, &mut *editor.cfg, editor.how);
+    // Go passes arguments in the registers that a PLT entry may overwrite.
+    if program.image.go.holds(cfg.block(Cfg::ENTRY).start) {
+        return;
+    }
     let mut candidates = if how.promote_calls { calls(program, cfg, editor.calls) } else { Vec::new() };
     if how.promote_switches {
         candidates.extend(switches(cfg));

@@ -11,12 +11,13 @@
 //!
 //! | file | pins a function because of |
 //! | --- | --- |
-//! | `runtimes.rs` | the tables and symbols of Go, OCaml, Haskell and FIPS modules |
+//! | `runtimes.rs` | the tables and symbols of OCaml, Haskell, FIPS modules, and Go that is not supported |
 //! | `containers.rs` | the section or the object symbol that it lies in |
 //! | `bounds.rs` | taken addresses that are not plain entries: ends, labels, and the ranges between them |
 //! | `inner.rs` | addresses of its instructions that other code or data holds, as a fault table does |
 //! | `entries.rs` | what the program does with its entry's address |
 //! | `unwinding.rs` | missing unwind information, or a personality routine that we do not know |
+//! | `go.rs` | its record in the tables of a supported Go, which overrules the files above |
 //! | `lifted.rs` | what only its control-flow graph shows |
 //!
 //! All but the last are applied once, after the survey. Their functions are neither moved nor patched.
@@ -24,6 +25,7 @@
 mod bounds;
 mod containers;
 mod entries;
+mod go;
 mod inner;
 mod instructions;
 pub mod lifted;
@@ -84,6 +86,7 @@ impl Pins {
         if is_unwind_info_usual {
             unwinding::pin_assembly(clues, &mut pins);
         }
+        go::decide(clues, &mut pins);
         pins
     }
 

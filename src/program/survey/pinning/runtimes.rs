@@ -42,7 +42,9 @@ pub fn pin(clues: &Clues<'_>, pins: &mut Pins) {
         managed.push(functions.span.clone());
     }
     managed.extend(haskell(image));
-    managed.extend(go(clues));
+    if image.go.module().is_none() {
+        managed.extend(go(clues));
+    }
     pins.add_ranges(functions, &RangeSet::from_iter(managed), Obstacle::ForeignRuntime);
 }
 

@@ -17,7 +17,7 @@ const KNOWN_PERSONALITIES: [&[u8]; 3] = [b"__gxx_personality_v0", b"__gcc_person
 pub fn is_usual(clues: &Clues<'_>) -> bool {
     let Clues { image, functions, .. } = *clues;
     let (mut described, mut bare) = (0, 0);
-    for function in functions.all().iter().filter(|function| !function.is_plt()) {
+    for function in functions.all().iter().filter(|function| !function.is_plt() && !image.go.holds(function.start)) {
         let has_it = clues.has_unwind_info(function);
         if functions.is_named(image, function, b"main") {
             return has_it;

@@ -82,7 +82,9 @@ impl<'a> Bodies<'a> {
         let mut units = Vec::new();
         if largest_leaf > 0 || options.changes.inline_hot {
             units.resize_with(program.survey.units.len(), || None);
-            selected.iter().for_each(|unit| units[unit.index()] = Some(Lazy::default()));
+            // Go's runtime would not know whose code a copy is.
+            let native = selected.iter().filter(|&&unit| !program.is_go(unit));
+            native.for_each(|unit| units[unit.index()] = Some(Lazy::default()));
             // A pointer held in an instruction is patched only in its own function's copy.
             let words = program.survey.all_references().iter().filter(|it| matches!(it.how, How::Word { .. }));
             words.filter_map(|it| program.unit_at(it.site)).for_each(|unit| units[unit.index()] = None);

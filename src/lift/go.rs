@@ -1,0 +1,71 @@
+//! What lifting must know of a Go function, which its runtime's tables tell.
+
+use super::Lifter;
+use crate::base::Addr;
+use crate::ir::cfg::{Cfg, Exit};
+use crate::ir::{Insn, Obstacle, Pin, RegSet};
+use crate::program::Program;
+use crate::program::go::{Function, Role};
+
+/// Checks that the function's tables can be made afresh for new code. Its code ends at `end`.
+pub(super) fn check_tables(program: Program<'_>, function: Function<'_>, end: Addr) -> Result<(), Pin> {
+    let is_sound = || {
+        let range = function.range().filter(|range| range.end == end)?;
+        function.table_offsets().try_for_each(|offset| function.table(offset).map(drop))?;
+        let mut places = function.marks(program.image)?.into_iter().chain(function.defer_return());
+        places.all(|place| range.contains(&place)).then_some(())
+    };
+    is_sound().ok_or(Obstacle::GoTables.at(function.entry()))
+}
+
+/// The no-ops of a Go function that are no padding.
+pub struct NeededNops {
+    /// The marks of inlined calls and the places where a line starts, at which a debugger stops. They are sorted.
+    places: Vec<Addr>,
+}
+
+impl NeededNops {
+    pub fn of(program: Program<'_>, entry: Addr) -> Option<Self> {
+        let function = program.go_function(entry)?;
+        let mut places = function.marks(program.image)?;
+        let lines = function.table(function.record.lines.get(crate::program::elf::LE))?;
+        places.extend(lines.iter().map(|step| entry + step.end.into()));
+        places.sort_unstable();
+        Some(Self { places })
+    }
+
+    /// A no-op after a call keeps the return address at the call's own stack depth, even if the call never returns.
+    pub fn include(&self, nop: &Insn, before: Option<&Insn>) -> bool {
+        before.is_some_and(Insn::is_call) || self.places.binary_search(&nop.addr).is_ok()
+    }
+}
+
+/// The registers that are dead where Go code calls or jumps to `target`. `None` stands for an indirect call or a return.
+pub(super) fn dead_at(program: Program<'_>, target: Option<Addr>) -> RegSet {
+    let (Some(conventions), Some(module)) = (program.arch.capabilities().go, program.image.go.module()) else {
+        return RegSet::NONE;
+    };
+    let Some(target) = target else { return conventions.dead_at_calls() };
+    match module.function_around(target) {
+        Some(callee) if callee.role() == Some(Role::Duff) => RegSet::NONE,
+        Some(callee) if callee.is_assembly() => conventions.dead_at_assembly_calls(),
+        // Neither a linker's trampoline, which may lead to assembly, nor a place inside a function is an entry.
+        Some(callee) if callee.entry() == target && callee.record.stack_depths != Default::default() => {
+            conventions.dead_at_calls()
+        }
+        _ => RegSet::NONE,
+    }
+}
+
+impl Lifter<'_> {
+    /// Whether the old code can run no further than the jump at its entry. Only then may a Go function's address change,
+    /// because the runtime must give the same entry for every pc of the function, and none may lie below the entry.
+    pub(super) fn is_all_in_copy(&self, cfg: &Cfg) -> bool {
+        let leaves = |exit| match exit {
+            Exit::Table(table) => cfg.tables[table as usize].may_leave(),
+            _ => exit == Exit::Indirect && self.listing.has_unreached(),
+        };
+        matches!(cfg.ports[..], [port] if port.block == Cfg::ENTRY && port.room >= self.program.arch.facts().long_jump_size)
+            && !cfg.blocks.iter().any(|block| leaves(block.exit))
+    }
+}
