@@ -17,6 +17,7 @@ mod dynamic_tables;
 mod exact_counts;
 mod files;
 mod flags;
+mod go;
 mod harmless;
 mod huge_heap;
 mod inference;

@@ -3,6 +3,7 @@
 mod arch;
 mod case;
 mod elf;
+mod go;
 mod process;
 mod profile;
 mod program;
@@ -10,6 +11,7 @@ mod program;
 pub use arch::Arch;
 pub use case::Case;
 pub use elf::Elf;
+pub use go::{NEWEST_GO, SHUFFLE};
 pub use process::Outcome;
 pub use profile::Profile;
 pub use program::{OPTIMIZE, Program, Rewritten};

@@ -85,7 +85,10 @@ impl<'a> Program<'a> {
             .envs(self.arch.recent_clang());
         let folder = std::path::Path::new(env!("CARGO_BIN_EXE_rbolt")).parent().unwrap();
         bash.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-        Outcome::of(bash.env("SRC", "src").env("MAIN", main)).expect_success(script)
+        Outcome::of(
+            bash.env("GO", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go/go")).env("SRC", "src").env("MAIN", main),
+        )
+        .expect_success(script)
     }
 
     /// Fails unless perf can record on this machine.

@@ -1,0 +1,99 @@
+//! Go programs, whose runtime must go on finding everything by pc. `tests/go/standard` runs Go's own tests.
+
+use crate::harness::{Arch, Case, NEWEST_GO, Program, SHUFFLE, assert_matches};
+
+const NATIVE: &[Arch] = &[Arch::X86_64];
+const BOTH: &[Arch] = &[Arch::X86_64, Arch::AArch64];
+
+/// Trains, optimizes and shuffles a program. Every output must print what the original does, however often it collects.
+fn check_cycle(program: &Program, hot: &[&str]) {
+    let profile = program.train();
+    let optimized = program.rewrite("optimized", "-O -data=prof.fdata -v=1");
+    for function in hot {
+        assert!(profile.has_counts_for(function), "the profile has no counts for {function}");
+        assert!(!optimized.log.stdout.contains(&format!("pinned {function}")), "{}", optimized.log);
+    }
+    assert_matches(&optimized.log.stdout, r"moved \d{3} of");
+    assert_matches(&optimized.log.stdout, r"; \d{3} functions were split");
+    program.rewrite("shuffled", SHUFFLE);
+    let launcher = program.arch.launcher().join(" ");
+    program.shell(&format!(
+        "for file in instrumented optimized shuffled; do cmp <({launcher} ./original) <(GOGC=1 {launcher} ./$file); done"
+    ));
+}
+
+fn check_runtime(release: &str, flags: &str, arches: &[Arch]) {
+    Case::go("runtime", release, flags, arches).each_arch(|program| check_cycle(program, &["main.step", "main.grow"]));
+}
+
+#[test]
+fn the_newest_release() {
+    check_runtime(NEWEST_GO, "", BOTH);
+}
+
+#[test]
+fn go_1_25_stripped() {
+    check_runtime("1.25", "-ldflags='-s -w'", NATIVE);
+}
+
+#[test]
+fn go_1_24() {
+    check_runtime("1.24", "", BOTH);
+}
+
+#[test]
+fn a_stripped_pie() {
+    check_runtime(NEWEST_GO, "-buildmode=pie -ldflags='-s -w'", NATIVE);
+}
+
+#[test]
+fn cgo_moves_both_languages_and_keeps_them_apart() {
+    for flags in ["", "-buildmode=pie"] {
+        Case::go("cgo", NEWEST_GO, flags, NATIVE).each_arch(|program| check_cycle(program, &["main.depth", "mix"]));
+    }
+}
+
+#[test]
+fn options_that_go_cannot_follow_leave_its_code_correct() {
+    Case::go("runtime", NEWEST_GO, "", NATIVE).each_arch(|program| {
+        program.train();
+        let changes = "-icf=all -inline-all -icp=all -peepholes=all -remove-nops -shorten-instructions -use-old-text";
+        program.rewrite("changed", &format!("-O -data=prof.fdata -split-copy-cold=0 {changes}"));
+        program.rewrite("warm", "-O -data=prof.fdata -split-strategy=cdsplit -hugify");
+        program.rewrite("hot-last", "-O -data=prof.fdata -split-strategy=cdsplit -hot-functions-at-end");
+        program.shell("strip -o stripped warm");
+        program.assert_behaves("stripped");
+    });
+}
+
+#[test]
+fn counts_are_exact_and_are_written_however_few_functions_count() {
+    Case::go("runtime", NEWEST_GO, "", BOTH).each_arch(|program| {
+        let profile = program.train_with(r"-funcs=main\.(step|main)");
+        assert_eq!(profile.calls("main.main", "main.step"), 20_000);
+    });
+}
+
+#[test]
+fn pgo_needs_no_flag() {
+    Case::go("runtime", NEWEST_GO, "-ldflags='-s -w'", NATIVE).each_arch(|program| {
+        let log = program.shell("rbolt pgo original -o optimized -- ./original train");
+        assert_matches(&log.stdout, r"moved \d{3} of");
+        program.assert_behaves("optimized");
+    });
+}
+
+#[test]
+fn what_is_not_supported_stays_and_is_explained() {
+    let supported = "; rbolt supports go1.24, go1.25, go1.26 on x86-64 and AArch64";
+    let check = |program: &Program, why: &str| {
+        let log = program.rewrite("shuffled", SHUFFLE).log;
+        assert_matches(&log.stdout, &format!("Go code stays where it is, because {why}{supported}"));
+        assert_matches(&log.stdout, "moved 0 of");
+    };
+    Case::go("runtime", NEWEST_GO, "-ldflags=-X=runtime.buildVersion=go1.23.6", NATIVE).each_arch(|program| {
+        check(program, r"it was built by go1\.23\.6");
+        let log = program.rbolt("original -instrument -o instrumented");
+        assert!(!log.stdout.contains("the profile will be written"), "{log}");
+    });
+}
