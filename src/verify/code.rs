@@ -44,6 +44,7 @@ impl<'a> Checker<'a> {
             && (old != origin || step.is_some_and(|step| step.is_transparent()))
         {
             self.edge(old, at)?;
+            self.keeps_go_frame(cursor.fragment.function, old, origin)?;
         }
         if let Some(code) = replacement {
             let is_in_place = code.start == at && code.end <= cursor.fragment.code.end && cursor.widened.is_none();

@@ -115,6 +115,15 @@ impl<'a> File<'a> {
         self.segments.iter().find(|segment| segment.p_type == kind)
     }
 
+    pub fn tag(&self, tag: u64) -> Option<u64> {
+        self.tags.iter().find(|it| it.d_tag == tag).map(|it| it.d_val)
+    }
+
+    /// The original's table of relocations, if a longer copy has taken its name and its place in the dynamic tags.
+    pub fn replaced_relocations(&self) -> Option<&SectionHeader> {
+        self.loaded_sections().find(|it| self.name(it).starts_with(b".bolt.org.rela"))
+    }
+
     pub fn loaded_sections(&self) -> impl Iterator<Item = &SectionHeader> {
         self.sections.iter().filter(|section| section.is_alloc())
     }
@@ -122,7 +131,9 @@ impl<'a> File<'a> {
     /// Pairs each loaded section of `self`, the original, with the same section of `output`. [`MOVABLE`] sections are
     /// matched by name. The others may have been renamed, and are matched by their order.
     pub fn counterparts<'b>(&'b self, output: &'b File<'_>) -> Result<Vec<(&'b SectionHeader, &'b SectionHeader)>> {
-        let inherited = output.loaded_sections().filter(|it| !output.name(it).starts_with(b".rbolt."));
+        let replaced = output.replaced_relocations();
+        let inherited =
+            output.loaded_sections().filter(|&it| !output.name(it).starts_with(b".rbolt.") && Some(it) != replaced);
         let (mut movable, fixed): (Vec<_>, Vec<_>) = inherited.partition(|it| MOVABLE.contains(&it.sh_type));
         let mut fixed = fixed.into_iter();
         let mut pairs = Vec::new();

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use super::decode::Decoder;
 use super::map::{Fragment, Run, holding};
 use super::reuse::NOWHERE;
-use super::{Subject, Verdict};
+use super::{Subject, Verdict, go};
 use crate::arch::verify::{Op, Step};
 use crate::base::Addr;
 
@@ -29,11 +29,13 @@ pub struct Checker<'a> {
     pub verdict: Verdict,
     /// Instructions of replacements, each with the one of the original whose source line it should have.
     pub replaced: Vec<[Addr; 2]>,
+    /// Those of the last Go function looked at, in the original.
+    pub stack_depths: Option<go::Table>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(subject: &'a Subject<'a>, decoder: Decoder<'a>) -> Self {
-        Self { subject, decoder, fragment: None, verdict: Verdict::default(), replaced: Vec::new() }
+        Self { subject, decoder, fragment: None, verdict: Verdict::default(), replaced: Vec::new(), stack_depths: None }
     }
 
     pub fn run_at(&mut self, address: Addr) -> Option<Run> {

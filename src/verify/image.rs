@@ -49,9 +49,15 @@ pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<S
     Ok(images.stretches(subject.retired_lengths()?))
 }
 
-/// Where the ELF header and the program headers are in memory.
+/// Where the ELF header and the tables of headers are in memory. Before Go 1.26, Go's linker puts the section headers
+/// in the first segment.
 fn headers(file: &File<'_>) -> impl Iterator<Item = Range<Addr>> {
-    let parts = [(0, file.header.e_ehsize.into()), (file.header.e_phoff, header_table_size(file))];
+    let header = &file.header;
+    let parts = [
+        (0, header.e_ehsize.into()),
+        (header.e_phoff, header_table_size(file)),
+        (header.e_shoff, u64::from(header.e_shnum) * u64::from(header.e_shentsize)),
+    ];
     parts.into_iter().filter_map(|(offset, size)| {
         let load = file.loads().find(|load| offset.wrapping_sub(load.p_offset) < load.p_filesz)?;
         let start = Addr(load.p_vaddr) + offset.wrapping_sub(load.p_offset);
@@ -77,7 +83,13 @@ impl Images<'_> {
             let name = original.name(old);
             let is_cut = old.sh_size > 0 && self.cut.iter().any(|cut| cut.contains(&Addr(old.sh_addr)));
             ensure!(!is_cut, "{name} has been cut out along with the unwind tables");
-            let is_sized = old.sh_size == new.sh_size || frame_names::TABLES.contains(&old.sh_type);
+            let is_extended = old.sh_type == SHT_RELA && old.sh_size > 0 && original.tag(DT_RELA) == Some(old.sh_addr);
+            let added = if is_extended { self.subject.added_relocations_size() } else { 0 };
+            if let Some(replaced) = output.replaced_relocations().filter(|_| added > 0) {
+                let is_copied = output.contents(new).get(..old.sh_size as usize) == Some(output.contents(replaced));
+                ensure!(is_copied, "{name} does not start with the relocations of {}", output.name(replaced));
+            }
+            let is_sized = old.sh_size + added == new.sh_size || frame_names::TABLES.contains(&old.sh_type);
             let is_same = output.name(new).ends_with(name) && is_sized;
             ensure!(is_same, "it has no section like the original's {name}; was it made from another file?");
             let may_move = MOVABLE.contains(&old.sh_type) || name == ".interp";
@@ -138,13 +150,14 @@ impl Images<'_> {
         ensure!(original.tags.len() == output.tags.len(), "it has another number of dynamic tags than the original");
         // Some linkers make `DT_RELASZ` cover the PLT's relocations too. If the two tables have been moved apart, it
         // must shrink to cover only the first.
-        let value = |tag| original.tags.iter().find(|it| it.d_tag == tag).map(|it| it.d_val);
-        let [eager, lazy] = [DT_RELA, DT_JMPREL].map(|tag| value(tag).unwrap_or(0));
+        let [eager, lazy] = [DT_RELA, DT_JMPREL].map(|tag| original.tag(tag).unwrap_or(0));
+        let added = self.subject.added_relocations_size();
         let distance = if lazy == 0 { u64::MAX } else { lazy.wrapping_sub(eager) };
         let is_together = self.relocated(lazy).wrapping_sub(self.relocated(eager)) == distance;
         for (old, new) in original.tags.iter().zip(&output.tags) {
             let is_right = match old.d_tag {
                 DT_INIT | DT_FINI => map.keeps_pointer(Addr(old.d_val), Addr(new.d_val)),
+                DT_RELASZ if added > 0 => new.d_val.checked_sub(added) == Some(old.d_val.min(distance)),
                 DT_RELASZ => new.d_val == old.d_val.min(distance) || (is_together && new.d_val == old.d_val),
                 tag if TABLES.iter().any(|table| table.0 == tag) => new.d_val == self.relocated(old.d_val),
                 _ => new.d_val == old.d_val,
@@ -216,6 +229,8 @@ impl Images<'_> {
         let mut elsewhere: Vec<_> = self.moved().flat_map(|(old, new)| [range_of(old), range_of(new)]).collect();
         elsewhere.extend(headers(original).chain(headers(output)).chain(compared.iter().cloned()));
         elsewhere.extend(self.cut.clone());
+        let replaced = output.replaced_relocations().filter(|_| self.subject.added_relocations_size() > 0);
+        elsewhere.extend(replaced.map(range_of));
         elsewhere.extend(retired.into_iter().chain(self.subject.map.reuse.spans.iter().cloned()));
 
         let mut stretches = Vec::new();

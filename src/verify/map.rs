@@ -258,6 +258,11 @@ impl Map {
         old == new || self.entered.get(&old) == Some(&(new, true)) || self.placement.replaces(old, new)
     }
 
+    /// The value that redirected pointers to the code at `old` have, or else `old` itself.
+    pub fn pointer_to(&self, old: Addr) -> Addr {
+        self.entered.get(&old).filter(|entered| entered.1).map_or(old, |entered| entered.0)
+    }
+
     pub fn tables_of(&self, function: Addr) -> impl Iterator<Item = &Table> {
         let first = self.tables.partition_point(|table| table.function < function);
         self.tables[first..].iter().take_while(move |table| table.function == function)

@@ -18,6 +18,7 @@ mod flow;
 mod folds;
 mod frame_names;
 mod frames;
+mod go;
 mod header_stub;
 mod image;
 mod map;
@@ -47,6 +48,7 @@ use self::decode::Decoder;
 use self::file::File;
 use self::flow::Checker;
 use self::frames::{FdeEntry, Frames};
+use self::go::Go;
 use self::map::{EntryPoint, Fragment, Map, Table};
 use self::old::Stretch;
 use crate::arch::verify::{Reader, reader_for};
@@ -64,6 +66,8 @@ struct Subject<'a> {
     frames: [Frames<'a>; 2],
     dwarf: [DwarfFiles<'a>; 2],
     map: Map,
+    /// Present if Go code has moved.
+    go: Option<Go<'a>>,
     /// Empty unless the map says that calls were bound to them.
     own_functions: OwnFunctions,
     reader: &'static dyn Reader,
@@ -85,6 +89,7 @@ enum Task<'a> {
     Ports(&'a [std::ops::Range<Addr>]),
     Tables(&'a [Table]),
     Folds(&'a [[Addr; 2]]),
+    GoFunctions(std::ops::Range<usize>),
     OldFrames(&'a [FdeEntry]),
     Survivors(&'a [std::ops::Range<Addr>]),
 }
@@ -127,8 +132,8 @@ pub(crate) fn check(original: &[u8], output: &[u8], dwarf: [DwarfFiles<'_>; 2]) 
     );
     let (checked, reached) = (Addresses::within(map.parts()), Addresses::within(map.parts()));
     let own_functions = if map.has_bound_calls { OwnFunctions::of(&original) } else { OwnFunctions::default() };
-    Subject { original, output, frames, dwarf, map, own_functions, reader, checked, reached, classes: OnceLock::new() }
-        .check()
+    let (go, classes) = (Go::read(&original, &output, &map)?, OnceLock::new());
+    Subject { original, output, frames, dwarf, map, go, own_functions, reader, checked, reached, classes }.check()
 }
 
 impl Subject<'_> {
@@ -137,6 +142,7 @@ impl Subject<'_> {
         let hook = self.check_hook()?;
         self.check_bounds()?;
         let stretches = image::compare(self, hook.clone())?;
+        self.check_go(hook.clone())?;
         let is_new = |at| map.fragment_at(at).is_some() || hook.as_ref().is_some_and(|hook| hook.contains(&at));
         let described = after.entries.iter().filter(|it| !is_new(it.code.start)).count();
         let starts_fde = |at| after.before(at).is_some_and(|entry| entry.code.start == at);
@@ -149,6 +155,7 @@ impl Subject<'_> {
             .chain(map.tables.chunks(BATCH).map(Task::Tables))
             .chain(map.folds.chunks(BATCH).map(Task::Folds))
             .chain(map.ports.chunks(BATCH).map(Task::Ports))
+            .chain(self.go.iter().flat_map(|go| go.batches(BATCH)).map(Task::GoFunctions))
             .chain(stretches.iter().map(Task::Stretch))
             .chain(before.entries.chunks(BATCH).map(Task::OldFrames))
             .chain(survivors.chunks(BATCH).map(Task::Survivors))
@@ -199,6 +206,7 @@ impl Subject<'_> {
                     all.iter().try_for_each(|it| checker.landing(it.old, it.new).with_context(|| self.place(it.new)))
                 }
                 Task::Folds(all) => all.iter().try_for_each(|&it| checker.fold(it)),
+                Task::GoFunctions(ref positions) => checker.go_functions(positions.clone()),
                 Task::Ports(all) => all.iter().try_for_each(|it| checker.port(it)),
                 Task::Tables(all) => all.iter().try_for_each(|it| checker.table(it)),
                 Task::Survivors(all) => all.iter().try_for_each(|it| checker.survivor(it)),

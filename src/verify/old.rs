@@ -57,8 +57,8 @@ impl Checker<'_> {
             return Ok(port.end);
         }
         let Some(field) = holding(&map.fields, at) else {
-            let Some(end) = self.pointer_over(at, slide).or_else(|| self.subject.bound_relocation_over(at, slide))
-            else {
+            let end = self.pointer_over(at, slide).or_else(|| self.subject.bound_relocation_over(at, slide));
+            let Some(end) = end.or_else(|| self.subject.go_data_over(at)) else {
                 let [old, new] = [original.word(at, 1), output.word(at + slide, 1)].map(Option::unwrap_or_default);
                 bail!("the byte {old:#04x} has become {new:#04x}, and nothing accounts for that");
             };

@@ -54,7 +54,7 @@ fn bound_of(file: &File<'_>, table: &SectionHeader, symbol: &Sym) -> Option<usiz
 }
 
 impl Subject<'_> {
-    fn arch(&self) -> Option<&'static dyn Arch> {
+    pub(super) fn arch(&self) -> Option<&'static dyn Arch> {
         arch::for_machine(Machine(self.output.header.e_machine))
     }
 

@@ -33,7 +33,9 @@ impl<'a> Checker<'a> {
                 self.keeps_return_pad(source, next, code.end)?;
             }
             return Ok(Some(next));
-        } else if old.op == Op::Call {
+        }
+        ensure!(!self.subject.is_go(source), "it inlines or promotes a call in Go code, which Go's tables do not show");
+        if old.op == Op::Call {
             self.callee_in_place(code.start, source, &old)?;
             return Ok(None);
         }

@@ -38,7 +38,7 @@ pub fn check(original: &File<'_>, output: &File<'_>) -> Result<()> {
     ensure!(kind(original) == kind(output), "its ELF header describes another kind of file than the original's");
     segments(original, output)?;
     sections(output)?;
-    let value = |tag| output.tags.iter().find(|it| it.d_tag == tag).map(|it| it.d_val);
+    let value = |tag| output.tag(tag);
     for (tag, size) in TABLES {
         let Some(start) = value(tag).map(Addr) else { continue };
         let is_loaded = output.read(start..start + size.and_then(value).unwrap_or(1)).is_some();
