@@ -217,8 +217,18 @@ pub struct Origin {
 pub struct Spill {
     /// How far the stack pointer has been lowered.
     pub depth: u8,
-    /// Whether the link register's value is in the word at the stack pointer.
-    pub link_saved: bool,
+    pub held: Held,
+}
+
+/// What added code holds besides the stack that it has taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Held {
+    #[default]
+    Nothing,
+    /// The link register's value is in the word at the stack pointer.
+    Link,
+    /// A value is where Go's runtime would lose it, or its collector would not see it, if the goroutine were preempted.
+    Hidden,
 }
 
 /// One entry of the address map: `len` bytes of output at `start`.
@@ -316,7 +326,12 @@ impl Code {
 
     /// From here on, added code holds `depth` bytes of stack.
     pub fn stack(&mut self, depth: u8) {
-        self.spilled(Spill { depth, link_saved: false });
+        self.spilled(Spill { depth, held: Held::Nothing });
+    }
+
+    /// From here on, added code must not be preempted.
+    pub fn hiding(&mut self) {
+        self.spilled(Spill { depth: 0, held: Held::Hidden });
     }
 
     fn mark(&mut self, origin: Origin) {

@@ -3,7 +3,7 @@
 use gimli::Register;
 
 use super::Frame;
-use super::code::{Run, Spill};
+use super::code::{Held, Run, Spill};
 use crate::base::{Addr, OutAddr};
 use crate::format::unwind::row::{Cfa, Row, Rule, rule_of};
 use crate::format::unwind::{CallSite, Cie, FragmentTables, FrameTable, Lsda, cfi};
@@ -62,7 +62,7 @@ impl Frame {
                 let offset = offset.saturating_add(spill.depth.into());
                 let in_register =
                     || matches!(rule_of(self.pool.rules(row.rules), cie.return_address), None | Some(Rule::Same));
-                let link = (spill.link_saved && in_register()).then(|| Rule::Offset(offset.saturating_neg()));
+                let link = (spill.held == Held::Link && in_register()).then(|| Rule::Offset(offset.saturating_neg()));
                 (Row { cfa: Cfa::Register(register, offset), ..row }, link)
             }
             _ => (row, None),

@@ -2,10 +2,11 @@
 
 use super::Lifter;
 use crate::base::Addr;
-use crate::ir::cfg::{Cfg, Exit};
+use crate::ir::cfg::{Cfg, Table};
 use crate::ir::{Insn, Obstacle, Pin, RegSet};
 use crate::program::Program;
 use crate::program::go::{Function, Role};
+use crate::program::survey::pinning::lifted::Lifted as _;
 
 /// Checks that the function's tables can be made afresh for new code. Its code ends at `end`.
 pub(super) fn check_tables(program: Program<'_>, function: Function<'_>, end: Addr) -> Result<(), Pin> {
@@ -40,6 +41,13 @@ impl NeededNops {
     }
 }
 
+/// The registers that a call of `target` does not read. One that is not [dead](dead_at) there is left as it is.
+pub(super) fn unread_by(program: Program<'_>, target: Option<Addr>) -> RegSet {
+    let callee = target.and_then(|target| program.go_function(target));
+    let is_routine = callee.is_some_and(|callee| callee.is_assembly() && callee.role() != Some(Role::Duff));
+    dead_at(program, target.filter(|_| !is_routine))
+}
+
 /// The registers that are dead where Go code calls or jumps to `target`. `None` stands for an indirect call or a return.
 pub(super) fn dead_at(program: Program<'_>, target: Option<Addr>) -> RegSet {
     let (Some(conventions), Some(module)) = (program.arch.capabilities().go, program.image.go.module()) else {
@@ -47,25 +55,27 @@ pub(super) fn dead_at(program: Program<'_>, target: Option<Addr>) -> RegSet {
     };
     let Some(target) = target else { return conventions.dead_at_calls() };
     match module.function_around(target) {
-        Some(callee) if callee.role() == Some(Role::Duff) => RegSet::NONE,
+        Some(callee) if callee.role() == Some(Role::Duff) => conventions.dead_at_assembly_calls() & RegSet::GENERAL,
         Some(callee) if callee.is_assembly() => conventions.dead_at_assembly_calls(),
         // Neither a linker's trampoline, which may lead to assembly, nor a place inside a function is an entry.
         Some(callee) if callee.entry() == target && callee.record.stack_depths != Default::default() => {
             conventions.dead_at_calls()
         }
+        // Only a call that never returns leads past the end of a function.
+        Some(callee) if callee.range().is_some_and(|range| range.end <= target) => conventions.dead_at_calls(),
         _ => RegSet::NONE,
     }
 }
 
 impl Lifter<'_> {
+    fn has_only_whole_tables(&self, cfg: &Cfg) -> bool {
+        !self.has_unproved_jump() && !cfg.tables.iter().any(Table::may_leave)
+    }
+
     /// Whether the old code can run no further than the jump at its entry. Only then may a Go function's address change,
     /// because the runtime must give the same entry for every pc of the function, and none may lie below the entry.
     pub(super) fn is_all_in_copy(&self, cfg: &Cfg) -> bool {
-        let leaves = |exit| match exit {
-            Exit::Table(table) => cfg.tables[table as usize].may_leave(),
-            _ => exit == Exit::Indirect && self.listing.has_unreached(),
-        };
         matches!(cfg.ports[..], [port] if port.block == Cfg::ENTRY && port.room >= self.program.arch.facts().long_jump_size)
-            && !cfg.blocks.iter().any(|block| leaves(block.exit))
+            && (self.jumps.is_empty() || cfg.never_leads_to_old_code || self.has_only_whole_tables(cfg))
     }
 }

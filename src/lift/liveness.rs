@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::flag_arguments::{FlagArguments, flags};
 use super::{effects, go};
 use crate::base::{Addr, BlockId};
-use crate::ir::cfg::{Cfg, Dest, Exit};
+use crate::ir::cfg::{Cfg, Dest, EntryKind, Exit};
 use crate::ir::{Effect, Op, RegSet};
 use crate::program::Program;
 
@@ -49,7 +49,7 @@ impl Transfer {
         let (reads, kills) = match (effect.op, outside) {
             (Op::Call(target), Outside::Go) => {
                 let kills = effect.kills | go::dead_at(program, target);
-                (effect.reads | !kills, kills)
+                (effect.reads | !(kills | go::unread_by(program, target)), kills)
             }
             (Op::Call(target), Outside::Native(arguments)) => {
                 let kills = effect.kills | target.map_or(RegSet::NONE, |target| !outside.live_at(program, target));
@@ -71,6 +71,8 @@ impl<'a> Liveness<'a> {
         let are_flags_dead_at_jumps = arguments.are_unread_by_indirect_jumps(program, cfg);
         let is_go = program.image.go.holds(cfg.block(Cfg::ENTRY).start);
         let outside = if is_go { Outside::Go } else { Outside::Native(arguments) };
+        // Then an indirect jump is a tail call, or leads to a block of this graph.
+        let are_labels_known = is_go && cfg.never_leads_to_old_code;
         let size: u64 = cfg.blocks.iter().map(|block| block.size()).sum();
         let (mut steps, mut effects) = (Vec::with_capacity(size as usize / 3), Vec::new());
         let mut transfers = Vec::with_capacity(cfg.blocks.len());
@@ -98,6 +100,7 @@ impl<'a> Liveness<'a> {
                 live_out: match block.exit {
                     Exit::Indirect if are_flags_dead_at_jumps => !flags(program),
                     Exit::Stop if is_go => !go::dead_at(program, None),
+                    _ if leaves && are_labels_known => !go::dead_at(program, None),
                     _ if leaves => RegSet::ALL,
                     _ => live_out,
                 },
@@ -110,6 +113,10 @@ impl<'a> Liveness<'a> {
             .ids()
             .flat_map(|id| cfg.edges(cfg.block(id)).iter().filter_map(move |edge| Some((edge.to.block()?, id))))
             .collect();
+        for jump in cfg.ids().filter(|&id| are_labels_known && cfg.block(id).exit == Exit::Indirect) {
+            let labels = cfg.ids().filter(|&id| cfg.block(id).entry_kind == EntryKind::Open);
+            predecessors.extend(labels.map(|label| (label, jump)));
+        }
         predecessors.sort_unstable();
         let mut pending: Vec<_> = cfg.ids().collect();
         while let Some(id) = pending.pop() {

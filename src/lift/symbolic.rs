@@ -177,6 +177,18 @@ impl PathState {
         Value::of(atom)
     }
 
+    /// Makes an atom of a compared register that holds an atom plus a constant, so that the comparison can bound it. Go's
+    /// compiler subtracts the lowest case from all 64 bits, where C compilers use a 32-bit result, which is an atom.
+    pub fn isolate_compared(&mut self, effect: &Effect) {
+        if let Op::Compare { register: Some(register), bits: 64, .. } = effect.op
+            && let value = self.registers[register.index()]
+            && value.as_atom().is_none()
+            && value.as_constant().is_none()
+        {
+            self.registers[register.index()] = self.unknown(u64::MAX);
+        }
+    }
+
     /// Executes the instruction at `position` on the path. For an indirect jump, returns its target.
     pub fn step(&mut self, position: usize, effect: &Effect) -> Option<Value> {
         let result = match effect.op {

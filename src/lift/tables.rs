@@ -162,6 +162,10 @@ impl<'a> Prover<'a> {
         path
     }
 
+    fn is_go(&self) -> bool {
+        self.program.image.go.holds(self.cfg.block(Cfg::ENTRY).start)
+    }
+
     fn find_predecessors(&self) -> Vec<Predecessor> {
         let start = |entry_kind| if entry_kind == EntryKind::None { Predecessor::None } else { Predecessor::Many };
         let mut predecessors: Vec<_> = self.cfg.blocks.iter().map(|block| start(block.entry_kind)).collect();
@@ -188,6 +192,9 @@ impl<'a> Prover<'a> {
                 machine = PathState::new(&UNKNOWN);
             }
             for (position, effect) in self.effects.iter().enumerate().skip(first + skipped) {
+                if self.is_go() {
+                    machine.isolate_compared(effect);
+                }
                 target = machine.step(position, effect);
             }
             if let (Exit::Branch, Some(&next), Some(branch)) = (block.exit, path.get(step + 1), self.effects.last()) {
@@ -235,7 +242,8 @@ impl<'a> Prover<'a> {
         // The copy's entries differ from the original's. If they are labels or differences between labels, the program
         // may use them after the jump, so no register that depends on the entry may be live there.
         let dependents = follow_entry(&self.effects[entry.load..], &mut dispatch)?;
-        if is_absolute && !dependents.is_empty() {
+        // Go has no values that are labels.
+        if is_absolute && !dependents.is_empty() && !self.is_go() {
             return None;
         }
 

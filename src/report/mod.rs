@@ -104,6 +104,8 @@ pub struct Report {
     pub has_go_code: bool,
     /// Why all of that code stays where it is, if it does.
     pub why_go_stays: Option<String>,
+    /// Whether the input is a program that ends by a system call in code that stays, and so writes no profile at exit.
+    pub skips_exit_handlers: bool,
     /// How the profile fitted, if there was one.
     pub profile: Option<ProfileReport>,
     /// What the recording held, if the profile was one.

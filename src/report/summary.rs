@@ -16,6 +16,7 @@ use crate::optimize::{Pipeline, UnitReport};
 use crate::options::{HugePages, Options};
 use crate::place::Layout;
 use crate::program::Program;
+use crate::program::elf::Role;
 use crate::program::go::GoCode;
 
 pub fn summarize(
@@ -60,6 +61,8 @@ pub fn summarize(
         input_bytes: program.image.bytes.len() as u64,
         code_bytes: functions().map(|unit| program.size(unit)).sum(),
         has_go_code: !matches!(program.image.go, GoCode::Absent),
+        skips_exit_handlers: matches!(program.image.go, GoCode::Unsupported(_))
+            && program.image.role() == Role::Executable,
         why_go_stays: match &program.image.go {
             GoCode::Unsupported(why) => Some(why.to_string()),
             GoCode::Absent | GoCode::Supported(_) => None,

@@ -33,6 +33,9 @@ impl GoConventions for AArch64 {
 
     fn count(&self, code: &mut Code, counter: Target, free: RegSet) {
         let Some([address, value, failed]) = three_of(free) else { return };
+        if failed == TEMPORARY {
+            code.hiding();
+        }
         load_address(code, address, counter);
         increment(code, address, value, failed);
     }
@@ -40,12 +43,14 @@ impl GoConventions for AArch64 {
     /// The return address waits in a register that is dead in Go, and that the hook preserves as C does.
     fn call_dump(&self, code: &mut Code) {
         const KEEPER: Reg = Reg(19);
+        code.hiding();
         put(code, &[add(KEEPER, LINK, 0)]);
         code.link(LinkKind::Call, &BL.0.to_le_bytes(), Target::Runtime(Hook::DumpAside));
         put(code, &[add(LINK, KEEPER, 0)]);
     }
 }
 
+/// In rising order, so that only the last can be [`TEMPORARY`].
 fn three_of(free: RegSet) -> Option<[Reg; 3]> {
     let mut usable = (free & ALLOCATABLE).iter();
     Some([usable.next()?, usable.next()?, usable.next()?])

@@ -5,7 +5,7 @@ use super::words::{B, BL, Word, add, adrp, bytes_of, first};
 use super::{CALLER_SAVED, LINK, SP};
 use crate::base::Addr;
 use crate::format::counting::format::SLOT_WINDOW;
-use crate::ir::code::{Code, Label, SlotPart, Spill, Target};
+use crate::ir::code::{Code, Held, Label, SlotPart, Spill, Target};
 use crate::ir::{CountedSite, Dispatch, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 const NONE: Reg = Reg(0);
@@ -19,9 +19,9 @@ pub fn load_address(code: &mut Code, to: Reg, target: Target) {
     code.link(LinkKind::Operand { field: 0 }, &template.to_le_bytes(), target);
 }
 
-fn push(code: &mut Code, [low, high]: [Reg; 2], depth: u8, link_saved: bool) {
+fn push(code: &mut Code, [low, high]: [Reg; 2], depth: u8) {
     put(code, &[Word(0xa9bf_0000).on(low, SP, NONE).with(10, 5, high.0.into())]); // stp low, high, [sp, #-16]!
-    code.spilled(Spill { depth, link_saved });
+    code.spilled(Spill { depth, held: if low == LINK { Held::Link } else { Held::Nothing } });
 }
 
 fn pop(code: &mut Code, [low, high]: [Reg; 2], depth: u8) {
@@ -41,7 +41,7 @@ pub fn count(code: &mut Code, counter: Target, free: RegSet) {
     let mut usable = (free & CALLER_SAVED).iter().chain(pairs.iter().copied().flatten());
     let [address, value, failed] = [(); 3].map(|()| usable.next().unwrap_or(NONE));
     for (&pair, depth) in pairs.iter().zip([16, 32]) {
-        push(code, pair, depth, false);
+        push(code, pair, depth);
     }
     load_address(code, address, counter);
     increment(code, address, value, failed);
@@ -64,8 +64,8 @@ pub fn record_target(code: &mut Code, site: CountedSite<'_>) {
     let [address, target, index, value] = [0, 1, 2, 3].map(Reg);
     let slot = |part| Target::Slot(site.first_slot, part);
     let add_index = Word(0x8b00_1000).on(address, address, index); // add address, address, index, lsl #4
-    push(code, [address, target], 16, false);
-    push(code, [index, value], 32, false);
+    push(code, [address, target], 16);
+    push(code, [index, value], 32);
     put(code, &[Word(0xaa00_0000).on(target, SP, first(site.bytes).rn())]); // mov
     put(code, &[Word(0x9240_2c00).on(index, target, NONE)]); // and index, target, #0xfff
     load_address(code, address, slot(SlotPart::Entry));
@@ -75,7 +75,7 @@ pub fn record_target(code: &mut Code, site: CountedSite<'_>) {
     put(code, &[Word(0xb400_0000 | 9 << 5 | u32::from(value.0))]); // cbz value, 1f
     load_address(code, index, Target::SiteAsAddress(site.number));
     load_address(code, value, Target::Runtime(Hook::Record));
-    push(code, [LINK, NONE], 48, true);
+    push(code, [LINK, NONE], 48);
     put(code, &[Word(0xd63f_0000).on(NONE, value, NONE)]); // blr
     pop(code, [LINK, NONE], 32);
     put(code, &[Word(B.0 | 7), add_index, add(address, address, 8)]); // b 2f; 1:
@@ -85,7 +85,7 @@ pub fn record_target(code: &mut Code, site: CountedSite<'_>) {
 }
 
 pub fn call_hook(code: &mut Code, hook: Hook) {
-    push(code, [LINK, NONE], 16, true);
+    push(code, [LINK, NONE], 16);
     code.link(LinkKind::Call, &BL.0.to_le_bytes(), Target::Runtime(hook));
     pop(code, [LINK, NONE], 0);
 }

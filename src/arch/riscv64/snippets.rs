@@ -5,7 +5,7 @@ use super::instruction::{I, S, Word, addi, first};
 use super::{A0, A1, CALLER_SAVED, RA, SP, ZERO};
 use crate::base::Addr;
 use crate::format::counting::format::SLOT_WINDOW;
-use crate::ir::code::{Code, Label, SlotPart, Spill, Target};
+use crate::ir::code::{Code, Held, Label, SlotPart, Spill, Target};
 use crate::ir::{CountedSite, Dispatch, Extend, Hook, LinkKind, Reg, RegSet, TargetTest};
 
 fn put(code: &mut Code, words: &[Word]) {
@@ -28,7 +28,7 @@ fn saving(code: &mut Code, registers: &[Reg], body: impl FnOnce(&mut Code)) {
     put(code, &[addi(SP, SP, -i64::from(depth))]);
     code.stack(depth);
     slots().for_each(|(register, offset)| put(code, &[Word::new(STORE, 3, ZERO, SP, register).with(S, offset)]));
-    code.spilled(Spill { depth, link_saved: registers[0] == RA });
+    code.spilled(Spill { depth, held: if registers[0] == RA { Held::Link } else { Held::Nothing } });
     body(code);
     slots().for_each(|(register, offset)| put(code, &[Word::new(LOAD, 3, register, SP, ZERO).with(I, offset)]));
     put(code, &[addi(SP, SP, depth.into())]);

@@ -30,6 +30,7 @@ impl GoConventions for X86_64 {
         if free.contains(STATUS) {
             return snippets::count(code, counter, free);
         }
+        code.hiding();
         code.put(&[0x66, 0x4c, 0x0f, 0x6e, 0xf8]); // movq %rax, %xmm15
         code.put(SAVE_FLAGS);
         snippets::count(code, counter, STATUS.into());
@@ -39,6 +40,7 @@ impl GoConventions for X86_64 {
     }
 
     fn call_dump(&self, code: &mut Code) {
+        code.hiding();
         code.link(LinkKind::Call, CALL, Target::Runtime(Hook::DumpAside));
     }
 }

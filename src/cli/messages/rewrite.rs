@@ -37,11 +37,12 @@ pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
             "added {} counters, and recording of {} indirect calls and jumps",
             report.counters, report.indirect_sites
         ));
-        info(format_args!(
-            "the profile will be written to {}{}",
-            how.file.display(),
-            if how.append_pid && !how.continuous { ".PID.fdata" } else { "" }
-        ));
+        if report.skips_exit_handlers && !how.continuous {
+            warnings::no_profile_at_exit();
+        } else {
+            let suffix = if how.append_pid && !how.continuous { ".PID.fdata" } else { "" };
+            info(format_args!("the profile will be written to {}{suffix}", how.file.display()));
+        }
     } else {
         let warm = if report.warm_bytes > 0 { format!(", {} warm", report.warm_bytes) } else { String::new() };
         info(format_args!(

@@ -60,6 +60,10 @@ pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
     "-funcs, -skip-funcs, -lite or -hot-text-move-sections leaves out every function".into()
 }
 
+pub fn no_profile_at_exit() {
+    warning(format_args!("Go's runtime will exit without writing the profile; add -instrumentation-continuous"));
+}
+
 pub fn refused_debug_files(report: &Report) {
     report.refused_debug_files.iter().for_each(|line| warning(format_args!("a debug file is not used: {line}")));
 }

@@ -11,7 +11,7 @@ use object::{LittleEndian, U32};
 use crate::base::OutAddr;
 use crate::format::go::pc_values::{self, NO_VALUE, Step, step_at};
 use crate::format::go::{InlinedCall, PREEMPTION, RESTARTABLE, Record, UNSAFE_POINT};
-use crate::ir::code::{Origin, Run};
+use crate::ir::code::{Held, Origin, Run};
 use crate::optimize::Moved;
 use crate::optimize::lower::find_marks;
 use crate::place::Layout;
@@ -40,8 +40,7 @@ struct Code<'a> {
     runs: Vec<Run>,
     /// Where the last fragment's trailer ends.
     end: OutAddr,
-    has_counters: bool,
-    /// The longest run of new code that may be preempted as the instruction that it stands for may.
+    /// The longest replacement of an instruction that may be preempted wherever that instruction may.
     longest_preemptible: u32,
 }
 
@@ -99,9 +98,9 @@ impl<'a> Code<'a> {
             runs.push(run(trailer + u64::from(index * quantum), quantum, Origin::added(mark)));
         }
         let longest_preemptible = if arch.capabilities().go?.has_preemption_scratch() { quantum } else { u32::MAX };
-        let (end, has_counters) = (trailer + last.trailer.into(), moved.counting.is_some());
+        let end = trailer + last.trailer.into();
         let is_in_order = runs.first()?.start == entry && runs.is_sorted_by_key(|run| run.start);
-        is_in_order.then_some(Self { old, entry, runs, end, has_counters, longest_preemptible })
+        is_in_order.then_some(Self { old, entry, runs, end, longest_preemptible })
     }
 
     fn offset(&self, address: OutAddr) -> U32<LittleEndian> {
@@ -129,9 +128,9 @@ impl<'a> Code<'a> {
             } else {
                 // The jump that follows a function's last instruction stands for the address after it.
                 let value = value_of(step_at(old, from.min(size - 1)));
-                // A jump must stay preemptible, or a loop that has nothing else would never let the collector run.
-                let is_unsafe = (self.has_counters && run.origin.replaced == 0)
-                    || run.len > self.longest_preemptible
+                // Other new code must stay preemptible, or a loop that has nothing else would never let the collector run.
+                let is_unsafe = run.origin.spill.held == Held::Hidden
+                    || (run.origin.replaced > 0 && run.len > self.longest_preemptible)
                     || RESTARTABLE.contains(&value);
                 steps.push(Step {
                     end: start + run.len,

@@ -6,7 +6,7 @@
 
 use gimli::Reader as _;
 
-use super::{Code, Fragment, Label, Link, Origin, Run, Spill, Target};
+use super::{Code, Fragment, Held, Label, Link, Origin, Run, Spill, Target};
 use crate::base::{Addr, OutAddr, Reader, put_sleb, put_uleb, reader};
 use crate::ir::{Encoded, Hook, LinkKind};
 
@@ -202,7 +202,7 @@ fn pack(runs: &[Run], out: &mut Vec<u8>) {
         put_uleb(out, u64::from(len) << FLAG_BITS | flags);
         put_sleb(out, address.from(expected));
         if has_details {
-            out.extend_from_slice(&[replaced, spill.depth, spill.link_saved.into()]);
+            out.extend_from_slice(&[replaced, spill.depth, spill.held as u8]);
         }
         if is_inlined {
             put_sleb(out, { origin.address }.from(address));
@@ -215,8 +215,8 @@ fn pack(runs: &[Run], out: &mut Vec<u8>) {
 fn unpack(packed: &mut Reader<'_>, start: OutAddr, expected: Addr) -> gimli::Result<Run> {
     let head = packed.read_uleb128()?;
     let address = expected.offset(packed.read_sleb128()?);
-    let [replaced, depth, link_saved] = if head & HAS_DETAILS != 0 { packed.read_u8_array()? } else { [0; 3] };
-    let spill = Spill { depth, link_saved: link_saved != 0 };
+    let [replaced, depth, held] = if head & HAS_DETAILS != 0 { packed.read_u8_array()? } else { [0; 3] };
+    let spill = Spill { depth, held: [Held::Nothing, Held::Link, Held::Hidden][usize::from(held)] };
     let source = Origin { address, copied: head & IS_COPIED != 0, replaced, spill };
     let origin = if head & IS_INLINED != 0 { Origin::added(address.offset(packed.read_sleb128()?)) } else { source };
     Ok(Run { start, len: (head >> FLAG_BITS) as u32, origin, source })

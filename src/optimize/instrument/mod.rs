@@ -105,8 +105,12 @@ pub fn instrument(
                 (stub, cfg.block(stub).start, free)
             }
         };
-        increments.cost(free).ok_or(Obstacle::NoRegisterForCounter.at(at))?;
-        cfg.insert(block, at, |code| increments.emit(code, Target::Counter(counter), free));
+        match increments.cost(free) {
+            Some(_) => cfg.insert(block, at, |code| increments.emit(code, Target::Counter(counter), free)),
+            // It must move for the profile's sake, and its own counts would come too late for that anyway.
+            None if ends_go_process(program, entry) => {}
+            None => return Err(Obstacle::NoRegisterForCounter.at(at)),
+        }
     }
     // Recording a target may call the runtime, for which a goroutine's stack has no room.
     if !matches!(increments, Increments::Go(_)) {
