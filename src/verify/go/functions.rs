@@ -164,7 +164,8 @@ impl Pair<'_> {
                 // Where instructions have one size, the runtime overwrites a scratch register when it preempts, and
                 // several instructions that stand for one may be using it.
                 let quantum = u32::from(self.go.new.quantum);
-                is == if RESTARTABLE.contains(&was) || (quantum > 1 && run.len > quantum) { UNSAFE } else { was }
+                let may_be_unsafe = RESTARTABLE.contains(&was) || (quantum > 1 && run.len > quantum);
+                (is == was && !RESTARTABLE.contains(&was)) || (is == UNSAFE && may_be_unsafe)
             } else if RESTARTABLE.contains(&was) {
                 // The runtime backs up to the start of the step, so that must be the start of the sequence.
                 let start = (run.origin <= before.start).then(|| run.start + (before.start - run.origin));
