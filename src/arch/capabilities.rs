@@ -101,9 +101,9 @@ pub trait GoConventions: Sync {
     /// barrier, preserve all the others.
     fn dead_at_assembly_calls(&self) -> RegSet;
 
-    /// Whether the runtime overwrites a register when it preempts a goroutine. A sequence of new instructions may keep
-    /// a value in that register, and so must not be preempted.
-    fn has_preemption_scratch(&self) -> bool;
+    /// The registers that the runtime overwrites when it preempts a goroutine. A sequence of new instructions may keep a
+    /// value in one, and so must not be preempted.
+    fn preemption_scratch(&self) -> RegSet;
 
     /// Like [`Arch::counter_cost`](super::Arch::counter_cost). `None` if no counter can do with these registers.
     fn counter_cost(&self, free: RegSet) -> Option<u32>;

@@ -67,7 +67,10 @@ impl<'a> File<'a> {
             "its program or section headers are missing or cut short"
         );
         let segments = ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), context())?;
-        let sections = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context())?;
+        let mut sections = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), context())?;
+        // In a Go program, patchelf may have put a program header over the null section header.
+        let is_overwritten = header.e_shoff.wrapping_sub(header.e_phoff) < 56 * u64::from(header.e_phnum);
+        sections.iter_mut().take(is_overwritten.into()).for_each(|null| *null = SectionHeader::default());
         let mut memory = Vec::new();
         for (index, it) in segments.iter().enumerate() {
             let fits = it.p_vaddr.checked_add(it.p_memsz.max(it.p_filesz)).is_some();

@@ -47,6 +47,36 @@ fn a_stripped_pie() {
 }
 
 #[test]
+fn a_pie_whose_null_section_header_is_overwritten() {
+    // This is what patchelf does to a file from Go's linker, if it has a program header to add.
+    let overwrite = r#"python3 -c '
+import struct
+file = bytearray(open("prog", "rb").read())
+(sections,), (count,) = struct.unpack_from("<Q", file, 40), struct.unpack_from("<H", file, 56)
+assert sections == 64 + 56 * count
+struct.pack_into("<H", file, 56, count + 1)
+struct.pack_into("<IIQQQQQQ", file, sections, 0x6474E551, 6, 0, 0, 0, 0, 0, 8)
+open("prog", "wb").write(file)'"#;
+    let mut case = Case::go("runtime", NEWEST_GO, "-buildmode=pie -ldflags='-s -w'", NATIVE);
+    case.build.push(overwrite.into());
+    case.each_arch(|program| drop(program.rewrite("shuffled", SHUFFLE)));
+}
+
+#[test]
+fn a_profile_of_the_output_fits_the_original() {
+    Case::go("runtime", NEWEST_GO, "-ldflags='-s -w'", NATIVE).each_arch(|program| {
+        program.train();
+        program.rewrite("first", "-O -data=prof.fdata -enable-bat");
+        program.shell(
+            "CPU_PROFILE=cpu.pprof ./first train; rbolt perf2bolt first -p cpu.pprof -o cpu.yaml -profile-format=yaml",
+        );
+        assert_matches(&program.read("cpu.yaml"), r"name: +'?main\.step");
+        let second = program.rewrite("second", "-O -data=cpu.yaml");
+        assert!(!second.log.stderr.contains("stale"), "{}", second.log);
+    });
+}
+
+#[test]
 fn cgo_moves_both_languages_and_keeps_them_apart() {
     for flags in ["", "-buildmode=pie"] {
         Case::go("cgo", NEWEST_GO, flags, NATIVE).each_arch(|program| check_cycle(program, &["main.depth", "mix"]));
@@ -77,7 +107,7 @@ fn counts_are_exact_and_are_written_however_few_functions_count() {
 #[test]
 fn pgo_needs_no_flag() {
     Case::go("runtime", NEWEST_GO, "-ldflags='-s -w'", NATIVE).each_arch(|program| {
-        let log = program.shell("rbolt pgo original -o optimized -- ./original train");
+        let log = program.shell("rbolt pgo original -o optimized -- {} train");
         assert_matches(&log.stdout, r"moved \d{3} of");
         program.assert_behaves("optimized");
     });

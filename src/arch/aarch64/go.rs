@@ -23,8 +23,8 @@ impl GoConventions for AArch64 {
         VENEER | TEMPORARY
     }
 
-    fn has_preemption_scratch(&self) -> bool {
-        true
+    fn preemption_scratch(&self) -> RegSet {
+        TEMPORARY.into()
     }
 
     fn counter_cost(&self, free: RegSet) -> Option<u32> {

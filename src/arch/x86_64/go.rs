@@ -16,8 +16,8 @@ impl GoConventions for X86_64 {
         self.dead_at_calls()
     }
 
-    fn has_preemption_scratch(&self) -> bool {
-        false
+    fn preemption_scratch(&self) -> RegSet {
+        RegSet::NONE
     }
 
     fn counter_cost(&self, free: RegSet) -> Option<u32> {

@@ -97,7 +97,8 @@ impl<'a> Code<'a> {
         for (&mark, index) in moved.lowered.lost_marks.iter().zip(0..) {
             runs.push(run(trailer + u64::from(index * quantum), quantum, Origin::added(mark)));
         }
-        let longest_preemptible = if arch.capabilities().go?.has_preemption_scratch() { quantum } else { u32::MAX };
+        let longest_preemptible =
+            if arch.capabilities().go?.preemption_scratch().is_empty() { u32::MAX } else { quantum };
         let end = trailer + last.trailer.into();
         let is_in_order = runs.first()?.start == entry && runs.is_sorted_by_key(|run| run.start);
         is_in_order.then_some(Self { old, entry, runs, end, longest_preemptible })

@@ -294,13 +294,22 @@ fn sections<'a>(header: &FileHeader, bytes: &'a [u8]) -> Result<Vec<Section<'a>>
     let headers = header.section_headers(LE, bytes).ok().context("truncated or damaged section headers")?;
     ensure!(!headers.is_empty(), "it has no section headers");
     ensure!(headers.len() < 0xfe00, "it has {} sections; the limit is 65,023", headers.len());
-    ensure!(headers[0].sh_type.get(LE) == elf::SHT_NULL, "its first section header is not the null one");
+    // Go's linker puts the section headers straight after the program headers. patchelf adds one of those without
+    // noticing, over the null section header, and so many packaged Go programs have none.
+    let program_headers = u64::from(header.e_phnum.get(LE)) * size_of::<ProgramHeader>() as u64;
+    let overlap = header.e_phoff.get(LE).saturating_add(program_headers).wrapping_sub(header.e_shoff.get(LE));
+    let is_overwritten = (1..=size_of::<SectionHeader>() as u64).contains(&overlap);
+    ensure!(
+        is_overwritten || headers[0].sh_type.get(LE) == elf::SHT_NULL,
+        "its first section header is not the null one"
+    );
     let names = headers.get(usize::from(header.e_shstrndx.get(LE).0));
     let names = names.filter(|names| names.sh_type.get(LE) == elf::SHT_STRTAB);
     let names = names.and_then(|names| slice(bytes, names.sh_offset.get(LE), names.sh_size.get(LE)));
     let names = names.context("truncated or missing section names")?;
-    consistency::check_names("section", headers, |header| string_at(names, header.sh_name.get(LE)), bytes)?;
-    headers.iter().map(|header| Section::read(header, names, bytes)).collect()
+    consistency::check_names("section", &headers[1..], |header| string_at(names, header.sh_name.get(LE)), bytes)?;
+    let rest = headers[1..].iter().map(|header| Section::read(header, names, bytes));
+    [Ok(Section::unloaded(b"", elf::SHT_NULL, 0))].into_iter().chain(rest).collect()
 }
 
 fn slice(bytes: &[u8], offset: u64, len: u64) -> Option<&[u8]> {

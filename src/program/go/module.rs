@@ -71,7 +71,8 @@ impl<'a> Module<'a> {
         {
             return Err(Unsupported::SeveralModules);
         }
-        if module.is_sound(image) { Ok(module) } else { Err(Unsupported::UnreadableTables) }
+        // An output is only ever read, and its list of text sections is no longer the old code's.
+        if image.is_rewritten() || module.is_sound(image) { Ok(module) } else { Err(Unsupported::UnreadableTables) }
     }
 
     fn parse(image: &Image<'a>, release: &'static Release) -> Option<Self> {

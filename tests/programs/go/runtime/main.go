@@ -193,7 +193,23 @@ func goroutines() string {
 	return fmt.Sprint(strings.Contains(text.String(), "main.goroutines.func1+"), strings.Contains(text.String(), "?"))
 }
 
+// sample profiles a quarter of a second of work.
+func sample(path string) {
+	file, _ := os.Create(path)
+	pprof.StartCPUProfile(file)
+	for start := time.Now(); time.Since(start) < time.Second/4; {
+		for i := range 100000 {
+			step(i)
+			guarded(0, nil, nil)
+		}
+	}
+	pprof.StopCPUProfile()
+}
+
 func main() {
+	if path := os.Getenv("CPU_PROFILE"); path != "" {
+		sample(path)
+	}
 	sum := 0
 	for i := range 20000 {
 		sum += step(i) + order(float64(i%3), 1)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Stripped cgo programs, whose Go runtime finds frames by program counter.
+# Stripped cgo programs from a Go that is too old to be supported, whose runtime finds frames by program counter.
 # shellcheck source=tests/real/lib.sh
 source "$(dirname "$0")/../../lib.sh"
 
