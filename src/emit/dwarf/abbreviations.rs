@@ -7,7 +7,7 @@
 // gimli's constants keep DWARF's spelling.
 #![allow(non_upper_case_globals)]
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use gimli::constants::*;
 use gimli::{Abbreviation, DwAt, DwForm, Format};
 
@@ -20,6 +20,10 @@ const SPARE_HIGH: DwAt = DwAt(0x3d01);
 const SPARE_TAIL: DwAt = DwAt(0x3d02);
 const SPARE_VIEWS: DwAt = DwAt(0x3d03);
 const SPARE_CALLEE: DwAt = DwAt(0x3d04);
+const SPARE_ENTRIES: DwAt = DwAt(0x3d05);
+
+/// The tag of a DIE that takes the place of others, and says nothing.
+const FILLER: DwTag = DwTag(0x7d00);
 
 /// How the DIEs that use one abbreviation change their meaning.
 #[derive(Clone, Copy, Default)]
@@ -97,6 +101,20 @@ pub fn bounds(abbreviation: &Abbreviation, ranges: RangesForm, format: Format) -
         _ => SPARE_LOW,
     };
     Ok(Some(BoundsRewrite { ranges_in, low }))
+}
+
+/// Overwrites whole DIEs with one that has this abbreviation, and that is mostly zeros.
+pub fn fill(entries: &mut [u8], code: u8) -> Result<()> {
+    let ([first, size @ ..], rest) = entries.split_first_chunk_mut::<5>().context("an entry is too short to erase")?;
+    (*first, *size) = (code, u32::try_from(rest.len())?.to_le_bytes());
+    rest.fill(0);
+    Ok(())
+}
+
+/// Writes the abbreviation that [`fill`] needs.
+pub fn write_filler(code: u8, out: &mut Vec<u8>) {
+    let numbers = [code.into(), FILLER.0, DW_CHILDREN_no.0.into(), SPARE_ENTRIES.0, DW_FORM_block4.0, 0, 0];
+    numbers.into_iter().for_each(|it| put_uleb(out, it.into()));
 }
 
 pub fn write(abbreviation: &Abbreviation, rewrite: Rewrite, ranges: RangesForm, format: Format, out: &mut Vec<u8>) {

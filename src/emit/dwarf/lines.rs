@@ -46,6 +46,14 @@ struct MovedRange<'a> {
     rows: Range<usize>,
 }
 
+/// How a sequence that starts in file 1 says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FirstFile {
+    Implied,
+    /// Delve starts at the first file of the table, which in DWARF 5 is number 0. Go puts no real file there.
+    Named,
+}
+
 impl LineTableRow {
     pub fn of(row: &LineRow) -> Self {
         let column = match row.column() {
@@ -75,14 +83,29 @@ pub fn extent(header: &LineProgramHeader<Reader<'_>>) -> Range<usize> {
 pub fn rewrite(
     dwarf: &Dwarf<'_>,
     program: IncompleteLineProgram<Reader<'_>>,
+    first_file: FirstFile,
     addresses: &RangeIndex,
+) -> Result<Vec<u8>> {
+    rewrite_with(dwarf, program, first_file, |writer, rows, old| {
+        writer.old_sequence(rows, old, addresses);
+        addresses.mappings(old).collect()
+    })
+}
+
+/// `sequence` is given the rows and the range of each old sequence. It writes what is to remain of that, and returns the
+/// new code that gets its rows from it.
+pub fn rewrite_with<'m>(
+    dwarf: &Dwarf<'_>,
+    program: IncompleteLineProgram<Reader<'_>>,
+    first_file: FirstFile,
+    sequence: impl Fn(&mut LineWriter, &[LineTableRow], &Range<Addr>) -> Vec<&'m Mapping>,
 ) -> Result<Vec<u8>> {
     let header = program.header();
     ensure!(header.opcode_base() >= 10, "its header is of an unknown kind");
     let (all, format) = (extent(header), header.format());
     let bytes = dwarf.debug_line.reader().slice()[all.start..all.end - header.raw_program_buf().len()].to_vec();
     let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
-    let mut writer = LineWriter::new(bytes, encoding, opcode_base);
+    let mut writer = LineWriter { first_file, ..LineWriter::new(bytes, encoding, opcode_base) };
 
     let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<LineTableRow>::new(), Vec::new(), 0);
     while let Some((_, row)) = reader.next_row()? {
@@ -90,8 +113,7 @@ pub fn rewrite(
             rows.push(LineTableRow::of(row));
         } else if let Some(start) = rows.get(first) {
             let (old, own) = (start.address..Addr(row.address()), first..rows.len());
-            writer.old_sequence(&rows[own.clone()], &old, addresses);
-            parts.extend(addresses.mappings(&old).map(|piece| {
+            parts.extend(sequence(&mut writer, &rows[own.clone()], &old).into_iter().map(|piece| {
                 let old = old.start.max(piece.old.start)..old.end.min(piece.old.end);
                 MovedRange { piece, old, rows: own.clone() }
             }));
@@ -133,6 +155,7 @@ pub struct LineWriter {
     bytes: Vec<u8>,
     encoding: LineEncoding,
     opcode_base: u8,
+    first_file: FirstFile,
     /// The last row of the open sequence.
     last: Option<LineTableRow<OutAddr>>,
 }
@@ -140,7 +163,7 @@ pub struct LineWriter {
 impl LineWriter {
     /// `header` must give the same encoding and opcode base. Its length is filled in at the end.
     pub fn new(header: Vec<u8>, encoding: LineEncoding, opcode_base: u8) -> Self {
-        Self { bytes: header, encoding, opcode_base, last: None }
+        Self { bytes: header, encoding, opcode_base, first_file: FirstFile::Implied, last: None }
     }
 
     pub fn finish(mut self, format: Format) -> Result<Vec<u8>> {
@@ -148,7 +171,8 @@ impl LineWriter {
         Ok(self.bytes)
     }
 
-    fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
+    /// Writes the rows of what remains of a range of old code.
+    pub fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
         let has_changed = addresses.has_changed(range);
         let in_output = |LineTableRow { address, position, marks }: LineTableRow| {
             let is_superseded = has_changed && addresses.is_superseded(address);
@@ -191,7 +215,8 @@ impl LineWriter {
             return;
         }
         let mut steps = self.steps_to(row.address);
-        let initial = (SourcePosition { file: 1, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
+        let file = if self.first_file == FirstFile::Implied { 1 } else { u32::MAX };
+        let initial = (SourcePosition { file, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
         let (before, was_statement) = self.last.map_or(initial, |last| (last.position, last.marks.starts_statement));
         let LineTableRow { position, marks, .. } = row;
         for (opcode, old, new) in

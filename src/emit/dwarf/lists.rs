@@ -73,6 +73,8 @@ pub struct ListWriter {
     table: Vec<Option<List>>,
     /// Whether the table has even the lists that DIEs refer to by offset.
     pub indexes_all: bool,
+    /// Whether locations are given for new code alone.
+    pub omits_old_code: bool,
     /// The offset in the unit of its `DW_AT_rnglists_base` or `DW_AT_loclists_base`.
     pub base: Option<usize>,
     /// For [`Form::GnuSplit`], the addresses to add to `.debug_addr`, each with the offset in `bytes` where its index
@@ -163,6 +165,7 @@ impl ListWriter {
             offsets,
             table,
             indexes_all: false,
+            omits_old_code: false,
             base,
             addresses,
             scratch,
@@ -230,7 +233,7 @@ impl ListWriter {
                 Some(range) => {
                     addresses.copies(range, &mut new);
                     coalesce(&mut new);
-                    new.splice(..0, addresses.remains_in_output(range));
+                    new.splice(..0, addresses.remains_in_output(range).filter(|_| !self.omits_old_code));
                 }
                 None => {
                     self.bytes.push(DW_LLE_default_location.0);

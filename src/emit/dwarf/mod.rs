@@ -9,12 +9,14 @@
 //! lists and location lists. The other units are pointed at copies of their lines and lists, so that those sections can
 //! be written afresh, with nothing dead in them. If some unit cannot be understood, it is left as it is, and the new
 //! bytes are appended to the old. A function into which a call was inlined needs more DIEs, so it is described afresh in
-//! a new unit, which is appended to `.debug_info`.
+//! a new unit, which is appended to `.debug_info`. So is a Go function that has moved.
 
 mod abbreviations;
 mod calls;
 mod edit;
+mod fragments;
 mod frames;
+mod go;
 mod indexes;
 mod inlined;
 mod lines;
@@ -25,6 +27,7 @@ mod tree;
 mod unit;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use gimli::{Section, SectionId, UnitHeader, UnitType};
@@ -32,13 +35,12 @@ use rayon::prelude::*;
 
 use self::calls::Units;
 use self::edit::{Appendix, Edit};
+pub use self::fragments::{OLD_SUFFIX, fragment_suffixes};
 use self::indexes::AddedUnit;
-use self::inlined::NewUnit;
 pub use self::split::SplitFile;
 use self::split::{SplitFiles, SplitUnit};
 use self::unit::Change;
-use crate::base::Addr;
-use crate::base::Reader;
+use crate::base::{Addr, OutAddr, Reader, UnitId};
 use crate::format::debug_file::DwarfFiles;
 use crate::format::debug_sections::DebugSections;
 use crate::format::debug_sections::{Dwarf, NewSection};
@@ -58,10 +60,20 @@ pub struct Update {
     pub left: Vec<String>,
 }
 
+/// A unit that describes functions afresh.
+struct NewUnit {
+    edit: Edit,
+    /// The functions that it describes, in place of the old units.
+    functions: Vec<UnitId>,
+    ranges: Vec<Range<OutAddr>>,
+    /// The offsets of the old units that it has functions from.
+    sources: Vec<usize>,
+}
+
 /// The result of rewriting one unit.
 struct Rewritten {
     offset: usize,
-    change: Change,
+    has_changed: bool,
     is_skeleton: bool,
     edit: Edit,
     split: Option<Result<SplitUnit>>,
@@ -97,17 +109,18 @@ fn try_update(
     let has_all_headers = update.left.is_empty();
     let package = split::open_package(options, how);
     let files = SplitFiles::new(package.as_ref(), options, how);
-    let new_units = inlined::describe(layout, &dwarf, &headers, &files, &mut update.left);
+    let units = Units::new(&dwarf, &headers);
+    let (mut new_units, erased) = go::describe(layout, &dwarf, &headers, &units, &mut update.left);
+    new_units.extend(inlined::describe(layout, &dwarf, &headers, &files, &mut update.left));
     let addresses = RangeIndex::new(layout, &new_units.iter().flat_map(|it| it.functions.iter().copied()).collect());
-    let rewriter =
-        Rewriter { dwarf: &dwarf, units: Units::new(&dwarf, &headers), addresses: &addresses, files: &files };
+    let rewriter = Rewriter { dwarf: &dwarf, units, erased: &erased, addresses: &addresses, files: &files };
     let (mut rewritten, is_every_unit) = rewriter.all(&headers, has_all_headers, &mut update.left);
 
     let emptied = if is_every_unit { fully_accounted(&sections, &rewritten) } else { Vec::new() };
     let mut appendix = Appendix::new(&sections, &emptied);
     rewritten.iter_mut().for_each(|unit| appendix.take_lines(&mut unit.edit));
     let (mut split_units, mut changed_units, mut added) = (Vec::new(), Vec::new(), Vec::new());
-    for Rewritten { offset, change, mut edit, split, name, .. } in rewritten {
+    for Rewritten { offset, has_changed, mut edit, split, name, .. } in rewritten {
         match split {
             Some(Ok(mut split)) => {
                 split.join(&mut edit, &mut appendix)?;
@@ -118,7 +131,7 @@ fn try_update(
         }
         added.extend(calls::declare(layout.program, &mut edit, &mut appendix)?);
         appendix.apply(offset, edit)?;
-        changed_units.extend((change == Change::Moved).then_some(offset));
+        changed_units.extend(has_changed.then_some(offset));
     }
     update.files = files.finish(split_units)?;
     for NewUnit { edit, ranges, sources, .. } in new_units {
@@ -158,6 +171,7 @@ fn fully_accounted(sections: &DebugSections<'_>, units: &[Rewritten]) -> Vec<Sec
 struct Rewriter<'a, 'b> {
     dwarf: &'b Dwarf<'a>,
     units: Units<'a, 'b>,
+    erased: &'b go::Erased,
     addresses: &'b RangeIndex,
     files: &'b SplitFiles<'b>,
 }
@@ -199,18 +213,22 @@ impl<'a> Rewriter<'a, '_> {
             return Ok(None);
         }
         let (unit, mut has_changed) = (self.dwarf.unit(header)?, false);
+        if let Some(entries) = self.erased.get(&header.offset().0) {
+            return self.one(&unit, Change::Erased(entries)).map(Some);
+        }
         for range in self.dwarf.unit_ranges(&unit).with_context(|| self.name(&unit))? {
             has_changed |= self.addresses.has_changed(&addresses_of(range.with_context(|| self.name(&unit))?));
         }
         has_changed.then(|| self.one(&unit, Change::Moved)).transpose()
     }
 
-    fn one(&self, unit: &Unit<'a>, change: Change) -> Result<Rewritten> {
+    fn one(&self, unit: &Unit<'a>, change: Change<'_>) -> Result<Rewritten> {
         let (name, Self { dwarf, addresses, .. }) = (self.name(unit), self);
         let edit = unit::rewrite(dwarf, unit, change, addresses, Some(&self.units)).context(name.clone())?;
         let split =
             unit.dwo_id.filter(|_| change == Change::Moved).map(|id| self.files.rewrite(dwarf, unit, id, addresses));
-        Ok(Rewritten { offset: unit.header.offset().0, change, is_skeleton: unit.dwo_id.is_some(), edit, split, name })
+        let (offset, has_changed) = (unit.header.offset().0, change != Change::None);
+        Ok(Rewritten { offset, has_changed, is_skeleton: unit.dwo_id.is_some(), edit, split, name })
     }
 
     fn name(&self, unit: &Unit<'a>) -> String {
@@ -223,6 +241,6 @@ fn has_type_units(dwarf: &Dwarf<'_>, headers: &[UnitHeader<Reader<'_>>]) -> bool
     !dwarf.debug_types.reader().is_empty() || headers.iter().any(|it| matches!(it.type_(), UnitType::Type { .. }))
 }
 
-fn addresses_of(range: gimli::Range) -> std::ops::Range<Addr> {
+fn addresses_of(range: gimli::Range) -> Range<Addr> {
     Addr(range.begin)..Addr(range.end)
 }

@@ -18,6 +18,8 @@ pub const ROOT: NodeId = NodeId(0);
 pub enum Value {
     /// A value of a form that has this many bytes.
     Fixed(DwForm, usize, u128),
+    /// The bytes of a value of this form.
+    Encoded(DwForm, Vec<u8>),
     Unsigned(u64),
     Signed(i64),
     Block(Vec<u8>),
@@ -122,7 +124,7 @@ impl<'a> Tree<'a> {
         abbreviation.push(has_children.into());
         for (name, value) in attributes {
             let form = match *value {
-                Value::Fixed(form, ..) | Value::Added(form, ..) => form,
+                Value::Fixed(form, ..) | Value::Encoded(form, _) | Value::Added(form, ..) => form,
                 Value::Unsigned(_) => DW_FORM_udata,
                 Value::Signed(_) => DW_FORM_sdata,
                 Value::Block(_) => DW_FORM_block,
@@ -151,6 +153,7 @@ impl<'a> Tree<'a> {
         }
         match *value {
             Value::Fixed(_, size, number) => out.extend(&number.to_le_bytes()[..size]),
+            Value::Encoded(_, ref bytes) => out.extend(bytes),
             Value::Unsigned(number) => put_uleb(out, number),
             Value::Signed(number) => put_sleb(out, number),
             Value::Block(ref bytes) | Value::Expression(ref bytes) => {

@@ -8,12 +8,15 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use gimli::constants::*;
-use gimli::{Abbreviation, AttributeValue, DwAt, DwForm, DwarfFileType, Encoding, Format, Section, SectionId};
+use gimli::{
+    Abbreviation, AttributeValue, DwAt, DwForm, DwarfFileType, Encoding, Format, Section, SectionId, UnitOffset,
+};
 use rustc_hash::FxHashMap;
 
 use super::abbreviations::{BoundsRewrite, CalleeRewrite, RangesForm, Rewrite};
 use super::calls::{Callee, Units};
 use super::edit::{Edit, set_padded, set_word};
+use super::lines::FirstFile;
 use super::lists::{ListKind, ListReference, ListWriter};
 use super::{Reader, Unit, abbreviations, addresses_of, lines, lists};
 use crate::base::{Addr, OutAddr};
@@ -29,10 +32,21 @@ struct AttributeField<'a> {
 
 /// What has happened to a unit's code.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Change {
+pub enum Change<'e> {
     Moved,
+    /// Go functions have moved, and another unit describes them. These ranges of offsets hold their DIEs, in order.
+    Erased(&'e [Range<usize>]),
     /// Nothing has. The unit is patched only because its lists and its lines get new offsets.
     None,
+}
+
+impl<'e> Change<'e> {
+    fn erased(self) -> &'e [Range<usize>] {
+        match self {
+            Self::Erased(entries) => entries,
+            Self::Moved | Self::None => &[],
+        }
+    }
 }
 
 /// What must be done to the DIEs that use one abbreviation.
@@ -57,7 +71,7 @@ type Plans<'b> = FxHashMap<u64, AbbreviationPlan<'b>>;
 struct Patcher<'a, 'b> {
     dwarf: &'b Dwarf<'a>,
     unit: &'b Unit<'a>,
-    change: Change,
+    change: Change<'b>,
     addresses: &'b RangeIndex,
     edit: Edit,
     ranges: ListWriter,
@@ -69,7 +83,7 @@ struct Patcher<'a, 'b> {
 pub fn rewrite<'a>(
     dwarf: &Dwarf<'a>,
     unit: &Unit<'a>,
-    change: Change,
+    change: Change<'_>,
     addresses: &RangeIndex,
     others: Option<&Units<'a, '_>>,
 ) -> Result<Edit> {
@@ -94,7 +108,8 @@ pub fn rewrite<'a>(
     };
     let (mut plans, calls) = patcher.entries()?;
     patcher.call_sites(&calls, &mut plans, others)?;
-    patcher.abbreviations(plans)?;
+    let filler = patcher.erase()?;
+    patcher.abbreviations(plans, filler)?;
     let Patcher { mut edit, ranges, locations, .. } = patcher;
     ranges.finish(&mut edit)?;
     locations.finish(&mut edit)?;
@@ -114,7 +129,7 @@ impl<'a, 'b> Patcher<'a, 'b> {
         let encoding = self.unit.encoding();
         let bounds = match self.change {
             Change::Moved => abbreviations::bounds(abbreviation, self.form, encoding.format)?,
-            Change::None => None,
+            Change::Erased(_) | Change::None => None,
         };
         let has_addresses = abbreviation.attributes().iter().any(|it| may_hold_address(it.form(), encoding));
         Ok(AbbreviationPlan { abbreviation, rewrite: Rewrite { bounds, callee: None }, has_addresses })
@@ -123,7 +138,12 @@ impl<'a, 'b> Patcher<'a, 'b> {
     fn entries(&mut self) -> Result<(Plans<'b>, Vec<Call<'a>>)> {
         let (encoding, mut entries) = (self.unit.encoding(), self.unit.entries_raw(None)?);
         let (mut plans, mut calls, mut fields) = (Plans::default(), Vec::new(), Vec::new());
+        let mut erased = self.change.erased();
         while !entries.is_empty() {
+            if let Some((next, rest)) = erased.split_first().filter(|it| it.0.start == entries.next_offset().0) {
+                (entries, erased) = (self.unit.entries_raw(Some(UnitOffset(next.end)))?, rest);
+                continue;
+            }
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
             let plan = match plans.entry(abbreviation.code()) {
                 Entry::Occupied(known) => *known.get(),
@@ -180,17 +200,27 @@ impl<'a, 'b> Patcher<'a, 'b> {
         Ok(())
     }
 
+    /// Overwrites the DIEs that the unit loses, if any, and returns the abbreviation of those that take their place.
+    fn erase(&mut self) -> Result<Option<u8>> {
+        let Change::Erased(erased) = self.change else { return Ok(None) };
+        let is_free = |code: &u8| self.unit.abbreviations.get((*code).into()).is_none();
+        let code = (1..0x80).find(is_free).context("it has no short abbreviation to spare")?;
+        erased.iter().try_for_each(|entries| abbreviations::fill(&mut self.edit.info[entries.clone()], code))?;
+        Ok(Some(code))
+    }
+
     /// Gives the unit a table of its own, unless every abbreviation keeps its meaning.
-    fn abbreviations(&mut self, plans: Plans<'b>) -> Result<()> {
+    fn abbreviations(&mut self, plans: Plans<'b>, filler: Option<u8>) -> Result<()> {
         let Encoding { version, format, .. } = self.unit.encoding();
         let (mut plans, mut table): (Vec<_>, _) = (plans.into_values().collect(), Vec::new());
-        if !plans.iter().any(|plan| abbreviations::changes(plan.abbreviation, plan.rewrite)) {
+        if filler.is_none() && !plans.iter().any(|plan| abbreviations::changes(plan.abbreviation, plan.rewrite)) {
             return Ok(());
         }
         plans.sort_unstable_by_key(|plan| plan.abbreviation.code());
         plans
             .iter()
             .for_each(|plan| abbreviations::write(plan.abbreviation, plan.rewrite, self.form, format, &mut table));
+        filler.into_iter().for_each(|code| abbreviations::write_filler(code, &mut table));
         table.push(0);
         self.edit.added.insert(SectionId::DebugAbbrev, table);
         // The offset follows the unit's length and its version, and in DWARF 5 two more bytes.
@@ -208,7 +238,9 @@ impl<'a, 'b> Patcher<'a, 'b> {
         let is_root =
             matches!(tag, DW_TAG_compile_unit | DW_TAG_partial_unit | DW_TAG_skeleton_unit | DW_TAG_type_unit);
         if is_root && !is_split {
-            let loses_base = bounds.is_some_and(|bounds| bounds.ranges_in == DW_AT_low_pc);
+            // Delve takes the start of a unit's first range for its base, and that code may have gone to another unit.
+            let loses_base = bounds.is_some_and(|bounds| bounds.ranges_in == DW_AT_low_pc)
+                || matches!(self.change, Change::Erased(_));
             let has_base = !loses_base && fields.iter().any(|field| field.name == DW_AT_low_pc);
             let base = has_base.then_some(OutAddr(self.unit.low_pc));
             (self.ranges.unit_base, self.locations.unit_base) = (base, base);
@@ -243,10 +275,14 @@ impl<'a, 'b> Patcher<'a, 'b> {
     fn line_program(&mut self, at: usize) -> Result<()> {
         let program = self.unit.line_program.as_ref().context("it has no line program")?;
         self.edit.lines = Some((at, lines::extent(program.header())));
-        if self.change == Change::Moved {
-            let new = lines::rewrite(self.dwarf, program.clone(), self.addresses).context("its line program")?;
-            self.edit.new_lines = Some(new);
-        }
+        let first_file = match self.change {
+            Change::Moved => FirstFile::Implied,
+            Change::Erased(_) => FirstFile::Named,
+            Change::None => return Ok(()),
+        };
+        let new =
+            lines::rewrite(self.dwarf, program.clone(), first_file, self.addresses).context("its line program")?;
+        self.edit.new_lines = Some(new);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use super::frame_names::FrameNames;
 use super::old_bytes::OldBytes;
 use super::sections::{Contents, Sections};
 use crate::base::{Addr, OutAddr};
-use crate::ir::code::Temperature;
+use crate::emit::dwarf::{OLD_SUFFIX, fragment_suffixes};
 use crate::optimize::Moved;
 use crate::place::Layout;
 use crate::program::Program;
@@ -151,19 +151,9 @@ impl Updater<'_, '_> {
             let end = overwritten.map_or(function.end, |span| span.start.max(function.start));
             let left = function.start.in_output()..end.in_output();
             if !left.is_empty() {
-                add(&[name, b".org.0"], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
+                add(&[name, OLD_SUFFIX.as_bytes()], left, self.sections.number_of(symbol.st_shndx.get(LE).0.into()));
             }
-            let fragments = moved.lowered.code.fragments.iter().zip(moved.ranges());
-            let mut numbers = [0; 3];
-            for (fragment, range) in fragments.skip(1).filter(|_| unit == moved.unit) {
-                let number = &mut numbers[fragment.temperature as usize];
-                let suffix = match fragment.temperature {
-                    Temperature::Hot => format!(".hot.{number}"),
-                    Temperature::Warm if *number == 0 => ".warm".into(),
-                    Temperature::Warm => format!(".warm.{number}"),
-                    Temperature::Cold => format!(".cold.{number}"),
-                };
-                *number += 1;
+            for (range, suffix) in moved.ranges().skip(1).zip(fragment_suffixes(moved)).filter(|_| unit == moved.unit) {
                 add(&[name, suffix.as_bytes()], range.clone(), self.section_at(range.start));
             }
         }

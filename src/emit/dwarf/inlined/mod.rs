@@ -15,7 +15,6 @@ mod line_table;
 mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -24,21 +23,11 @@ use rayon::prelude::*;
 
 use self::copier::Copier;
 use self::sources::Sources;
-use super::Reader;
-use super::edit::Edit;
 use super::split::SplitFiles;
-use crate::base::{OutAddr, UnitId};
+use super::{NewUnit, Reader};
+use crate::base::UnitId;
 use crate::format::debug_sections::Dwarf;
 use crate::place::{InlinedCopy, Layout, RangeIndex};
-
-pub struct NewUnit {
-    pub edit: Edit,
-    /// The functions that it describes, in place of the old units.
-    pub functions: Vec<UnitId>,
-    pub ranges: Vec<Range<OutAddr>>,
-    /// The offsets of the old units that it has functions from.
-    pub sources: Vec<usize>,
-}
 
 /// A function that is described afresh.
 struct Function {
