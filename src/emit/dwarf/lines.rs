@@ -46,14 +46,6 @@ struct MovedRange<'a> {
     rows: Range<usize>,
 }
 
-/// How a sequence that starts in file 1 says so.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FirstFile {
-    Implied,
-    /// Delve starts at the first file of the table, which in DWARF 5 is number 0. Go puts no real file there.
-    Named,
-}
-
 impl LineTableRow {
     pub fn of(row: &LineRow) -> Self {
         let column = match row.column() {
@@ -83,10 +75,9 @@ pub fn extent(header: &LineProgramHeader<Reader<'_>>) -> Range<usize> {
 pub fn rewrite(
     dwarf: &Dwarf<'_>,
     program: IncompleteLineProgram<Reader<'_>>,
-    first_file: FirstFile,
     addresses: &RangeIndex,
 ) -> Result<Vec<u8>> {
-    rewrite_with(dwarf, program, first_file, |writer, rows, old| {
+    rewrite_with(dwarf, program, |writer, rows, old| {
         writer.old_sequence(rows, old, addresses);
         addresses.mappings(old).collect()
     })
@@ -97,7 +88,6 @@ pub fn rewrite(
 pub fn rewrite_with<'m>(
     dwarf: &Dwarf<'_>,
     program: IncompleteLineProgram<Reader<'_>>,
-    first_file: FirstFile,
     sequence: impl Fn(&mut LineWriter, &[LineTableRow], &Range<Addr>) -> Vec<&'m Mapping>,
 ) -> Result<Vec<u8>> {
     let header = program.header();
@@ -105,7 +95,7 @@ pub fn rewrite_with<'m>(
     let (all, format) = (extent(header), header.format());
     let bytes = dwarf.debug_line.reader().slice()[all.start..all.end - header.raw_program_buf().len()].to_vec();
     let (encoding, opcode_base, files) = (header.line_encoding(), header.opcode_base(), header.file_names().len());
-    let mut writer = LineWriter { first_file, ..LineWriter::new(bytes, encoding, opcode_base) };
+    let mut writer = LineWriter::new(bytes, encoding, opcode_base);
 
     let (mut reader, mut rows, mut parts, mut first) = (program.rows(), Vec::<LineTableRow>::new(), Vec::new(), 0);
     while let Some((_, row)) = reader.next_row()? {
@@ -155,7 +145,6 @@ pub struct LineWriter {
     bytes: Vec<u8>,
     encoding: LineEncoding,
     opcode_base: u8,
-    first_file: FirstFile,
     /// The last row of the open sequence.
     last: Option<LineTableRow<OutAddr>>,
 }
@@ -163,7 +152,7 @@ pub struct LineWriter {
 impl LineWriter {
     /// `header` must give the same encoding and opcode base. Its length is filled in at the end.
     pub fn new(header: Vec<u8>, encoding: LineEncoding, opcode_base: u8) -> Self {
-        Self { bytes: header, encoding, opcode_base, first_file: FirstFile::Implied, last: None }
+        Self { bytes: header, encoding, opcode_base, last: None }
     }
 
     pub fn finish(mut self, format: Format) -> Result<Vec<u8>> {
@@ -215,8 +204,7 @@ impl LineWriter {
             return;
         }
         let mut steps = self.steps_to(row.address);
-        let file = if self.first_file == FirstFile::Implied { 1 } else { u32::MAX };
-        let initial = (SourcePosition { file, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
+        let initial = (SourcePosition { file: 1, line: 1, column: 0, discriminator: 0 }, self.encoding.default_is_stmt);
         let (before, was_statement) = self.last.map_or(initial, |last| (last.position, last.marks.starts_statement));
         let LineTableRow { position, marks, .. } = row;
         for (opcode, old, new) in

@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use super::abbreviations::{BoundsRewrite, CalleeRewrite, RangesForm, Rewrite};
 use super::calls::{Callee, Units};
 use super::edit::{Edit, set_padded, set_word};
-use super::lines::FirstFile;
 use super::lists::{ListKind, ListReference, ListWriter};
 use super::{Reader, Unit, abbreviations, addresses_of, lines, lists};
 use crate::base::{Addr, OutAddr};
@@ -275,14 +274,10 @@ impl<'a, 'b> Patcher<'a, 'b> {
     fn line_program(&mut self, at: usize) -> Result<()> {
         let program = self.unit.line_program.as_ref().context("it has no line program")?;
         self.edit.lines = Some((at, lines::extent(program.header())));
-        let first_file = match self.change {
-            Change::Moved => FirstFile::Implied,
-            Change::Erased(_) => FirstFile::Named,
-            Change::None => return Ok(()),
-        };
-        let new =
-            lines::rewrite(self.dwarf, program.clone(), first_file, self.addresses).context("its line program")?;
-        self.edit.new_lines = Some(new);
+        if self.change != Change::None {
+            let new = lines::rewrite(self.dwarf, program.clone(), self.addresses).context("its line program")?;
+            self.edit.new_lines = Some(new);
+        }
         Ok(())
     }
 

@@ -9,7 +9,8 @@
 //!   come upon one prefer its linkage name, which is `F`.
 //! - Their inlined calls lie in a lexical block. Delve finds them there by pc, but does not take them for more calls on
 //!   which to set breakpoints.
-//! - The jump at the old entry is marked as a trampoline, so Delve steps through it and sets no breakpoint in it.
+//! - The jump at the old entry is marked as a trampoline, so Delve sets no breakpoint for a line in it. The
+//!   rest of the old body has no DIE: it never runs, and a breakpoint meant for it could land inside the jump.
 
 use std::ops::Range;
 
@@ -37,10 +38,6 @@ pub struct Copier<'a, 'b> {
 
 fn text(parts: &[&[u8]]) -> Value {
     Value::Encoded(DW_FORM_string, parts.iter().copied().flatten().chain(&[0]).copied().collect())
-}
-
-fn bounds(range: &Range<OutAddr>) -> Attributes {
-    vec![(DW_AT_low_pc, Value::address(range.start.0)), (DW_AT_high_pc, Value::Unsigned(range.end - range.start))]
 }
 
 /// The parts of these pieces that stand for the `old` ranges. The one with the first instruction is first.
@@ -73,9 +70,12 @@ impl<'a, 'b> Copier<'a, 'b> {
         self.children(function, pieces, node, false)?;
 
         for piece in &pieces[1..] {
-            let mut attributes = bounds(&piece.range);
-            attributes.push((DW_AT_name, text(&[name, piece.suffix.as_bytes()])));
-            attributes.push((DW_AT_linkage_name, text(&[name])));
+            let mut attributes = vec![
+                (DW_AT_name, text(&[name, piece.suffix.as_bytes()])),
+                (DW_AT_linkage_name, text(&[name])),
+                (DW_AT_low_pc, Value::address(piece.range.start.0)),
+                (DW_AT_high_pc, Value::Unsigned(piece.range.end - piece.range.start)),
+            ];
             if piece.is_port {
                 attributes.push((DW_AT_trampoline, Value::PRESENT));
                 self.tree.add(self.pieces, 0, DW_TAG_subprogram, attributes);
@@ -101,8 +101,8 @@ impl<'a, 'b> Copier<'a, 'b> {
             let parent = around.last().copied().flatten().filter(|_| ranges.as_ref().is_none_or(|it| !it.is_empty()));
             let node = parent.map(|mut parent| {
                 if hides_calls && parent == top && die.tag == DW_TAG_inlined_subroutine {
-                    let add_block = || self.tree.add(top, 0, DW_TAG_lexical_block, bounds(&pieces[0].range));
-                    parent = *block.get_or_insert_with(add_block);
+                    // With ranges, the block would overlap its siblings. Delve gives it those of its children.
+                    parent = *block.get_or_insert_with(|| self.tree.add(top, 0, DW_TAG_lexical_block, Vec::new()));
                 }
                 self.tree.add(parent, 0, die.tag, Vec::new())
             });

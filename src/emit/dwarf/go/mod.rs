@@ -19,9 +19,8 @@ use rayon::prelude::*;
 use self::copier::Copier;
 use self::function::{Die, Function};
 use super::calls::Units;
-use super::lines::{self, FirstFile};
 use super::tree::{Tree, Value};
-use super::{NewUnit, Reader};
+use super::{NewUnit, Reader, lines};
 use crate::base::coalesce;
 use crate::format::debug_sections::Dwarf;
 use crate::place::{Layout, Patch};
@@ -109,7 +108,7 @@ fn identity(root: &Die<'_>) -> Vec<(DwAt, Value)> {
 /// `functions` are in the order of their old addresses.
 fn line_program(old: UnitRef<'_, Reader<'_>>, functions: &[Function<'_>]) -> Result<Vec<u8>> {
     let program = old.line_program.clone().context("it has none")?;
-    lines::rewrite_with(old.dwarf, program, FirstFile::Named, |writer, rows, range| {
+    lines::rewrite_with(old.dwarf, program, |writer, rows, range| {
         let rest = &functions[functions.partition_point(|it| it.old.end <= range.start)..];
         let mut mappings = Vec::new();
         for function in rest.iter().take_while(|it| it.old.start < range.end) {
