@@ -18,6 +18,7 @@ mod exact_counts;
 mod files;
 mod flags;
 mod go;
+mod go_debugging;
 mod go_verify;
 mod harmless;
 mod huge_heap;
