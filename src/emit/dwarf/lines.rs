@@ -77,6 +77,19 @@ pub fn rewrite(
     program: IncompleteLineProgram<Reader<'_>>,
     addresses: &RangeIndex,
 ) -> Result<Vec<u8>> {
+    rewrite_with(dwarf, program, |writer, rows, old| {
+        writer.old_sequence(rows, old, addresses);
+        addresses.mappings(old).collect()
+    })
+}
+
+/// `sequence` is given the rows and the range of each old sequence. It writes what is to remain of that, and returns the
+/// new code that gets its rows from it.
+pub fn rewrite_with<'m>(
+    dwarf: &Dwarf<'_>,
+    program: IncompleteLineProgram<Reader<'_>>,
+    sequence: impl Fn(&mut LineWriter, &[LineTableRow], &Range<Addr>) -> Vec<&'m Mapping>,
+) -> Result<Vec<u8>> {
     let header = program.header();
     ensure!(header.opcode_base() >= 10, "its header is of an unknown kind");
     let (all, format) = (extent(header), header.format());
@@ -90,8 +103,7 @@ pub fn rewrite(
             rows.push(LineTableRow::of(row));
         } else if let Some(start) = rows.get(first) {
             let (old, own) = (start.address..Addr(row.address()), first..rows.len());
-            writer.old_sequence(&rows[own.clone()], &old, addresses);
-            parts.extend(addresses.mappings(&old).map(|piece| {
+            parts.extend(sequence(&mut writer, &rows[own.clone()], &old).into_iter().map(|piece| {
                 let old = old.start.max(piece.old.start)..old.end.min(piece.old.end);
                 MovedRange { piece, old, rows: own.clone() }
             }));
@@ -148,7 +160,8 @@ impl LineWriter {
         Ok(self.bytes)
     }
 
-    fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
+    /// Writes the rows of what remains of a range of old code.
+    pub fn old_sequence(&mut self, rows: &[LineTableRow], range: &Range<Addr>, addresses: &RangeIndex) {
         let has_changed = addresses.has_changed(range);
         let in_output = |LineTableRow { address, position, marks }: LineTableRow| {
             let is_superseded = has_changed && addresses.is_superseded(address);
