@@ -1,10 +1,15 @@
 //! What lifting must know of a Go function, which its runtime's tables tell.
 
+use object::U32;
+
 use super::Lifter;
 use crate::base::Addr;
+use crate::format::go::pc_values::step_at;
+use crate::format::go::{PREEMPTION, RESTARTABLE};
 use crate::ir::cfg::{Cfg, Table};
 use crate::ir::{Insn, Obstacle, Pin, RegSet};
 use crate::program::Program;
+use crate::program::elf::LE;
 use crate::program::go::{Function, Role};
 use crate::program::survey::pinning::lifted::Lifted as _;
 
@@ -19,6 +24,23 @@ pub(super) fn check_tables(program: Program<'_>, function: Function<'_>, end: Ad
     is_sound().ok_or(Obstacle::GoTables.at(function.entry()))
 }
 
+/// Shortens the ports to what the old code's tables describe truly. A far jump takes several instructions, and a signal
+/// may arrive between them. So the stack's depth must not change under a port, and no restartable sequence may lie there.
+pub(super) fn shorten_ports(program: Program<'_>, function: Function<'_>, cfg: &mut Cfg) {
+    let table = |offset: Option<&U32<_>>| offset.and_then(|offset| function.table(offset.get(LE))).unwrap_or_default();
+    let (depths, preemption) = (table(Some(&function.record.stack_depths)), table(function.pc_data.get(PREEMPTION)));
+    for port in &mut cfg.ports {
+        let start = (cfg.blocks[port.block.index()].start - function.entry()) as u32 + u32::from(port.skip);
+        let is_true = |&len: &u8| {
+            let at = start + u32::from(len);
+            step_at(&depths, at) == step_at(&depths, start)
+                && preemption.get(step_at(&preemption, at)).is_none_or(|step| !RESTARTABLE.contains(&step.value))
+        };
+        let true_len = (0..port.room).take_while(is_true).count() as u8;
+        port.room = port.room.min(true_len.max(program.arch.facts().long_jump_size));
+    }
+}
+
 /// The no-ops of a Go function that are no padding.
 pub struct NeededNops {
     /// The marks of inlined calls and the places where a line starts, at which a debugger stops. They are sorted.
@@ -29,7 +51,7 @@ impl NeededNops {
     pub fn of(program: Program<'_>, entry: Addr) -> Option<Self> {
         let function = program.go_function(entry)?;
         let mut places = function.marks(program.image)?;
-        let lines = function.table(function.record.lines.get(crate::program::elf::LE))?;
+        let lines = function.table(function.record.lines.get(LE))?;
         places.extend(lines.iter().map(|step| entry + step.end.into()));
         places.sort_unstable();
         Some(Self { places })

@@ -87,6 +87,7 @@ pub fn lift(program: Program<'_>, unit: UnitId) -> Result<Cfg, Pin> {
     cfg.labels_follow = lifter.labels_follow();
     cfg.never_leads_to_old_code = lifter.never_leads_to_old_code();
     cfg.ports = lifter.ports(&cfg);
+    go_function.into_iter().for_each(|function| go::shorten_ports(program, function, &mut cfg));
     cfg.entry_follows = if go_function.is_some() { lifter.is_all_in_copy(&cfg) } else { lifter.entry_follows() };
     cfg.unentered = lifter.unentered(&cfg);
     cfg.frame = lifter.frame;

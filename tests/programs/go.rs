@@ -77,6 +77,14 @@ fn a_profile_of_the_output_fits_the_original() {
 }
 
 #[test]
+fn new_code_beyond_the_reach_of_a_direct_jump() {
+    Case::go("runtime", NEWEST_GO, "-tags=far", &[Arch::AArch64]).each_arch(|program| {
+        assert!(program.elf("original").symbol("main.ballast").count() > 1 << 27);
+        check_cycle(program, &["main.step", "main.grow"]);
+    });
+}
+
+#[test]
 fn cgo_moves_both_languages_and_keeps_them_apart() {
     for flags in ["", "-buildmode=pie"] {
         Case::go("cgo", NEWEST_GO, flags, NATIVE).each_arch(|program| check_cycle(program, &["main.depth", "mix"]));

@@ -61,7 +61,7 @@ pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
 }
 
 pub fn no_profile_at_exit() {
-    warning(format_args!("Go's runtime will exit without writing the profile; add -instrumentation-continuous"));
+    warning(format_args!("Go's runtime exits without writing a profile; add -instrumentation-continuous"));
 }
 
 pub fn refused_debug_files(report: &Report) {

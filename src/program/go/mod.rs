@@ -33,6 +33,7 @@ pub enum Unsupported {
     Target(&'static str),
     /// The process may have several modules of Go code, which share functions by name.
     SeveralModules,
+    TooLarge,
     UnreadableTables,
 }
 
@@ -66,6 +67,7 @@ impl fmt::Display for Unsupported {
             Self::SeveralModules => {
                 write!(f, "it is a plugin, can load plugins, or was linked with shared Go libraries")
             }
+            Self::TooLarge => write!(f, "its code and variables take over 1.5 GiB"),
             Self::UnreadableTables => write!(f, "its runtime's tables are not as Go's linker writes them"),
         }?;
         let targets = crate::arch::TARGETS.into_iter().filter(|arch| arch.capabilities().go.is_some());

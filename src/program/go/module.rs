@@ -12,6 +12,9 @@ use crate::program::elf::{Image, LE};
 /// A program that has this function can load plugins.
 const PLUGIN_LOADER: &[u8] = b"plugin.lastmoduleinit";
 
+/// The runtime's offsets into the text have 31 bits, and must reach new code, which lies above all of the input.
+const LARGEST_IMAGE: u64 = 3 << 29;
+
 /// All tables are found from the header, which rbolt never redirects. So an output's module describes its old code.
 pub struct Module<'a> {
     pub release: &'static Release,
@@ -70,6 +73,9 @@ impl<'a> Module<'a> {
             || module.functions().any(|function| function.name() == PLUGIN_LOADER)
         {
             return Err(Unsupported::SeveralModules);
+        }
+        if !image.is_rewritten() && image.end() - module.text.start > LARGEST_IMAGE {
+            return Err(Unsupported::TooLarge);
         }
         // An output is only ever read, and its list of text sections is no longer the old code's.
         if image.is_rewritten() || module.is_sound(image) { Ok(module) } else { Err(Unsupported::UnreadableTables) }

@@ -12,14 +12,14 @@ pub const SHUFFLE: &str =
     "-lite=0 -reorder-blocks=reverse -reorder-functions=random -split-functions -split-strategy=randomN";
 
 impl Case {
-    /// The program in `go/NAME`, as `go build FLAGS` of this release makes it. One with a `go.mod` may have C files, and
-    /// is built with cgo. Shell commands can run any release's `go` as `"$GO" RELEASE`.
+    /// The program in `go/NAME`, as `go build FLAGS` of this release makes it. One that has C files is
+    /// built with cgo. Shell commands can run any release's `go` as `"$GO" RELEASE`.
     pub fn go(name: &str, release: &str, flags: &str, arches: &[Arch]) -> Self {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/go").join(name);
-        let (cgo, what) = if folder.join("go.mod").exists() { (1, ".") } else { (0, "main.go") };
-        let build = format!(
-            "CGO_ENABLED={cgo} \"$GO\" {release} build -C $SRC -buildvcs=false -o \"$PWD/prog\" {flags} {what}"
-        );
+        let has_c = folder.read_dir().unwrap().any(|file| file.unwrap().path().extension().is_some_and(|it| it == "c"));
+        let cgo = u8::from(has_c);
+        let build =
+            format!("CGO_ENABLED={cgo} \"$GO\" {release} build -C $SRC -buildvcs=false -o \"$PWD/prog\" {flags}");
         Self {
             main: folder.join("main.go"),
             arches: arches.into(),

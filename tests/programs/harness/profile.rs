@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// A function and an offset into it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +59,9 @@ impl Profile {
 }
 
 fn parse_record(line: &str) -> Option<((Place, Place), u64)> {
-    let words: [&str; 8] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
+    // A space in a name has a backslash before it.
+    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\\.|[^ ])+").unwrap());
+    let words: [&str; 8] = WORD.find_iter(line).map(|word| word.as_str()).collect::<Vec<_>>().try_into().ok()?;
     Some(((Place::parse(&words[..3])?, Place::parse(&words[3..6])?), words[7].parse().ok()?))
 }
 
