@@ -1,10 +1,9 @@
 //! Which way a unit's branches go, as far as its code shows that.
 
+use crate::ir::Kind;
 use crate::ir::cfg::{Block, Cfg, Edge, EntryKind, Exit};
-use crate::ir::{Insn, Kind};
 use crate::profile::flow::sampled::Guess;
 use crate::program::Program;
-use crate::program::go::Role;
 
 /// How many executions of a branch the guess is worth. That is little, because most branches nearly always go one way,
 /// so one sample on either side says more.
@@ -24,12 +23,10 @@ pub struct Ways<'a> {
 
 impl<'a> Ways<'a> {
     /// A block is rare if it drew no sample, and the compiler has split it off, or it handles an exception, or it can
-    /// only lead to a trap or to a call that never returns, or it calls a slow path of Go's runtime.
+    /// only lead to a trap or to a call that never returns.
     pub fn new(program: Program<'_>, cfg: &'a Cfg, is_sampled: &[bool]) -> Self {
         let entry = cfg.block(Cfg::ENTRY).start;
         let body = program.functions.around(entry).map_or(entry..entry, |id| program.functions.get(id).range());
-        let is_slow_path =
-            |call: &Insn| program.go_function(call.target).and_then(|it| it.role()) == Some(Role::SlowPath);
         let mut ways = Self { cfg, is_rare: vec![false; cfg.blocks.len()] };
         for (index, block) in cfg.blocks.iter().enumerate().rev().filter(|&(index, _)| !is_sampled[index]) {
             let edges = cfg.edges(block);
@@ -37,7 +34,6 @@ impl<'a> Ways<'a> {
                 || block.entry_kind == EntryKind::LandingPad
                 || (block.exit == Exit::Stop && block.last.kind != Kind::Return)
                 || (block.last.kind == Kind::Call && program.callee(block.last.target).never_returns)
-                || cfg.calls(block).any(is_slow_path)
                 || (!edges.is_empty() && edges.iter().all(|edge| ways.leads_to_rare(edge)));
         }
         ways

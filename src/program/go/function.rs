@@ -12,19 +12,6 @@ use crate::format::go::{INLINE_INDEX, INLINE_TREE, IS_ASSEMBLY, IndexEntry, Inli
 use crate::ir::Obstacle;
 use crate::program::elf::{Image, LE, records};
 
-/// How the names of the functions with [`Role::SlowPath`] start.
-const SLOW_PATHS: [&str; 9] = [
-    "runtime.panic",
-    "runtime.goPanic",
-    "runtime.gopanic",
-    "runtime.throw",
-    "runtime.fatal",
-    "runtime.morestack",
-    "runtime.gcWriteBarrier",
-    "runtime.wbMove",
-    "runtime.wbZero",
-];
-
 #[derive(Clone, Copy)]
 pub struct Function<'a> {
     pub module: &'a Module<'a>,
@@ -43,8 +30,6 @@ pub enum Role {
     BeforeExec,
     /// One of Duff's devices, which stand for a run of moves in their caller, and so leave its flags as they are.
     Duff,
-    /// Compiled code calls it only to panic, to grow its stack, or to tell a running collector of a write.
-    SlowPath,
 }
 
 impl<'a> Function<'a> {
@@ -84,13 +69,6 @@ impl<'a> Function<'a> {
             b"runtime.exit" if self.is_assembly() => Some(Role::Exit),
             b"syscall.runtime_BeforeExec" => Some(Role::BeforeExec),
             b"runtime.duffzero" | b"runtime.duffcopy" => Some(Role::Duff),
-            name if SLOW_PATHS
-                .iter()
-                .take(std::env::var("SLOW").map_or(99, |it| it.parse().unwrap()))
-                .any(|start| name.starts_with(start.as_bytes())) =>
-            {
-                Some(Role::SlowPath)
-            }
             _ => None,
         }
     }

@@ -5,6 +5,7 @@
 
 use super::{How, Reference, Usage};
 use crate::base::Addr;
+use crate::ir::Obstacle;
 use crate::program::elf::Image;
 use crate::program::go::{Module, PointerForm, function_pointers};
 
@@ -14,6 +15,7 @@ pub fn refine(image: &Image<'_>, module: &Module<'_>, references: &mut Vec<Refer
         module.tables.contains(&site)
             || (image.is_position_independent() && image.section_at(site).is_some_and(|it| !it.is_code()))
     };
+    let entry_around = |address| module.function_around(address).map(|function| function.entry());
     references.retain_mut(|reference| {
         if !module.text.contains(&reference.target) {
             return true;
@@ -25,6 +27,10 @@ pub fn refine(image: &Image<'_>, module: &Module<'_>, references: &mut Vec<Refer
                 is_entry
             }
             How::Maybe => is_entry && !holds_no_pointer(reference.site),
+            // A function reads only its own pool of constants. Any other such operand is an offset that looks like an address.
+            How::Pins(Obstacle::ReadAsData) if module.text.contains(&reference.site) => {
+                entry_around(reference.site) == entry_around(reference.target)
+            }
             _ => true,
         }
     });
