@@ -200,8 +200,10 @@ impl<'a> File<'a> {
     /// Names the function, or else the section, that holds an address.
     pub fn describe(&self, address: Addr) -> String {
         let tables = self.sections.iter().filter(|section| matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM));
-        let mut symbols = tables.flat_map(|table| self.symbols(table).map(move |symbol| (table, symbol)));
-        let function = symbols.find(|(_, it)| it.is_function() && address - Addr(it.st_value) < it.st_size.max(1));
+        let symbols = tables.flat_map(|table| self.symbols(table).map(move |symbol| (table, symbol)));
+        let function = symbols
+            .filter(|(_, it)| it.is_function() && address - Addr(it.st_value) < it.st_size.max(1))
+            .min_by_key(|(_, it)| it.st_size == 0);
         match (function, self.loaded_sections().find(|section| range_of(section).contains(&address))) {
             (Some((table, symbol)), _) => format!("in {}", self.symbol_name(table, &symbol)),
             (None, Some(section)) => format!("in {}+{:#x}", self.name(section), address - Addr(section.sh_addr)),

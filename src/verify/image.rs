@@ -49,15 +49,9 @@ pub fn compare(subject: &Subject<'_>, hook: Option<Range<Addr>>) -> Result<Vec<S
     Ok(images.stretches(subject.retired_lengths()?))
 }
 
-/// Where the ELF header and the tables of headers are in memory. Before Go 1.26, Go's linker puts the section headers
-/// in the first segment.
+/// Where the ELF header and the program headers are in memory.
 fn headers(file: &File<'_>) -> impl Iterator<Item = Range<Addr>> {
-    let header = &file.header;
-    let parts = [
-        (0, header.e_ehsize.into()),
-        (header.e_phoff, header_table_size(file)),
-        (header.e_shoff, u64::from(header.e_shnum) * u64::from(header.e_shentsize)),
-    ];
+    let parts = [(0, file.header.e_ehsize.into()), (file.header.e_phoff, header_table_size(file))];
     parts.into_iter().filter_map(|(offset, size)| {
         let load = file.loads().find(|load| offset.wrapping_sub(load.p_offset) < load.p_filesz)?;
         let start = Addr(load.p_vaddr) + offset.wrapping_sub(load.p_offset);

@@ -85,6 +85,34 @@ fn new_code_beyond_the_reach_of_a_direct_jump() {
 }
 
 #[test]
+fn go_s_tools_read_the_output_before_and_after_strip() {
+    Case::go("runtime", NEWEST_GO, "", NATIVE).each_arch(|program| {
+        let entry = program.rewrite("shuffled", SHUFFLE).elf.symbol("main.step").start;
+        program.shell("strip -o stripped shuffled");
+        for file in ["shuffled", "stripped"] {
+            let place = program.shell(&format!("echo {entry:#x} | \"$GO\" {NEWEST_GO} tool addr2line {file}")).stdout;
+            assert_matches(&place, r"^main\.step\n.*/main\.go:\d+");
+        }
+    });
+}
+
+#[test]
+fn section_headers_that_llvm_strip_has_abandoned() {
+    let mut case = Case::go("runtime", NEWEST_GO, "", NATIVE);
+    case.build.push("llvm-strip prog".into());
+    case.each_arch(|program| drop(program.rewrite("shuffled", SHUFFLE)));
+}
+
+/// Go's own linker links the race detector's C++ code, some of whose functions share an address.
+#[test]
+fn the_race_detector() {
+    let build = format!("CGO_ENABLED=1 \"$GO\" {NEWEST_GO} build -C $SRC -buildvcs=false -race -o \"$PWD/prog\"");
+    Case::go("runtime", NEWEST_GO, "", NATIVE).built_by(&build).each_arch(|program| {
+        assert_matches(&program.rewrite("shuffled", SHUFFLE).log.stdout, r"moved \d{4} of");
+    });
+}
+
+#[test]
 fn cgo_moves_both_languages_and_keeps_them_apart() {
     for flags in ["", "-buildmode=pie"] {
         Case::go("cgo", NEWEST_GO, flags, NATIVE).each_arch(|program| check_cycle(program, &["main.depth", "mix"]));
@@ -123,15 +151,13 @@ fn pgo_needs_no_flag() {
 
 #[test]
 fn what_is_not_supported_stays_and_is_explained() {
-    let supported = "; rbolt supports go1.24, go1.25, go1.26 on x86-64 and AArch64";
-    let check = |program: &Program, why: &str| {
-        let log = program.rewrite("shuffled", SHUFFLE).log;
-        assert_matches(&log.stdout, &format!("Go code stays where it is, because {why}{supported}"));
-        assert_matches(&log.stdout, "moved 0 of");
-    };
+    let why = r"it was built by go1\.23\.6; rbolt supports go1.24, go1.25, go1.26 on x86-64 and AArch64";
     Case::go("runtime", NEWEST_GO, "-ldflags=-X=runtime.buildVersion=go1.23.6", NATIVE).each_arch(|program| {
-        check(program, r"it was built by go1\.23\.6");
-        let log = program.rbolt("original -instrument -o instrumented");
-        assert!(!log.stdout.contains("the profile will be written"), "{log}");
+        let log = program.rewrite("shuffled", SHUFFLE).log;
+        assert_matches(&log.stdout, &format!("Go code stays where it is, because {why}"));
+        assert_matches(&log.stdout, "moved 0 of");
+        assert_matches(&program.rbolt("original -instrument -o instrumented").stdout, "no profile will be written");
+        assert_matches(&program.rbolt("inspect original").stdout, why);
+        assert_matches(&program.rbolt("pgo original -o optimized -- {}").stderr, why);
     });
 }

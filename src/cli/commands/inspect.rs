@@ -33,6 +33,8 @@ pub fn run(mut invocation: Invocation) -> Result<()> {
             HumanBytes(report.code_bytes)
         ),
     });
+    let why_go_stays = report.why_go_stays.iter().filter(|_| report.moved > 0);
+    lines.extend(why_go_stays.map(|why| format!("Its Go code must stay, because {why}.")));
     let profile = report.profile.iter().flat_map(|profile| profile_lines(&report, profile)).collect();
     for (title, items) in [("Profile", profile), ("Pinned", pinned_lines(&report)), ("Advice", advice(&report))] {
         if !items.is_empty() {
@@ -88,7 +90,7 @@ fn advice(report: &Report) -> Vec<String> {
     let is_yaml = report.profile.as_ref().is_some_and(|profile| profile.is_yaml);
     let tips = [
         (
-            !report.has_relocations,
+            !report.has_relocations && !report.has_go_code,
             "Link with -Wl,--emit-relocs, so that more function pointers lead straight to new code.",
         ),
         (!report.has_symbols, "Strip after rbolt, or supply the debug file: with names, a profile outlives the build."),

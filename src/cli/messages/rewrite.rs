@@ -37,7 +37,9 @@ pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
             "added {} counters, and recording of {} indirect calls and jumps",
             report.counters, report.indirect_sites
         ));
-        if report.skips_exit_handlers && !how.continuous {
+        if report.skips_exit_handlers && report.moved == 0 {
+            info("no profile will be written");
+        } else if report.skips_exit_handlers && !how.continuous {
             warnings::no_profile_at_exit();
         } else {
             let suffix = if how.append_pid && !how.continuous { ".PID.fdata" } else { "" };
@@ -72,7 +74,7 @@ pub fn report(report: &Report, options: &rbolt::Options, talk: &Talk) {
 pub fn summary(report: &Report, options: &rbolt::Options) {
     let (output, size, before) =
         (options.output.display(), HumanBytes(report.output_bytes), HumanBytes(report.input_bytes));
-    let next = if options.instrument.is_some() {
+    let next = if options.instrument.is_some() && report.moved > 0 {
         "; run it on typical work, and give the profile to -data with -O"
     } else {
         ""

@@ -39,6 +39,9 @@ pub fn nothing_moved(report: &Report, options: &Options) {
 }
 
 pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
+    if let Some(why) = &report.why_go_stays {
+        return why.clone();
+    }
     if report.functions == 0 {
         return if report.has_symbols {
             "neither the file's symbols nor its unwind tables describe a function".into()
@@ -52,7 +55,7 @@ pub fn why_nothing_moved(report: &Report, options: &Options) -> String {
         *by_reason.entry(pinned.reason).or_default() += 1;
     }
     if let Some((reason, _)) = by_reason.into_iter().max_by_key(|&(_, count)| count) {
-        return format!("none that was chosen can move safely; the most common reason is: {reason}");
+        return format!("no chosen function can move safely; the most common reason is: {reason}");
     }
     if report.profile.as_ref().is_some_and(|profile| profile.profiled == 0) && options.lite != Some(false) {
         return "the profile has no counts for any function of the file".into();

@@ -19,6 +19,7 @@ pub struct Build {
     always_skipped: BTreeSet<u64>,
     /// What the rewrite changes when it skips only those.
     pub(super) changed: Vec<ChangedFunction>,
+    pub why_go_stays: Option<String>,
 }
 
 impl Build {
@@ -47,9 +48,9 @@ impl Build {
         options.describe_heat = false;
 
         options.list_changed = true;
-        let changed = messages::with_progress(&options.input, || rbolt::rewrite(&options))?.changed;
+        let report = messages::with_progress(&options.input, || rbolt::rewrite(&options))?;
         options.list_changed = false;
-        Ok(Self { index, options, always_skipped, changed })
+        Ok(Self { index, options, always_skipped, changed: report.changed, why_go_stays: report.why_go_stays })
     }
 
     pub fn moved(&self) -> usize {

@@ -16,7 +16,7 @@ use object::elf;
 use super::packing::{MOVABLE_ALIGNMENT, Packing, Tables, is_table};
 use crate::base::Addr;
 use crate::place::{Cut, Layout};
-use crate::program::elf::{FileHeader, Image, ProgramHeader, Section};
+use crate::program::elf::{FileHeader, Image, LE, ProgramHeader, Section};
 
 pub const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
 
@@ -112,7 +112,11 @@ impl HeaderSpace {
     pub fn vacated(&self, image: &Image<'_>) -> Vec<Range<u64>> {
         let tables = self.tables.slid.iter().map(|it| it.0).chain(self.tables.evicted.iter().copied());
         let tables = tables.map(|index| &image.sections[index]).map(|it| it.offset..it.offset + it.size);
-        tables.chain([self.vacated.clone()]).collect()
+        // Go's linker leaves a gap before the notes, which may hold section headers. Nothing there has moved.
+        let Range { start, end } = self.vacated;
+        let old_table_end = image.header.e_phoff.get(LE) + (image.segments.len() * size_of::<ProgramHeader>()) as u64;
+        let notes_start = self.notes.first().map_or(end, |&first| image.sections[first].offset).clamp(start, end);
+        tables.chain([start..old_table_end.clamp(start, notes_start), notes_start..end]).collect()
     }
 
     /// Whether the table has to go in the new read-only segment, where it does not survive strip.

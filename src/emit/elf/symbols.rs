@@ -140,6 +140,7 @@ impl Updater<'_, '_> {
         {
             let function = self.program.functions.get(self.program.survey.units.leader(unit));
             let symbols = symbols_of(function).iter().filter_map(|&symbol| table.entries.get(symbol as usize));
+            let symbols = symbols.filter(|symbol| !self.is_go_bound(symbol));
             // Of several names for one address, symbolizers take the last.
             let Some(symbol) =
                 symbols.rev().min_by_key(|symbol| (!Symbols::is_function(symbol), symbol.st_bind() == elf::STB_LOCAL))
@@ -209,13 +210,19 @@ impl Updater<'_, '_> {
         self.sections.number_of(index.or_else(in_old_text).unwrap_or(0))
     }
 
+    /// Go's linker makes `runtime.text` a function of no size. Go's tools count every address in its tables from there.
+    fn is_go_bound(&self, symbol: &Sym) -> bool {
+        symbol.st_size.get(LE) == 0 && Symbols::address(symbol).is_some_and(|it| self.program.image.go.holds(it))
+    }
+
     /// The moved unit whose entry this symbol names. An untyped label on a function that has a symbol of its own
     /// names none, because it may mark the bound of a range.
     fn named(&self, table: Symbols<'_>, symbol: &Sym) -> Option<&Moved> {
         let address = Symbols::address(symbol)?;
         let function = self.program.functions.get(self.program.functions.starting_at(address)?);
         let is_label = symbol.st_type() == elf::STT_NOTYPE && !table.is_marker(symbol);
-        let names_it = Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol);
+        let names_it = !self.is_go_bound(symbol)
+            && (Symbols::is_function(symbol) || (is_label && function.evidence != Evidence::Symbol));
         self.layout.map.moved_at(address).filter(|_| {
             names_it && self.program.unit_at(address).is_some_and(|unit| self.program.entry(unit) == address)
         })

@@ -69,7 +69,8 @@ pub fn tables(layout: &Layout<'_>, module: &Module<'_>, start: OutAddr) -> Resul
     for ((function, offset), (tables, tree)) in functions.zip(table_offsets.into_iter().zip(trees)) {
         align(&mut records);
         *offset = append(&mut records, &record(function, &tables, tree)) as u32;
-        if let Ok(old) = index.binary_search_by_key(&(function.entry - text), |it| it.start.get(LE).into()) {
+        let old_entry = function.old.entry();
+        if let Some(old) = module.position_around(old_entry).filter(|_| function.entry == old_entry.in_output()) {
             index[old].record.set(LE, *offset);
         }
     }

@@ -232,6 +232,10 @@ fn symbol_candidates(image: &Image<'_>) -> Vec<FunctionStart> {
         let section = image.sections.get(usize::from(symbol.st_shndx.get(LE).0))?;
         let evidence = match symbol.st_type() {
             _ if !section.is_code() || !section.range().contains(&start) => return None,
+            // These only mark the bounds of Go's text.
+            _ if image.go.module().is_some() && table.is_named(symbol, &[b"runtime.text", b"runtime.etext"]) => {
+                return None;
+            }
             _ if Symbols::is_function(symbol) => Evidence::Symbol,
             elf::STT_NOTYPE if !table.is_marker(symbol) => Evidence::Label,
             _ => return None,

@@ -119,7 +119,7 @@ impl<'a> Module<'a> {
         let is_writable = |field| self.stored_at(image, self.place_of(field)).is_some();
         let index_end = size_of_val(self.index) as u32;
         u32::from(self.header.quantum) == image.arch.facts().code_alignment
-            && self.index.is_sorted_by(|a, b| a.start.get(LE) < b.start.get(LE))
+            && self.index.is_sorted_by_key(|entry| entry.start.get(LE))
             && self.index.iter().all(|entry| entry.record.get(LE) > index_end)
             && self.functions().zip(self.index).all(|(function, entry)| function.record.entry == entry.start)
             && self.functions().all(|function| self.text.contains(&function.entry()))
@@ -164,13 +164,17 @@ impl<'a> Module<'a> {
     }
 
     pub fn function_at(&self, entry: Addr) -> Option<Function<'_>> {
-        let found = self.index.binary_search_by_key(&(entry - self.text.start), |it| it.start.get(LE).into());
-        Function::read(self, &self.index[found.ok()?])
+        self.function_around(entry).filter(|function| function.entry() == entry)
     }
 
     pub fn function_around(&self, address: Addr) -> Option<Function<'_>> {
+        Function::read(self, &self.index[self.position_around(address)?])
+    }
+
+    /// The entry of the index that the runtime finds for an address. Of C functions that share one, it takes the last.
+    pub fn position_around(&self, address: Addr) -> Option<usize> {
         let after = self.index.partition_point(|it| self.text.start + it.start.get(LE).into() <= address);
-        Function::read(self, self.index[..after].last().filter(|_| address < self.text.end)?)
+        after.checked_sub(1).filter(|_| address < self.text.end)
     }
 }
 

@@ -222,6 +222,9 @@ impl Run {
         let build =
             Build::new(index, &options, trials.stage.place(index, "counting")?, self.culprits.addresses(index))?;
         let (name, moved) = (wanted.input.display(), build.moved());
+        if let Some(why) = build.why_go_stays.as_ref().filter(|_| moved == 0) {
+            bail!("{name}: its Go code must stay where it is, because {why}");
+        }
         ensure!(moved > 0, "{name}: none of its functions can move; `rbolt inspect` says why");
         if matches!(self.subject, Subject::Files(_)) {
             messages::info(format_args!("instrumented {moved} functions of {name}"));
