@@ -61,7 +61,7 @@ fn a_run_that_moves_nothing_says_why() {
         );
         for (arguments, reason) in [
             ("bare", "the file has no symbols or unwind tables"),
-            ("pinned", "none .* can move safely.*it calls into its own body"),
+            ("pinned", "no chosen function can move safely.*it calls into its own body"),
             ("original -O -data=other", "the profile has no counts"),
             ("original -skip-funcs=.*", "-funcs, -skip-funcs"),
         ] {
