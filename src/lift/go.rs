@@ -41,7 +41,7 @@ pub(super) fn shorten_ports(program: Program<'_>, function: Function<'_>, cfg: &
     }
 }
 
-/// The no-ops of a Go function that are no padding.
+/// The no-ops of a Go function that must be kept, unlike those that only align a branch.
 pub struct NeededNops {
     /// The marks of inlined calls and the places where a line starts, at which a debugger stops. They are sorted.
     places: Vec<Addr>,
@@ -63,7 +63,8 @@ impl NeededNops {
     }
 }
 
-/// The registers that a call of `target` does not read. One that is not [dead](dead_at) there is left as it is.
+/// The registers that a call of `target` does not read. An assembly routine may preserve some of them for its caller,
+/// so these are more than are [dead](dead_at) there.
 pub(super) fn unread_by(program: Program<'_>, target: Option<Addr>) -> RegSet {
     let callee = target.and_then(|target| program.go_function(target));
     let is_routine = callee.is_some_and(|callee| callee.is_assembly() && callee.role() != Some(Role::Duff));
@@ -80,9 +81,7 @@ pub(super) fn dead_at(program: Program<'_>, target: Option<Addr>) -> RegSet {
         Some(callee) if callee.role() == Some(Role::Duff) => conventions.dead_at_assembly_calls() & RegSet::GENERAL,
         Some(callee) if callee.is_assembly() => conventions.dead_at_assembly_calls(),
         // Neither a linker's trampoline, which may lead to assembly, nor a place inside a function is an entry.
-        Some(callee) if callee.entry() == target && callee.record.stack_depths != Default::default() => {
-            conventions.dead_at_calls()
-        }
+        Some(callee) if callee.entry() == target && !callee.is_foreign() => conventions.dead_at_calls(),
         // Only a call that never returns leads past the end of a function.
         Some(callee) if callee.range().is_some_and(|range| range.end <= target) => conventions.dead_at_calls(),
         _ => RegSet::NONE,
@@ -98,6 +97,6 @@ impl Lifter<'_> {
     /// because the runtime must give the same entry for every pc of the function, and none may lie below the entry.
     pub(super) fn is_all_in_copy(&self, cfg: &Cfg) -> bool {
         matches!(cfg.ports[..], [port] if port.block == Cfg::ENTRY && port.room >= self.program.arch.facts().long_jump_size)
-            && (self.jumps.is_empty() || cfg.never_leads_to_old_code || self.has_only_whole_tables(cfg))
+            && (cfg.never_leads_to_old_code || self.has_only_whole_tables(cfg))
     }
 }

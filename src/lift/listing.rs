@@ -205,7 +205,7 @@ fn see_through(program: Program<'_>, veneers: &dyn Veneers, insn: Insn) -> Insn 
     let enclosing = program.functions.around(insn.target).map(|function| program.functions.get(function));
     let is_compiled = |function: &Function| {
         function.is_plt()
-            || program.go_function(function.start).is_some_and(|it| it.range().is_some())
+            || program.go_function(function.start).is_some_and(|it| !it.is_foreign())
             || (function.fde.is_some() && insn.target < function.end)
             || function.range().contains(&insn.addr)
     };

@@ -71,7 +71,7 @@ impl<'a> Liveness<'a> {
         let are_flags_dead_at_jumps = arguments.are_unread_by_indirect_jumps(program, cfg);
         let is_go = program.image.go.holds(cfg.block(Cfg::ENTRY).start);
         let outside = if is_go { Outside::Go } else { Outside::Native(arguments) };
-        // Then an indirect jump is a tail call, or leads to a block of this graph.
+        // If no jump leads to old code, each indirect one is a tail call or leads to a block of this graph.
         let are_labels_known = is_go && cfg.never_leads_to_old_code;
         let size: u64 = cfg.blocks.iter().map(|block| block.size()).sum();
         let (mut steps, mut effects) = (Vec::with_capacity(size as usize / 3), Vec::new());

@@ -242,7 +242,7 @@ impl<'a> Prover<'a> {
         // The copy's entries differ from the original's. If they are labels or differences between labels, the program
         // may use them after the jump, so no register that depends on the entry may be live there.
         let dependents = follow_entry(&self.effects[entry.load..], &mut dispatch)?;
-        // Go has no values that are labels.
+        // Go has no computed gotos, so its code never uses an entry after the jump.
         if is_absolute && !dependents.is_empty() && !self.is_go() {
             return None;
         }

@@ -7,7 +7,7 @@ use object::elf;
 
 use super::Program;
 use super::elf::{DebugFile, Functions, Image, Names};
-use super::go::RecoveredSymbols;
+use super::go::recover_symbols;
 use super::survey::Survey;
 use crate::base::{Input, phase};
 use crate::format::debug_file::{Identity, has_dwarf};
@@ -48,7 +48,7 @@ pub fn load<T>(options: &Options, purpose: Purpose, work: impl FnOnce(Binary<'_>
     let mut refused = Vec::new();
     let debug_file = DebugFile::find(&image, &options.input, &options.debug_file, &mut refused)?;
     debug_file.iter().for_each(|file| image.attach(file));
-    let recovered = RecoveredSymbols::of(&image);
+    let recovered = recover_symbols(&image);
     recovered.iter().for_each(|symbols| image.symtab = symbols.table());
     let (image, frames, debug_file) = (&image, &frames, debug_file.as_ref());
     let functions = &phase("discover", || Functions::discover(image, frames));

@@ -4,11 +4,13 @@
 //! them. So the runtime finds the same function, with the same entry, wherever a pc is. If the function's address has
 //! kept its old value, the tables start with the old code.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use object::pod::bytes_of_slice;
 use object::{LittleEndian, U32};
 
-use crate::base::OutAddr;
+use crate::base::{Addr, OutAddr};
 use crate::format::go::pc_values::{self, NO_VALUE, Step, step_at};
 use crate::format::go::{InlinedCall, PREEMPTION, RESTARTABLE, Record, UNSAFE_POINT};
 use crate::ir::code::{Held, Origin, Run};
@@ -33,8 +35,9 @@ pub struct Described<'a> {
 }
 
 /// A function's code in the output, as its tables must describe it.
-struct Code<'a> {
-    old: Function<'a>,
+struct Code {
+    /// The function's code in the input.
+    old: Range<Addr>,
     entry: OutAddr,
     /// In address order, with gaps between fragments.
     runs: Vec<Run>,
@@ -79,8 +82,8 @@ pub fn describe<'a>(layout: &Layout<'_>, moved: &Moved, old: Function<'a>) -> Re
     describe().with_context(|| format!("internal error: the Go function at {} cannot be described", old.entry()))
 }
 
-impl<'a> Code<'a> {
-    fn new(layout: &Layout<'_>, moved: &Moved, old: Function<'a>) -> Option<Self> {
+impl Code {
+    fn new(layout: &Layout<'_>, moved: &Moved, old: Function<'_>) -> Option<Self> {
         let (range, code, arch) = (old.range()?, &moved.lowered.code, layout.program.arch);
         let run = |start, len, origin| Run { start, len, origin, source: origin };
         let (entry, mut runs) = (layout.map.pointer(range.start), Vec::new());
@@ -101,7 +104,7 @@ impl<'a> Code<'a> {
             if arch.capabilities().go?.preemption_scratch().is_empty() { u32::MAX } else { quantum };
         let end = trailer + last.trailer.into();
         let is_in_order = runs.first()?.start == entry && runs.is_sorted_by_key(|run| run.start);
-        is_in_order.then_some(Self { old, entry, runs, end, longest_preemptible })
+        is_in_order.then_some(Self { old: range, entry, runs, end, longest_preemptible })
     }
 
     fn offset(&self, address: OutAddr) -> U32<LittleEndian> {
@@ -111,10 +114,10 @@ impl<'a> Code<'a> {
     /// The steps of a new table, given those of the old.
     fn steps(&self, old: &[Step], is_preemption: bool) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::with_capacity(old.len() + self.runs.len());
-        let size = self.old.range().map_or(1, |range| (range.end - range.start) as u32);
+        let size = (self.old.end - self.old.start) as u32;
         let value_of = |index: usize| old.get(index).map_or(NO_VALUE, |step| step.value);
         for (position, run) in self.runs.iter().enumerate() {
-            let (start, from) = (self.offset(run.start).get(LE), ({ run.origin.address } - self.old.entry()) as u32);
+            let (start, from) = (self.offset(run.start).get(LE), ({ run.origin.address } - self.old.start) as u32);
             if run.origin.copied {
                 for index in step_at(old, from)..=step_at(old, from + run.len - 1) {
                     let old_start = index.checked_sub(1).map_or(0, |before| old[before].end);
@@ -129,7 +132,7 @@ impl<'a> Code<'a> {
             } else {
                 // The jump that follows a function's last instruction stands for the address after it.
                 let value = value_of(step_at(old, from.min(size - 1)));
-                // Other new code must stay preemptible, or a loop that has nothing else would never let the collector run.
+                // New code is unsafe only where it has to be: a loop with no safe instruction would stall the collector.
                 let is_unsafe = run.origin.spill.held == Held::Hidden
                     || (run.origin.replaced > 0 && run.len > self.longest_preemptible)
                     || RESTARTABLE.contains(&value);
@@ -138,10 +141,11 @@ impl<'a> Code<'a> {
                     value: if is_preemption && is_unsafe { UNSAFE_POINT } else { value },
                 });
             }
+            // The gap up to the next fragment keeps the last value, unless that would prolong a restartable sequence.
             let next = self.offset(self.runs.get(position + 1).map_or(self.end, |next| next.start)).get(LE);
-            if let Some(&Step { end, value }) = steps.last().filter(|last| last.end < next) {
+            if let Some(&Step { value, .. }) = steps.last().filter(|last| last.end < next) {
                 let is_restartable = is_preemption && RESTARTABLE.contains(&value);
-                steps.push(Step { end: next.max(end), value: if is_restartable { UNSAFE_POINT } else { value } });
+                steps.push(Step { end: next, value: if is_restartable { UNSAFE_POINT } else { value } });
             }
         }
         steps

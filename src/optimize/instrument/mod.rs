@@ -107,7 +107,7 @@ pub fn instrument(
         };
         match increments.cost(free) {
             Some(_) => cfg.insert(block, at, |code| increments.emit(code, Target::Counter(counter), free)),
-            // It must move for the profile's sake, and its own counts would come too late for that anyway.
+            // This function writes the profile, so it must move even if it cannot be counted.
             None if ends_go_process(program, entry) => {}
             None => return Err(Obstacle::NoRegisterForCounter.at(at)),
         }

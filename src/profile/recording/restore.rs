@@ -10,14 +10,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use object::elf;
-use object::pod::{bytes_of, slice_from_all_bytes};
 
 use super::Original;
 use super::bat::Translation;
 use crate::base::{Addr, FuncId};
 use crate::format::unwind::{Fde, FrameTable};
 use crate::program::Binary;
-use crate::program::elf::{Image, LE, Rela, Section, SectionHeader, Sym, Symbols, UNNAMED};
+use crate::program::elf::{Image, LE, OwnedSymbols, Rela, Section, SectionHeader, Sym, Symbols, UNNAMED};
 
 pub fn with_original<T>(
     optimized: Binary<'_>,
@@ -35,9 +34,8 @@ pub fn with_original<T>(
     let mut image = Image::parse(&bytes).with_context(failure)?;
     let mut frames = image.frames(false).with_context(failure)?;
     frames.fdes.retain(|fde| is_original(fde, original, map));
-    let table = SymbolTable::new(&image, &frames, original);
-    let entries = slice_from_all_bytes(&table.entries).unwrap_or_default();
-    image.symtab = Symbols { entries, strings: &table.strings, section: 0 };
+    let symbols = symbols(&image, &frames, original);
+    image.symtab = symbols.table();
     optimized.with_contents(&image, &frames, work)
 }
 
@@ -95,41 +93,25 @@ fn is_original(fde: &Fde<'_>, original: &Original<'_>, map: &Translation) -> boo
 }
 
 /// Symbols for the original's functions.
-struct SymbolTable {
-    entries: Vec<u8>,
-    strings: Vec<u8>,
-}
-
-impl SymbolTable {
-    fn new(image: &Image<'_>, frames: &FrameTable<'_>, original: &Original<'_>) -> Self {
-        let mut table = Self { entries: vec![0; size_of::<Sym>()], strings: vec![0] };
-        let sections = image.sections.iter().zip(0..).filter(|(section, _)| section.is_code() && !section.is_plt());
-        for (id, number) in sections.flat_map(|(section, number)| functions_in(section, original).zip(repeat(number))) {
-            let extent = original.extent(id);
-            let mut add = |name: &[u8], binding| {
-                let mut symbol = Sym::default();
-                symbol.st_name.set(LE, table.strings.len() as u32);
-                symbol.set_st_info(binding, elf::STT_FUNC);
-                symbol.st_shndx.set(LE, elf::SymbolSection(number));
-                symbol.st_value.set(LE, extent.start.0);
-                symbol.st_size.set(LE, extent.end - extent.start);
-                table.entries.extend(bytes_of(&symbol));
-                table.strings.extend(name.iter().chain(&[0]));
-            };
-            let name = original.name(id);
-            if name.starts_with_str(UNNAMED) {
-                if frames.covering(extent.start).is_none() {
-                    add(b"", elf::STB_LOCAL);
-                }
-                continue;
+fn symbols(image: &Image<'_>, frames: &FrameTable<'_>, original: &Original<'_>) -> OwnedSymbols {
+    let mut symbols = OwnedSymbols::extending(Symbols::default());
+    let sections = image.sections.iter().zip(0..).filter(|(section, _)| section.is_code() && !section.is_plt());
+    for (id, number) in sections.flat_map(|(section, number)| functions_in(section, original).zip(repeat(number))) {
+        let extent = original.extent(id);
+        let mut add = |name: &[u8], binding| symbols.add_function(name, binding, number, extent.start..extent.end);
+        let name = original.name(id);
+        if name.starts_with_str(UNNAMED) {
+            if frames.covering(extent.start).is_none() {
+                add(b"", elf::STB_LOCAL);
             }
-            // A local function's number depends on symbols that the note does not list. So a global symbol keeps its
-            // spelling in profiles, and a local one its name in the source, by which its cold parts are found.
-            add(&name, elf::STB_GLOBAL);
-            if let Some((plain, _)) = name.rsplit_once_str("/") {
-                add(plain, elf::STB_LOCAL);
-            }
+            continue;
         }
-        table
+        // A local function's number depends on symbols that the note does not list. So a global symbol keeps its
+        // spelling in profiles, and a local one its name in the source, by which its cold parts are found.
+        add(&name, elf::STB_GLOBAL);
+        if let Some((plain, _)) = name.rsplit_once_str("/") {
+            add(plain, elf::STB_LOCAL);
+        }
     }
+    symbols
 }

@@ -16,7 +16,7 @@ pub use image::{Image, Role, Section, Segment, read_sections};
 pub use names::{Names, UNNAMED};
 pub use notes::{inherited_part, notes};
 use object::LittleEndian;
-pub use symbols::Symbols;
+pub use symbols::{OwnedSymbols, Symbols};
 
 /// Every supported target is little-endian.
 pub const LE: LittleEndian = LittleEndian;

@@ -1,6 +1,8 @@
 //! A symbol table, read on demand.
 
-use object::elf::{self, SectionType};
+use std::ops::Range;
+
+use object::elf::{self, SectionType, SymbolBind, SymbolSection};
 
 use super::{LE, Section, Sym, records};
 use crate::base::{Addr, string_at};
@@ -73,5 +75,35 @@ impl<'a> Symbols<'a> {
     pub fn is_marker(&self, symbol: &Sym) -> bool {
         let name = self.strings.get(symbol.st_name.get(LE) as usize..).unwrap_or_default();
         symbol.st_type() == elf::STT_NOTYPE && matches!(name, [] | [0 | b'$', ..] | [b'.', b'L', ..])
+    }
+}
+
+/// A symbol table that is made in memory, for a file that lacks the one that is wanted.
+pub struct OwnedSymbols {
+    entries: Vec<Sym>,
+    strings: Vec<u8>,
+}
+
+impl OwnedSymbols {
+    /// Starts with the symbols of `table`, which may be empty.
+    pub fn extending(table: Symbols<'_>) -> Self {
+        let mut entries = vec![Sym::default()];
+        entries.extend(table.entries.iter().skip(1));
+        Self { entries, strings: [table.strings, &[0]].concat() }
+    }
+
+    pub fn add_function(&mut self, name: &[u8], binding: SymbolBind, section: u16, code: Range<Addr>) {
+        let mut symbol = Sym::default();
+        symbol.st_name.set(LE, self.strings.len() as u32);
+        symbol.set_st_info(binding, elf::STT_FUNC);
+        symbol.st_shndx.set(LE, SymbolSection(section));
+        symbol.st_value.set(LE, code.start.0);
+        symbol.st_size.set(LE, code.end - code.start);
+        self.entries.push(symbol);
+        self.strings.extend(name.iter().chain(&[0]));
+    }
+
+    pub fn table(&self) -> Symbols<'_> {
+        Symbols { entries: &self.entries, strings: &self.strings, section: 0 }
     }
 }

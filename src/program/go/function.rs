@@ -60,6 +60,11 @@ impl<'a> Function<'a> {
         string_at(names, self.record.name.get(LE))
     }
 
+    /// Whether it is C code or a trampoline that Go's own linker has put among Go's functions. Those have no tables.
+    pub fn is_foreign(&self) -> bool {
+        self.record.stack_depths.get(LE) == 0
+    }
+
     pub fn is_assembly(&self) -> bool {
         self.record.flags & IS_ASSEMBLY != 0
     }
@@ -78,7 +83,7 @@ impl<'a> Function<'a> {
         let is_ordinary = self.record.flags == 0 && [0, self.module.release.wrapper_id].contains(&self.record.id);
         if self.module.checksummed.contains(self.entry()) {
             Some(Obstacle::Checksummed)
-        } else if self.record.stack_depths.get(LE) == 0 {
+        } else if self.is_foreign() {
             Some(Obstacle::ForeignRuntime)
         } else if is_ordinary || self.role() == Some(Role::Exit) {
             None

@@ -10,7 +10,7 @@ use std::fmt;
 pub use function::{Function, Role};
 pub use module::Module;
 pub use pointers::{PointerForm, function_pointers};
-pub use symbols::RecoveredSymbols;
+pub use symbols::recover_symbols;
 
 use super::elf::Image;
 use crate::base::Addr;

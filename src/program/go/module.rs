@@ -74,11 +74,14 @@ impl<'a> Module<'a> {
         {
             return Err(Unsupported::SeveralModules);
         }
-        if !image.is_rewritten() && image.end() - module.text.start > LARGEST_IMAGE {
+        // An output is only ever read, so it need not pass the checks for extending its tables.
+        if image.is_rewritten() {
+            return Ok(module);
+        }
+        if image.end() - module.text.start > LARGEST_IMAGE {
             return Err(Unsupported::TooLarge);
         }
-        // An output is only ever read, and its list of text sections is no longer the old code's.
-        if image.is_rewritten() || module.is_sound(image) { Ok(module) } else { Err(Unsupported::UnreadableTables) }
+        if module.is_sound(image) { Ok(module) } else { Err(Unsupported::UnreadableTables) }
     }
 
     fn parse(image: &Image<'a>, release: &'static Release) -> Option<Self> {
